@@ -36,7 +36,8 @@ attention_hopper(const __grid_constant__ attention_arguments shape, const int *R
     if (local_id() < 1 + STAGES) {
         barrier_pair *pair = (barrier_pair *)&mail(work) + local_id();
         barrier_init(shared_address(&pair->full), 1);
-        barrier_init(shared_address(&pair->empty), (local_id() == 0 ? 128 : 4) * CONSUMERS);
+        bool by_threads = local_id() == 0 || is_read_by_threads(local_id() <= FIRST_STAGES);
+        barrier_init(shared_address(&pair->empty), (by_threads ? 128 : 4) * CONSUMERS);
         fence_for_transfers();
     }
     group_barrier();

@@ -58,10 +58,9 @@ FUNCTION void release_item(const consumer &self) {
     barrier_arrive(shared_address(&mail(self.work).own.empty));
 }
 
-// Each warp gives its share back.
 template <bool is_first> FUNCTION void release_stage(consumer &self, ring<is_first> &position) {
     __syncwarp();
-    if (elected())
+    if (is_read_by_threads(is_first) || elected())
         barrier_arrive(shared_address(&barriers(self.work, position).empty));
     advance(position);
 }

@@ -107,6 +107,11 @@ template <bool is_first> FUNCTION barrier_pair &barriers(const job &work, ring<i
     return is_first ? mail(work).first[position.stage] : mail(work).second[position.stage];
 }
 
+// Each thread reads the statistics in such a stage, and so each frees it. Otherwise each warp does.
+FUNCTION bool is_read_by_threads(bool is_first) {
+    return is_first && OWNS_KEYS;
+}
+
 // In the pool.
 template <bool is_first> FUNCTION int stage_at(ring<is_first> position) {
     return is_first ? FIRST_AT + position.stage * FIRST_BYTES
