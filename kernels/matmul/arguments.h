@@ -11,7 +11,10 @@
 #define STEP_K 0
 #define STEP_BATCH 1   // Added to the tile's batch.
 #define STEP_Y_BLOCK 2 // A block's number, or 0 unless the operand is sparse.
-#define STEP_X_BLOCK 3 // One for each block row in the tile; -1 where that row lacks the block.
+#define STEP_X_BLOCK 3
+// A Hopper step may have places for several blocks of X: block row by block row, along the depth.
+// It then has a word for each, which list the present blocks, and a bit for each in this word.
+#define STEP_PLACES STEP_Y_BLOCK
 
 // The words of a tile. A join has the same words, and counts slots in place of steps.
 #define TILE_FIRST_STEP 0
@@ -19,14 +22,24 @@
 #define TILE_BATCH 2
 #define TILE_SLOT 3 // Where in scratch this part of a split sum goes, or -1 for C.
 #define TILE_ROW 4
-#define TILE_COLUMN(segment) (5 + 2 * (segment)) // -1 if the segment is unused.
-#define TILE_C_BLOCK(segment) (6 + 2 * (segment))
-#define TILE_WORDS(segments) (5 + 2 * (segments))
+#define TILE_COLUMN(segment) (5 + (segment)) // -1 if the segment is unused.
+// Segment by segment. A tall tile has a word for each of its block rows, -1 where C lacks the
+// block.
+#define TILE_C_BLOCK(segments, index) (5 + (segments) + (index))
+#define TALL_TILE_WORDS(segments, block_rows) TILE_C_BLOCK(segments, (segments) * (block_rows))
+#define TILE_WORDS(segments) TALL_TILE_WORDS(segments, 1)
+
+// How the matrix tier reads an input.
+#define READ_ELEMENTS 0 // One by one, at any strides.
+#define READ_ALIGNED 1  // In runs of 16 bytes.
+#define READ_SKEWED 2   // In runs that do not start on 16 bytes.
 
 // Strides in elements. Each axis has one stride between blocks (outer) and one within them (inner),
 // so that one formula serves dense and compressed storage. A sparse operand has no outer strides.
 typedef struct matmul_operand {
     i64 origin, batch, line_outer, line_inner, depth_outer, depth_inner;
+    i64 span;        // From its first element to just past its last.
+    i32 streams;     // Whether it is too large to stay in the cache.
     i32 depth_major; // Whether neighbours in memory lie along the depth.
     i32 aligned;     // Whether they are contiguous, in runs that start on 16 bytes.
     i32 compact;     // Whether it is aligned, and spans fewer than 2^33 elements.

@@ -17,7 +17,6 @@ KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
     GLOBAL const real *part = slots + (i64)out.tile[TILE_FIRST_STEP] * area + r * shape.width + n;
     run sums = make_run(0, 0, 0, 0);
     for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area)
-        sums = make_run(sums.x + part[0], sums.y + part[stride], sums.z + part[2 * stride],
-                        sums.w + part[3 * stride]);
+        sums = add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));
     store_run(shape, out, r, n, sums);
 }

@@ -40,6 +40,11 @@ FUNCTION i64 step_offset(matmul_operand operand, int batch, int block, int k, in
            depth_offset(operand, k, block_shift);
 }
 
+// Past the end, a step beyond the depth, of which nothing is loaded.
+FUNCTION int4 read_step(matmul_arguments shape, GLOBAL const int4 *steps, int count, int index) {
+    return index < count ? steps[index] : make_int4(shape.depth, 0, 0, 0);
+}
+
 FUNCTION real load_element(int dtype, GLOBAL const u8 *memory, i64 offset) {
     if (IS_HALF(dtype))
         return widen(dtype, ((GLOBAL const u16 *)memory)[offset]);
@@ -61,6 +66,10 @@ typedef struct run {
 FUNCTION run make_run(real x, real y, real z, real w) {
     run result = {x, y, z, w};
     return result;
+}
+
+FUNCTION run add_runs(run a, run b) {
+    return make_run(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
 // These two need contiguous elements from a multiple of 16 bytes, or of 8 for 16-bit dtypes.

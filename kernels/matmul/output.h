@@ -48,6 +48,10 @@ FUNCTION run scaled(real factor, run sums) {
     return make_run(factor * sums.x, factor * sums.y, factor * sums.z, factor * sums.w);
 }
 
+FUNCTION int tile_c_block(output out, int n) {
+    return out.tile[TILE_C_BLOCK(out.width >> out.segment_shift, n >> out.segment_shift)];
+}
+
 // The slow way: any stride, and `stored` elements, of which all but `valid` are overhang.
 FUNCTION void store_elements(output out, i64 offset, i64 stride, int valid, int stored, run sums) {
     NO_UNROLL
@@ -75,8 +79,7 @@ FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run su
     int row = out.row + r, column = tile_column(out.tile, out.segment_shift, n);
     if (row >= shape.stored_rows || column >= shape.stored_columns)
         return;
-    int block = out.tile[TILE_C_BLOCK(n >> out.segment_shift)];
-    i64 offset = step_offset(shape.c, out.batch, block, column, shape.block_shift) +
+    i64 offset = step_offset(shape.c, out.batch, tile_c_block(out, n), column, shape.block_shift) +
                  line_offset(shape.c, row, shape.block_shift);
     int rows = shape.rows - row, columns = shape.columns - column;
     int valid = min(rows, columns) <= 0 ? 0 : along_row ? columns : rows;

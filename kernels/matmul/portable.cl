@@ -2,6 +2,7 @@
 // DOWN x ACROSS threads a grid of 4 x 4 squares spread over it. While one step is multiplied out of
 // local memory, where k is the slow axis, the next is on its way into registers.
 #include "kernels/matmul/output.h"
+#include "kernels/matmul/square.h"
 
 #define THREADS (DOWN * ACROSS)
 #define SQUARES_DOWN (HEIGHT / DOWN / 4)
@@ -88,27 +89,16 @@ FUNCTION void fetch_any(matmul_arguments shape, input in, output out, int4 step,
     }
 }
 
-FUNCTION run read_local_run(LOCAL const real *first) {
-#if C_DTYPE == DTYPE_F64
-    return *(LOCAL const run *)first;
-#else
-    float4 values = *(LOCAL const float4 *)first;
-    return make_run(values.x, values.y, values.z, values.w);
-#endif
-}
-
 FUNCTION int panel_index(input in, int index) {
     return k_of_run(in, index) * PITCH(in.lines) + line_of_run(in, index);
 }
 
 FUNCTION void stash_run(input in, LOCAL real *first, run values) {
-#if C_DTYPE != DTYPE_F64
     if (!in.depth_major) {
-        *(LOCAL float4 *)first = make_float4(values.x, values.y, values.z, values.w);
+        write_local_run(first, values);
         return;
     }
-#endif
-    int stride = in.depth_major ? PITCH(in.lines) : 1;
+    int stride = PITCH(in.lines);
     first[0] = values.x;
     first[stride] = values.y;
     first[2 * stride] = values.z;
@@ -130,24 +120,12 @@ FUNCTION bool is_whole_tile(matmul_arguments shape, output out) {
     return whole;
 }
 
-// Rows of the square are its runs.
-FUNCTION void add_outer_product(run square[4], run x, run y) {
-    real factors[4] = {x.x, x.y, x.z, x.w};
-    UNROLL
-    for (int r = 0; r < 4; r++)
-        square[r] = make_run(fma(factors[r], y.x, square[r].x), fma(factors[r], y.y, square[r].y),
-                             fma(factors[r], y.z, square[r].z), fma(factors[r], y.w, square[r].w));
-}
-
 FUNCTION void store_square(matmul_arguments shape, output out, int r, int n, const run square[4]) {
-    run a = square[0], b = square[1], c = square[2], d = square[3];
+    run runs[4] = {square[0], square[1], square[2], square[3]};
     bool along_row = shape.c.depth_major;
-    if (!along_row) {
-        a = make_run(square[0].x, square[1].x, square[2].x, square[3].x);
-        b = make_run(square[0].y, square[1].y, square[2].y, square[3].y);
-        c = make_run(square[0].z, square[1].z, square[2].z, square[3].z);
-        d = make_run(square[0].w, square[1].w, square[2].w, square[3].w);
-    }
+    if (!along_row)
+        transpose_square(runs);
+    run a = runs[0], b = runs[1], c = runs[2], d = runs[3];
     NO_UNROLL
     for (int i = 0; i < 4; i++, a = b, b = c, c = d)
         store_run(shape, out, along_row ? r + i : r, along_row ? n : n + i, a);

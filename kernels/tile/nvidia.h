@@ -169,6 +169,20 @@ FUNCTION void start_copy_if(LOCAL u8 *target, GLOBAL const u8 *source, bool pres
         : "memory");
 }
 
+FUNCTION void start_streaming_copy(LOCAL u8 *target, GLOBAL const u8 *source, int bytes,
+                                   int streams) {
+    // ptxas 13.0 to 13.3 emits an illegal instruction if it can split this copy's target into a
+    // register and a uniform register. So the address ends in an operation with an unknown 0.
+    u32 address = shared_address(target) ^ (u32)streams >> 1;
+    u64 first_out, usual;
+    __asm__("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first_out));
+    __asm__("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(usual));
+    __asm__ volatile(
+        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(address),
+        "l"(source), "r"(bytes), "l"(streams ? first_out : usual)
+        : "memory");
+}
+
 FUNCTION void commit_copies(void) {
     __asm__ volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -81,6 +81,13 @@ FUNCTION void start_copy_if(LOCAL u8 *target, GLOBAL const u8 *source, bool pres
     *(LOCAL uint4 *)target = present ? *(GLOBAL const uint4 *)source : make_uint4(0, 0, 0, 0);
 }
 
+// The same as start_copy(). `streams` is 0 or 1, and not a constant. With 1, the cache may give
+// the source up before other data.
+FUNCTION void start_streaming_copy(LOCAL u8 *target, GLOBAL const u8 *source, int bytes,
+                                   int streams) {
+    start_copy(target, source, bytes);
+}
+
 // Closes a batch of this thread's copies.
 FUNCTION void commit_copies(void) {
 }

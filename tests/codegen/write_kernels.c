@@ -12,6 +12,7 @@
 #include "ops/elementwise/map.h"
 #include "ops/index/call.h"
 #include "ops/linear/column_sums.h"
+#include "ops/matmul/pack.h"
 #include "ops/matmul/tier.h"
 #include "ops/movement.h"
 #include "ops/rearrange/operands.h"
@@ -81,6 +82,7 @@ static void write_small_kernels(writer *out) {
         bsp_norm_columns_spec(&out->traits, dtype, BSP_WIDEST_UNIT),
         bsp_norm_join_spec(dtype),
         bsp_matmul_join_spec(dtype),
+        bsp_matmul_pack_spec(dtype),
         BSP_HELPER_SPEC(statistics),
         BSP_HELPER_SPEC(sink_gradient),
         BSP_HELPER_SPEC(join),
@@ -95,14 +97,14 @@ static void write_small_kernels(writer *out) {
     }
 }
 
-static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype dtype) {
-    problem_spec spec = {sparse, block, dtype, .batch = 1, .m = 8192, .n = 8192, .k = 2048};
+static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype dtype, int n) {
+    problem_spec spec = {sparse, block, dtype, .batch = 1, .m = 8192, .n = n, .k = 2048};
     spec.options.transpose_b = strchr(sparse, 'c') != NULL;
     test_problem made = make_problem(spec);
     bsp_matmul_choice choice;
     assert_ok(bsp_matmul_choose(&out->traits, &made.problem, &spec.options, &choice));
     char variant[64];
-    bsp_format(variant, sizeof variant, "%s-%s-b%d", blksp_dtype_name(dtype), sparse, block);
+    bsp_format(variant, sizeof variant, "%s-%s-b%d-n%d", blksp_dtype_name(dtype), sparse, block, n);
     write_kernel(out, &choice.spec, variant);
     release_problem(&made);
 }
@@ -126,13 +128,16 @@ static void write_attention(writer *out, blksp_dtype dtype, int features, int bl
 }
 
 static void write_tiered_kernels(writer *out) {
-    write_matmul(out, "a", 128, BLKSP_F32);
+    write_matmul(out, "a", 128, BLKSP_F32, 8192);
+    write_matmul(out, "a", 32, BLKSP_F32, 16);
     write_attention(out, BLKSP_F32, 64, 64);
     if (out->traits.info.best_tier == BLKSP_TIER_PORTABLE)
         return;
-    write_matmul(out, "a", 128, BLKSP_BF16);
-    write_matmul(out, "a", 32, BLKSP_F16);
-    write_matmul(out, "c", 64, BLKSP_F16);
+    write_matmul(out, "a", 128, BLKSP_BF16, 8192);
+    write_matmul(out, "a", 32, BLKSP_F16, 8192);
+    write_matmul(out, "c", 64, BLKSP_F16, 8192);
+    write_matmul(out, "a", 64, BLKSP_BF16, 16);
+    write_matmul(out, "a", 64, BLKSP_BF16, 8191);
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);
 }

@@ -21,6 +21,7 @@ static void add_cases(case_registry *registry) {
     add_elementwise_cases(registry);
     add_matmul_forward_cases(registry);
     add_matmul_value_cases(registry);
+    add_matmul_kernel_cases(registry);
     add_matmul_plan_cases(registry);
     add_matmul_backward_cases(registry);
     add_matmul_validation_cases(registry);

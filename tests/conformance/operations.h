@@ -15,6 +15,7 @@ void add_index_cases(case_registry *registry);
 void add_elementwise_cases(case_registry *registry);
 void add_matmul_forward_cases(case_registry *registry);
 void add_matmul_value_cases(case_registry *registry);
+void add_matmul_kernel_cases(case_registry *registry);
 void add_matmul_plan_cases(case_registry *registry);
 void add_matmul_backward_cases(case_registry *registry);
 void add_matmul_validation_cases(case_registry *registry);

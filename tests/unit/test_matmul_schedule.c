@@ -18,7 +18,7 @@ static planned plan_for_hopper(problem_spec spec) {
     bsp_schedule schedule;
     assert_ok(bsp_matmul_choose(&traits, &made.problem, &spec.options, &choice));
     assert_ok(bsp_schedule_build(&made.problem, &choice.tile, choice.workers, &schedule));
-    int tile_words = TILE_WORDS(choice.tile.width / bsp_tile_segment(&made.problem, &choice.tile));
+    int tile_words = (int)bsp_tile_words(&made.problem, &choice.tile);
     return (planned){made, choice, schedule, tile_words,
                      (schedule.joins_at - schedule.tiles_at) / tile_words};
 }

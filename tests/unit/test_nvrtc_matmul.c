@@ -2,6 +2,7 @@
 #include "host.h"
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
+#include "ops/matmul/pack.h"
 #include "ops/matmul/tier.h"
 
 static void compile_for_every_target(problem_spec spec, blksp_tier best_tier) {
@@ -45,7 +46,10 @@ static void the_product_of_the_self_test(void **state) {
 
 static void sparse_output(void **state) {
     (void)state;
-    compile_for_every_target(large("c", 64, BLKSP_BF16), BLKSP_TIER_HOPPER);
+    problem_spec spec = large("c", 64, BLKSP_BF16);
+    spec.options.tile = "height=64";
+    compile_for_every_target(spec, BLKSP_TIER_HOPPER);
+    compile_for_every_target(large("c", 16, BLKSP_BF16), BLKSP_TIER_HOPPER); // A tall tile there.
 }
 
 static void both_inputs_sparse(void **state) {
@@ -69,11 +73,20 @@ static void plain_arithmetic(void **state) {
     compile_for_every_target(large("ab", 8, BLKSP_F16), BLKSP_TIER_PORTABLE);
 }
 
-static void join_of_split_sums(void **state) {
+static void narrow_products(void **state) {
     (void)state;
-    bsp_kernel_spec spec = bsp_matmul_join_spec(BLKSP_BF16);
-    for (size_t i = 0; i < BSP_COUNT(nvrtc_targets); i++)
-        assert_nvrtc_compiles(&spec, nvrtc_targets[i]);
+    problem_spec spec = large("a", 16, BLKSP_BF16);
+    spec.n = 12;
+    compile_for_every_target(spec, BLKSP_TIER_MATRIX);
+    spec.dtype = BLKSP_F32;
+    compile_for_every_target(spec, BLKSP_TIER_PORTABLE);
+}
+
+static void join_and_pack(void **state) {
+    (void)state;
+    bsp_kernel_spec specs[] = {bsp_matmul_join_spec(BLKSP_BF16), bsp_matmul_pack_spec(BLKSP_F16)};
+    for (size_t i = 0; i < 2 * BSP_COUNT(nvrtc_targets); i++)
+        assert_nvrtc_compiles(&specs[i % 2], nvrtc_targets[i / 2]);
 }
 
 int main(void) {
@@ -88,7 +101,8 @@ int main(void) {
         cmocka_unit_test(both_inputs_sparse),
         cmocka_unit_test(unaligned_tf32),
         cmocka_unit_test(plain_arithmetic),
-        cmocka_unit_test(join_of_split_sums),
+        cmocka_unit_test(narrow_products),
+        cmocka_unit_test(join_and_pack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,21 +5,21 @@
 
 // A warp holds 32 steps, one in each lane.
 struct step {
-    int k, batch, y_block, x_blocks[GROUP];
+    int k, batch, y_block_or_places, x_blocks[PLACES];
 };
 
 FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int tile, int from) {
     int index = from + local_id() % 32;
     const int *words =
-        schedule + (from_lane(tile, TILE_FIRST_STEP) + index) * (STEP_X_BLOCK + GROUP);
+        schedule + (from_lane(tile, TILE_FIRST_STEP) + index) * (STEP_X_BLOCK + PLACES);
     step own = {};
     if (index < step_count(shape, tile)) {
         own.k = __ldg(words + STEP_K);
         own.batch = __ldg(words + STEP_BATCH);
-        own.y_block = __ldg(words + STEP_Y_BLOCK);
+        own.y_block_or_places = __ldg(words + STEP_Y_BLOCK);
         UNROLL
-        for (int g = 0; g < GROUP; g++)
-            own.x_blocks[g] = __ldg(words + STEP_X_BLOCK + g);
+        for (int i = 0; i < PLACES; i++)
+            own.x_blocks[i] = __ldg(words + STEP_X_BLOCK + i);
     }
     return own;
 }
@@ -30,10 +30,35 @@ FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
                          u32 barrier) {
     int inner = p.depth_major ? k : line, outer = p.depth_major ? line : k;
     UNROLL
-    for (int chunk = 0; chunk < (p.depth_major ? DEPTH : lines) / p.span; chunk++) {
+    for (int chunk = 0; chunk < (p.depth_major ? p.depth : lines) / p.span; chunk++) {
         load_box(target + chunk * chunk_bytes(p), &map,
                  locate(axes, sparse, inner + chunk * p.span, outer, slice), barrier);
         if (axes.box_chunks > 1)
+            break;
+    }
+}
+
+// The blocks of X that step `i` lists. Each is as high as the tile, and one box.
+FUNCTION void load_places(u32 target, const tensor_map &map, const step &steps, int i, u32 mask,
+                          int k, u32 barrier) {
+    const int at_once = PLACES < 4 ? PLACES : 4;
+    k = X_DEPTH == HEIGHT ? 0 : k % HEIGHT;
+    UNROLL
+    for (int first = 0; first < PLACES; first += at_once) {
+        int blocks[at_once], places[at_once];
+        UNROLL
+        for (int j = 0; j < at_once; j++, mask &= mask - 1) {
+            blocks[j] = from_lane(steps.x_blocks[first + j], i);
+            places[j] = __ffs(mask) - 1;
+        }
+        if (elected()) {
+            UNROLL
+            for (int j = 0; j < at_once && (j == 0 || places[j] >= 0); j++)
+                load_box(target + places[j] * X_BYTES, &map,
+                         {{X_DEPTH_MAJOR ? k : 0, X_DEPTH_MAJOR ? 0 : k, 0, 0, blocks[j]}},
+                         barrier);
+        }
+        if (mask == 0)
             break;
     }
 }
@@ -52,31 +77,27 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
         step later = load_steps(shape, schedule, tile, from + 32);
         for (int i = 0; i < min(32, count - from); i++, advance(position)) {
             int k = from_lane(steps.k, i), batch = first_batch + from_lane(steps.batch, i);
-            int y_slice = Y_SPARSE ? from_lane(steps.y_block, i) : batch;
-            int x_slices[GROUP], mask = 0;
-            UNROLL
-            for (int g = 0; g < GROUP; g++) {
-                x_slices[g] = X_SPARSE ? from_lane(steps.x_blocks[g], i) : batch;
-                mask |= (GROUP == 1 || x_slices[g] >= 0) << g;
-            }
+            int y_slice = Y_SPARSE ? from_lane(steps.y_block_or_places, i) : batch;
+            int x_slice = X_SPARSE ? from_lane(steps.x_blocks[0], i) : batch;
+            u32 mask = PLACES > 1 ? from_lane(steps.y_block_or_places, i) : 1;
             u32 stage = shared_address(pool) + position.stage * STAGE_BYTES;
             u32 full = shared_address(pool) + FULL_AT + 8 * position.stage;
             barrier_wait(full + (EMPTY_AT - FULL_AT), position.parity ^ 1);
-            if (!elected())
-                continue;
-            if (GROUP > 1)
-                ((int *)(pool + MASKS_AT))[position.stage] = mask;
-            barrier_arrive_expecting(full, y_bytes + __popc(mask) * X_BYTES);
-            UNROLL
-            for (int s = 0; s < SEGMENTS; s++)
-                if (s == 0 || columns[s] >= 0)
-                    load_lines(Y_PANEL, SEGMENT, stage + panel_offset(Y_PANEL, s * SEGMENT, 0),
-                               maps.y, maps.y_axes, Y_SPARSE, columns[s], k, y_slice, full);
-            UNROLL
-            for (int g = 0; g < GROUP; g++)
-                if (mask >> g & 1)
-                    load_lines(X_PANEL, HEIGHT, stage + Y_BYTES + g * X_BYTES, maps.x, maps.x_axes,
-                               X_SPARSE, row + g * HEIGHT, k, x_slices[g], full);
+            if (elected()) {
+                if (PLACES > 1)
+                    ((u32 *)(pool + MASKS_AT))[position.stage] = mask;
+                barrier_arrive_expecting(full, y_bytes + __popc(mask) * X_BYTES);
+                UNROLL
+                for (int s = 0; s < SEGMENTS; s++)
+                    if (s == 0 || columns[s] >= 0)
+                        load_lines(Y_PANEL, SEGMENT, stage + panel_offset(Y_PANEL, s * SEGMENT, 0),
+                                   maps.y, maps.y_axes, Y_SPARSE, columns[s], k, y_slice, full);
+                if (PLACES == 1)
+                    load_lines(X_PANEL, HEIGHT, stage + Y_BYTES, maps.x, maps.x_axes, X_SPARSE, row,
+                               k, x_slice, full);
+            }
+            if (PLACES > 1)
+                load_places(stage + Y_BYTES, maps.x, steps, i, mask, k, full);
         }
         steps = later;
     }
@@ -98,32 +119,42 @@ FUNCTION void produce(const matmul_arguments &shape, const int *schedule, const 
     }
 }
 
+// The block at depth `deep` of the group's block row `g`.
+FUNCTION void multiply_block(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u64 x, u64 y, int g,
+                             int deep) {
+    wgmma_fence();
+    UNROLL
+    for (int k = 0; k < X_DEPTH; k += 16) {
+        u64 x_slice = x + ((g * BLOCKS_DEEP + deep) * X_BYTES + panel_offset(X_PANEL, 0, k)) / 16;
+#if X_ON_M
+        wgmma<X_DTYPE == DTYPE_F16, X_DEPTH_MAJOR, Y_DEPTH_MAJOR>(
+            sums[0], x_slice, y + panel_offset(Y_PANEL, 0, k) / 16);
+#else
+        UNROLL
+        for (int slab = 0; slab < OWN_WIDTH / 64; slab++)
+            wgmma<X_DTYPE == DTYPE_F16, Y_DEPTH_MAJOR, X_DEPTH_MAJOR>(
+                sums[g * (OWN_WIDTH / 64) + slab],
+                y + panel_offset(Y_PANEL, slab * 64, deep * X_DEPTH + k) / 16, x_slice);
+#endif
+    }
+}
+
 // Absent blocks are skipped, not taken as zeros, since Y may hold a NaN there.
 FUNCTION void multiply_stage(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u32 stage, int consumer,
-                             int mask) {
+                             u32 mask) {
     spot own = fragment_origin(consumer, 0);
     u64 x = describe(X_PANEL, stage + Y_BYTES + own.r / HEIGHT * X_BYTES +
                                   panel_offset(X_PANEL, own.r % HEIGHT, 0));
     u64 y = describe(Y_PANEL, stage + panel_offset(Y_PANEL, own.n, 0));
     UNROLL
     for (int g = 0; g < (X_ON_M ? 1 : GROUP); g++) {
-        if (GROUP > 1 && !(mask >> (X_ON_M ? own.r / HEIGHT : g) & 1))
+        u32 row = mask >> (X_ON_M ? own.r / HEIGHT : g * BLOCKS_DEEP) & (1 << BLOCKS_DEEP) - 1;
+        if (PLACES > 1 && !row)
             continue;
-        wgmma_fence();
         UNROLL
-        for (int k = 0; k < DEPTH; k += 16) {
-            u64 x_slice = x + (g * X_BYTES + panel_offset(X_PANEL, 0, k)) / 16;
-#if X_ON_M
-            wgmma<X_DTYPE == DTYPE_F16, X_DEPTH_MAJOR, Y_DEPTH_MAJOR>(
-                sums[0], x_slice, y + panel_offset(Y_PANEL, 0, k) / 16);
-#else
-            UNROLL
-            for (int slab = 0; slab < OWN_WIDTH / 64; slab++)
-                wgmma<X_DTYPE == DTYPE_F16, Y_DEPTH_MAJOR, X_DEPTH_MAJOR>(
-                    sums[g * (OWN_WIDTH / 64) + slab], y + panel_offset(Y_PANEL, slab * 64, k) / 16,
-                    x_slice);
-#endif
-        }
+        for (int deep = 0; deep < BLOCKS_DEEP; deep++)
+            if (BLOCKS_DEEP == 1 || row >> deep & 1)
+                multiply_block(sums, x, y, g, deep);
     }
     wgmma_commit();
 }
@@ -139,6 +170,8 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
     ring position = {0, 0};
     for (int tile = peek_tile(tiles, 0); tiles.left > 0; drop_tile(tiles)) {
         int next_tile = peek_tile(tiles, 1), count = step_count(out.shape, tile);
+        if (IS_TALL)
+            fetch_tall_blocks(out, tiles.next);
         float sums[FRAGMENTS][FRAGMENT_N / 2] = {};
         pin_sums(sums);
         // One step's products stay in flight while the stage before them is given back.
@@ -146,7 +179,7 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
         for (int i = 0; i < count; i++, advance(position)) {
             barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
             int mask =
-                GROUP > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
+                PLACES > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
             multiply_stage(sums, pool + position.stage * STAGE_BYTES, out.consumer, mask);
             WGMMA_WAIT(1);
             if (held && local_id() % 32 == 0)
@@ -159,13 +192,13 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
             barrier_arrive(held);
 
         int slot = from_lane(tile, TILE_SLOT);
-        if (slot < 0)
+        if (IS_TALL || slot < 0)
             write_tile(out, tile, sums);
         else
             write_slot(out, slots + (i64)slot * (GROUP * HEIGHT * WIDTH), sums);
         tile = next_tile;
     }
-    if (out.warp == 0 && elected())
+    if (out.warp < MOVERS && elected())
         WAIT_FOR_STORES(0);
 }
 
@@ -188,7 +221,8 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
     if (warp == 4 * CONSUMERS) {
         produce(shape, schedule, maps, pool, tiles);
     } else {
-        writer out = {shape, maps, pool, alpha, beta, CONSUMERS > 1 ? warp / 4 : 0, warp % 4, 0, 0};
+        writer out = {shape,    maps, pool, alpha,   beta, CONSUMERS > 1 ? warp / 4 : 0,
+                      warp % 4, 0,    0,    {-1, -1}};
         consume(out, slots, tiles);
     }
 }

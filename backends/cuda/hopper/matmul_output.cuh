@@ -12,6 +12,7 @@
 #define PATCH_OUTER (C_ALONG_N ? 64 : PATCH_SIDE)
 #define BOXES_OUTER (PATCH_OUTER / C_BOX_OUTER)
 #define BOXES (PATCH_INNER / C_SPAN * BOXES_OUTER)
+#define MOVERS (BOXES >= 4 ? 4 : 1) // The warps that share out the stores of a patch.
 #define BOX_BYTES (C_SPAN * C_BOX_OUTER * C_BYTES)
 
 struct writer {
@@ -21,6 +22,7 @@ struct writer {
     float alpha, beta;
     int consumer, warp; // The warp within its warpgroup.
     int patch, old_c_parity;
+    int tall_blocks[2]; // Those that the consumer's rows meet, one in each lane.
 };
 
 // A row and a place in the tile.
@@ -66,20 +68,53 @@ FUNCTION int column_at(int tile, int n) {
     return first < 0 ? -1 : first + n % SEGMENT;
 }
 
+// The block rows of a tall tile that one consumer has.
+#define OWN_C_ROWS (IS_TALL ? 64 / SEGMENT : 1)
+
+FUNCTION void fetch_tall_blocks(writer &out, const int *tile_words) {
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        int own = i * 32 + local_id() % 32;
+        int index = own / OWN_C_ROWS * C_ROWS + out.consumer * OWN_C_ROWS + own % OWN_C_ROWS;
+        if (own < SEGMENTS * OWN_C_ROWS)
+            out.tall_blocks[i] = __ldg(tile_words + TILE_C_BLOCK(SEGMENTS, index));
+    }
+}
+
+// The block of a sparse C, else the batch. `r` counts from the consumer's first row.
+FUNCTION int slice_at(const writer &out, int tile, int r, int n) {
+    if (!IS_TALL)
+        return from_lane(tile, C_SPARSE ? TILE_C_BLOCK(SEGMENTS, n / SEGMENT) : TILE_BATCH);
+    int own = n / SEGMENT * OWN_C_ROWS + r / SEGMENT;
+    return from_lane(own < 32 ? out.tall_blocks[0] : out.tall_blocks[1], own % 32);
+}
+
+// Whether C stores any of the patch from place `n`.
+FUNCTION bool is_wanted(const writer &out, int tile, int n) {
+    if (!IS_TALL)
+        return SEGMENTS == 1 || column_at(tile, n) >= 0;
+    int first = n / SEGMENT * OWN_C_ROWS, count = max(1, PATCH_SIDE / SEGMENT) * OWN_C_ROWS;
+    u32 present = __ballot_sync(0xffffffffu, out.tall_blocks[first / 32] >= 0);
+    return present >> first % 32 & (1u << count) - 1;
+}
+
 FUNCTION u32 old_c_barrier(const writer &out) {
     return shared_address(out.pool) + OLD_C_AT + 8 * out.consumer;
 }
 
-// Stores a patch, or loads it if `inward`. Run by a whole warp.
+// Stores a mover's share of a patch, or loads all of it if `inward`. Run by a whole warp.
 FUNCTION void move_boxes(const writer &out, int tile, spot origin, u32 patch, bool inward) {
     u32 barrier = old_c_barrier(out);
     int bytes = 0;
     UNROLL
-    for (int box = 0; box < BOXES; box++) {
+    for (int first = 0; first < BOXES; first += inward ? 1 : MOVERS) {
+        int box = first + (inward || MOVERS == 1 ? 0 : out.warp);
         int inner = box / BOXES_OUTER * C_SPAN, outer = box % BOXES_OUTER * C_BOX_OUTER;
         spot at = C_ALONG_N ? moved(origin, outer, inner) : moved(origin, inner, outer);
+        int slice = slice_at(out, tile, at.r - origin.r, at.n);
+        if (IS_TALL && slice < 0)
+            continue;
         int row = from_lane(tile, TILE_ROW) + at.r, column = column_at(tile, at.n);
-        int slice = from_lane(tile, C_SPARSE ? TILE_C_BLOCK(at.n / SEGMENT) : TILE_BATCH);
         coordinates place = locate(out.maps.c_axes, C_SPARSE, C_DEPTH_MAJOR ? column : row,
                                    C_DEPTH_MAJOR ? row : column, slice);
         if (column < 0)
@@ -128,11 +163,16 @@ FUNCTION void clear_overhang(const writer &out, int tile, spot origin,
                              float (&values)[PATCH_SUMS]) {
     spot own = moved(origin, out.warp * 16, 0);
     int rows = out.shape.rows - from_lane(tile, TILE_ROW) - own.r;
-    int columns = out.shape.columns - column_at(tile, own.n);
     UNROLL
-    for (int i = 0; i < PATCH_SUMS; i++)
-        if (sum_m(i) >= (X_ON_M ? rows : columns) || sum_n(i) >= (X_ON_M ? columns : rows))
-            values[i] = 0;
+    for (int square = 0; square < PATCH_SIDE / 16; square++) {
+        // In a tall tile, each square may lie in another segment.
+        int skipped = IS_TALL ? square * 16 : 0;
+        int columns = out.shape.columns - column_at(tile, own.n + skipped) + skipped;
+        UNROLL
+        for (int i = 8 * square; i < 8 * square + 8; i++)
+            if (sum_m(i) >= (X_ON_M ? rows : columns) || sum_n(i) >= (X_ON_M ? columns : rows))
+                values[i] = 0;
+    }
 }
 
 FUNCTION void write_patch(writer &out, int tile, spot origin, float (&values)[PATCH_SUMS]) {
@@ -161,10 +201,10 @@ FUNCTION void write_patch(writer &out, int tile, spot origin, float (&values)[PA
     }
     fence_for_transfers();
     // One barrier says both that this patch is complete and that the next one is free.
-    if (out.warp == 0 && elected())
+    if (out.warp < MOVERS && elected())
         WAIT_FOR_STORES(PATCHES - 2);
     warpgroup_barrier(out.consumer);
-    if (out.warp == 0)
+    if (out.warp < MOVERS)
         move_boxes(out, tile, origin, shared_address(patch), false);
 }
 
@@ -174,7 +214,7 @@ FUNCTION void write_tile(writer &out, int tile, const float (&sums)[FRAGMENTS][F
         UNROLL
         for (int first = 0; first < FRAGMENT_N / 2; first += PATCH_SUMS) {
             spot origin = moved(fragment_origin(out.consumer, fragment), 0, 2 * first);
-            if (SEGMENTS > 1 && column_at(tile, origin.n) < 0)
+            if (!is_wanted(out, tile, origin.n))
                 continue;
             float values[PATCH_SUMS];
             UNROLL

@@ -9,6 +9,9 @@
 #define CONSUMERS (DOWN * ACROSS)
 #define THREADS (128 * CONSUMERS + 32)
 #define SEGMENTS (WIDTH / SEGMENT)
+// A tall tile covers several block rows of a sparse C, and stores only the blocks that C has.
+#define IS_TALL (C_ROWS > 1)
+#define WORDS TALL_TILE_WORDS(SEGMENTS, C_ROWS)
 
 // wgmma's m is always 64, so shorter blocks of X lie along its n, and Y along its m.
 #define X_ON_M (HEIGHT >= 64)
@@ -21,20 +24,22 @@
 #define FRAGMENTS (GROUP * OWN_WIDTH / 64)
 #endif
 
-#define X_PANEL (panel{HEIGHT, DEPTH, X_SPAN, X_DEPTH_MAJOR})
+#define PLACES (GROUP * BLOCKS_DEEP) // For blocks of X in a step.
+#define X_DEPTH (DEPTH / BLOCKS_DEEP)
+#define X_PANEL (panel{HEIGHT, X_DEPTH, X_SPAN, X_DEPTH_MAJOR})
 #define Y_PANEL (panel{WIDTH, DEPTH, Y_SPAN, Y_DEPTH_MAJOR})
 
-// Shared memory. A stage is Y's panel, then one of X for each block row of the group.
-#define X_BYTES (HEIGHT * DEPTH * 2)
+// Shared memory. A stage is Y's panel, then one of X for each place.
+#define X_BYTES (HEIGHT * X_DEPTH * 2)
 #define Y_BYTES (WIDTH * DEPTH * 2)
-#define STAGE_BYTES (Y_BYTES + (GROUP * X_BYTES + 1023) / 1024 * 1024)
+#define STAGE_BYTES (Y_BYTES + (PLACES * X_BYTES + 1023) / 1024 * 1024)
 #define C_BYTES ELEMENT_BYTES(C_DTYPE)
 #define PATCH_BYTES (64 * PATCH_SIDE * C_BYTES)
 #define PATCHES_AT (STAGES * STAGE_BYTES)
 #define FULL_AT (PATCHES_AT + CONSUMERS * PATCHES * PATCH_BYTES)
 #define EMPTY_AT (FULL_AT + 8 * STAGES)
 #define OLD_C_AT (EMPTY_AT + 8 * STAGES)    // A barrier for each consumer.
-#define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which block rows each stage holds.
+#define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which places each stage has filled.
 static_assert(MASKS_AT + 4 * STAGES <= POOL_BYTES, "the host reserves too little");
 
 struct operand_maps {
@@ -61,7 +66,7 @@ FUNCTION void advance(ring &position) {
     }
 }
 
-// A group's tiles. A warp holds a tile with one word in each lane.
+// A group's tiles. A warp holds the first words of a tile, one in each lane.
 struct share {
     const int *next;
     int left;
@@ -69,19 +74,17 @@ struct share {
 
 FUNCTION share open_share(const matmul_arguments &shape, const int *schedule) {
     const int *bounds = schedule + shape.shares_at + group_id();
-    return {schedule + shape.tiles_at + bounds[0] * TILE_WORDS(SEGMENTS), bounds[1] - bounds[0]};
+    return {schedule + shape.tiles_at + bounds[0] * WORDS, bounds[1] - bounds[0]};
 }
 
 // Past the end, a tile without steps.
 FUNCTION int peek_tile(share tiles, int ahead) {
     int lane = local_id() % 32;
-    return ahead < tiles.left && lane < TILE_WORDS(SEGMENTS)
-               ? __ldg(tiles.next + ahead * TILE_WORDS(SEGMENTS) + lane)
-               : 0;
+    return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * WORDS + lane) : 0;
 }
 
 FUNCTION void drop_tile(share &tiles) {
-    tiles.next += TILE_WORDS(SEGMENTS);
+    tiles.next += WORDS;
     tiles.left--;
 }
 

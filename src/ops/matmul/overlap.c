@@ -76,3 +76,25 @@ int bsp_overlap_next(bsp_overlap *overlap) {
         return merge(overlap);
     return walk_shorter(overlap, shorter, longer);
 }
+
+bsp_union bsp_union_start(const bsp_operand *operand, int64_t batch, int64_t first_line,
+                          int count) {
+    bsp_union walk = {.count = count};
+    for (int g = 0; g < count; g++)
+        walk.lines[g] = bsp_line_of(operand, batch, first_line + g);
+    return walk;
+}
+
+int64_t bsp_union_next(bsp_union *walk, int32_t *blocks) {
+    const bsp_line *lines = walk->lines;
+    int *next = walk->next;
+    int32_t position = INT32_MAX;
+    for (int g = 0; g < walk->count; g++)
+        if (next[g] < lines[g].count && lines[g].positions[next[g]] < position)
+            position = lines[g].positions[next[g]];
+    for (int g = 0; g < walk->count; g++) {
+        bool present = next[g] < lines[g].count && lines[g].positions[next[g]] == position;
+        blocks[g] = present ? bsp_line_block(&lines[g], next[g]++) : -1;
+    }
+    return position == INT32_MAX ? -1 : position;
+}

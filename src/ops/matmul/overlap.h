@@ -1,4 +1,5 @@
-// The lines of a sparse operand, and the positions at which two of them both have a block.
+// The lines of a sparse operand, and the positions at which both of two, or any of several, have a
+// block.
 #ifndef BSP_MATMUL_OVERLAP_H
 #define BSP_MATMUL_OVERLAP_H
 
@@ -20,7 +21,8 @@ static inline int32_t bsp_line_block(const bsp_line *line, int index) {
 }
 
 enum {
-    BSP_OVERLAP_CHUNK = 64
+    BSP_OVERLAP_CHUNK = 64,
+    BSP_LARGEST_GROUP = 8
 };
 
 typedef struct bsp_overlap {
@@ -38,5 +40,17 @@ static inline void bsp_overlap_start(bsp_overlap *overlap, bsp_line first, bsp_l
 // Finds the next matches, in order, and gives their number: 0 once there are no more. The whole
 // walk costs the shorter line's length, times the logarithm of the ratio of the lengths.
 int bsp_overlap_next(bsp_overlap *overlap);
+
+typedef struct bsp_union {
+    int count;
+    bsp_line lines[BSP_LARGEST_GROUP];
+    int next[BSP_LARGEST_GROUP];
+} bsp_union;
+
+// Of `count` neighbouring lines.
+bsp_union bsp_union_start(const bsp_operand *operand, int64_t batch, int64_t first_line, int count);
+
+// Gives the next position, or -1 after the last. `blocks` receives each line's block there, or -1.
+int64_t bsp_union_next(bsp_union *walk, int32_t *blocks);
 
 #endif

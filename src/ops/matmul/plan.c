@@ -80,6 +80,7 @@ static blksp_status adopt_schedule(blksp_context *context, const bsp_matmul_prob
                                    const bsp_tile *tile, const bsp_schedule *schedule,
                                    bsp_plan *plan) {
     plan->arguments = make_arguments(problem, tile, schedule);
+    plan->arguments.x.streams = problem->x.bytes > context->traits.info.cache_bytes;
     plan->groups = schedule->groups;
     plan->info.flops = schedule->flops;
     plan->groups_per_launch =
@@ -89,6 +90,8 @@ static blksp_status adopt_schedule(blksp_context *context, const bsp_matmul_prob
     plan->join_groups = schedule->join_count * bsp_ceil_div(area / 4, BSP_JOIN_THREADS);
     plan->info.scratch_bytes =
         (size_t)(schedule->slot_count * area) * (problem->c.dtype == BLKSP_F64 ? 8 : 4);
+    if (tile->pack > 0)
+        BSP_TRY(bsp_pack_prepare(context, problem, &plan->info.scratch_bytes, &plan->pack));
     if (plan->join_groups) {
         bsp_kernel_spec spec = bsp_matmul_join_spec(problem->c.dtype);
         BSP_TRY(bsp_kernel_get(context, &spec, &plan->join_kernel));
@@ -107,11 +110,13 @@ static blksp_status adopt_gemm(const blksp_context *context, const bsp_matmul_pr
 }
 
 static blksp_status build(blksp_context *context, const bsp_matmul_call *call,
-                          const bsp_matmul_problem *problem, bsp_plan *out) {
+                          const bsp_matmul_problem *given, bsp_plan *out) {
     bsp_matmul_choice choice;
-    BSP_TRY(bsp_kernel_choose(context, choose_kernel, &(chooser){context, call, problem, &choice},
+    BSP_TRY(bsp_kernel_choose(context, choose_kernel, &(chooser){context, call, given, &choice},
                               &out->kernel));
 
+    const bsp_matmul_problem oriented = choice.exchanges ? bsp_matmul_exchanged(given) : *given;
+    const bsp_matmul_problem *problem = &oriented;
     const bsp_tile *tile = &choice.tile;
     out->swapped = problem->swapped;
     out->threads = choice.threads;
@@ -196,6 +201,10 @@ blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_m
             return BLKSP_OK;
     }
 
+    bsp_memory y = plan->pack.kernel ? scratch : operands[1]->memory;
+    if (plan->pack.kernel)
+        BSP_TRY(bsp_pack_launch(context, &plan->pack, operands[1]->memory, scratch, &shape));
+
     // The join kernel takes the first six.
     bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),
@@ -205,7 +214,7 @@ blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_m
         BSP_ARGUMENT(scratch),
         BSP_ARGUMENT(operands[2]->memory),
         BSP_ARGUMENT(operands[0]->memory),
-        BSP_ARGUMENT(operands[1]->memory),
+        BSP_ARGUMENT(y),
     };
     bsp_launch launch = {plan->groups, plan->threads, arguments, (int)BSP_COUNT(arguments)};
     bsp_launch join = {plan->join_groups, BSP_JOIN_THREADS, arguments, 6};

@@ -2,6 +2,7 @@
 #ifndef BSP_MATMUL_PLAN_H
 #define BSP_MATMUL_PLAN_H
 
+#include "ops/matmul/pack.h"
 #include "ops/matmul/tensor_maps.h"
 #include "ops/matmul/tier.h"
 #include "tuning/tuning.h"
@@ -27,6 +28,7 @@ typedef struct bsp_plan {
     bsp_table schedule;
     matmul_arguments arguments;
     bsp_matmul_maps maps; // Of the Hopper tier.
+    bsp_pack pack;
     bsp_gemm gemm;
     int64_t gemm_batch; // 0 unless CLBlast is used.
 } bsp_plan;

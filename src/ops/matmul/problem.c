@@ -154,8 +154,8 @@ static bsp_operand describe_operand(const bsp_matrix *matrix, bool flipped, int 
     else
         describe_dense(matrix, block, &operand);
     operand.access.aligned = operand.access.aligned && matrix->alignment == 16;
-    operand.access.compact =
-        operand.access.aligned && matrix->bytes / blksp_dtype_size(matrix->dtype) / 2 <= UINT32_MAX;
+    operand.access.span = (i64)(matrix->bytes / blksp_dtype_size(matrix->dtype));
+    operand.access.compact = operand.access.aligned && operand.access.span / 2 <= UINT32_MAX;
     return operand;
 }
 
@@ -199,4 +199,38 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
     out->stored_rows = bsp_ceil_div(out->rows, granule) * granule;
     out->stored_columns = bsp_ceil_div(out->columns, granule) * granule;
     return BLKSP_OK;
+}
+
+static bsp_operand transposed(bsp_operand operand) {
+    const bsp_operand old = operand;
+    operand.flipped = !old.flipped;
+    operand.lines = old.depth;
+    operand.depth = old.lines;
+    operand.access.line_outer = old.access.depth_outer;
+    operand.access.line_inner = old.access.depth_inner;
+    operand.access.depth_outer = old.access.line_outer;
+    operand.access.depth_inner = old.access.line_inner;
+    operand.access.depth_major = !old.access.depth_major;
+    return operand;
+}
+
+bsp_matmul_problem bsp_matmul_exchanged(const bsp_matmul_problem *problem) {
+    bsp_matmul_problem other = *problem;
+    other.x = problem->y;
+    other.y = problem->x;
+    other.c = transposed(problem->c);
+    other.swapped = !problem->swapped;
+    other.rows = problem->columns;
+    other.columns = problem->rows;
+    other.stored_rows = problem->stored_columns;
+    other.stored_columns = problem->stored_rows;
+    return other;
+}
+
+double bsp_stored_share(const bsp_operand *operand) {
+    if (!operand->sparse)
+        return 1;
+    const blksp_layout_info *info = &operand->layout->info;
+    return (double)info->block_count /
+           ((double)info->shape.batch * (double)info->block_rows * (double)info->block_columns);
 }

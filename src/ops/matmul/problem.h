@@ -57,6 +57,12 @@ blksp_status bsp_matmul_check_factors(const bsp_matrix *input, double alpha, dou
 // Checks that shapes and block sizes agree, and orients the product.
 blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem *out);
 
+// The same product with X and Y in each other's place. Neither is sparse.
+bsp_matmul_problem bsp_matmul_exchanged(const bsp_matmul_problem *problem);
+
+// The part of its grid of blocks that an operand has.
+double bsp_stored_share(const bsp_operand *operand);
+
 static inline bool bsp_is_half(blksp_dtype dtype) {
     return dtype == BLKSP_F16 || dtype == BLKSP_BF16;
 }

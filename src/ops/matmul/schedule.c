@@ -30,18 +30,28 @@ blksp_status bsp_sort_records(int32_t *records, size_t count, size_t size, const
     return BLKSP_OK;
 }
 
+// What the records of a schedule's tiles have in common.
+typedef struct tile_list {
+    const bsp_tile *tile;
+    size_t size;
+    int segments, workers;
+    bool is_tall; // Then all of it is computed, and it cannot be split.
+} tile_list;
+
 // Appends the tiles to the schedule. One that is at least twice a worker's fair share becomes
 // several that write to slots, and a join that adds those up. So slots never outnumber workers.
-static void append_split(const bsp_words *tiles, size_t size, const bsp_tile *tile, int workers,
-                         bsp_words *joins, bsp_schedule *out) {
+static void append_split(const tile_list *list, const bsp_words *tiles, bsp_words *joins,
+                         bsp_schedule *out) {
+    size_t size = list->size;
     int64_t total = 0;
     for (size_t at = 0; at < tiles->count; at += size)
         total += tiles->data[at + TILE_STEP_COUNT];
-    int64_t part_steps = bsp_max(bsp_ceil_div(total, workers), SHORTEST_PART / tile->depth);
+    int64_t part_steps =
+        bsp_max(bsp_ceil_div(total, list->workers), SHORTEST_PART / list->tile->depth);
     for (size_t at = 0; at < tiles->count; at += size) {
         int32_t *record = tiles->data + at;
         int64_t first = record[TILE_FIRST_STEP], count = record[TILE_STEP_COUNT];
-        int64_t parts = tile->split ? count / part_steps : 1;
+        int64_t parts = list->tile->split && !list->is_tall ? count / part_steps : 1;
         if (parts < 2) {
             bsp_words_append(&out->words, record, size);
             continue;
@@ -82,18 +92,44 @@ static void sink_top(worker *heap, size_t count) {
 }
 
 // The elements that a tile moves, which is what bounds a sparse product.
-static int64_t tile_cost(const int32_t *record, size_t size, const bsp_tile *tile) {
-    int64_t segments = (int64_t)(size - TILE_WORDS(0)) / 2, columns = 0;
-    for (int64_t s = 0; s < segments; s++)
-        columns += record[TILE_COLUMN(s)] >= 0 ? tile->width / segments : 0;
+static int64_t tile_cost(const tile_list *list, const int32_t *record) {
+    const bsp_tile *tile = list->tile;
+    int64_t columns = 0;
+    for (int s = 0; s < list->segments; s++)
+        columns += record[TILE_COLUMN(s)] >= 0 || list->is_tall ? tile->width / list->segments : 0;
     return (int64_t)record[TILE_STEP_COUNT] * tile->depth * (tile->height + columns) +
            2 * columns * tile->height * bsp_tile_group(tile);
 }
 
+// Moves to the front each tile that is far longer than most, and would outlast all that follows it.
+static blksp_status start_long_tiles_early(const tile_list *list, int32_t *records, size_t count) {
+    double total = 0, later = 0;
+    int64_t longest = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t cost = tile_cost(list, records + i * list->size);
+        total += (double)cost;
+        longest = bsp_max(longest, cost);
+    }
+    if (count <= (size_t)list->workers || (double)longest < 2 * total / (double)count)
+        return BLKSP_OK;
+    int32_t *keys = bsp_allocate(count, sizeof *keys);
+    if (!keys)
+        return BLKSP_ERROR_HOST_MEMORY;
+    for (size_t i = count; i-- > 0;) {
+        double cost = (double)tile_cost(list, records + i * list->size);
+        bool is_late = cost >= 2 * total / (double)count && 1.5 * cost * list->workers > later;
+        keys[i] = !is_late;
+        later += is_late ? 0 : cost;
+    }
+    blksp_status status = bsp_sort_records(records, count, list->size, keys, 2, NULL);
+    free(keys);
+    return status;
+}
+
 // Gives each tile in turn to the group that would be free first, so that tiles which are
 // neighbours in the order also run at about the same time.
-static blksp_status share_out(int32_t *records, size_t count, size_t size, const bsp_tile *tile,
-                              size_t groups, int32_t *shares) {
+static blksp_status share_out(const tile_list *list, int32_t *records, size_t count, size_t groups,
+                              int32_t *shares) {
     worker *heap = bsp_allocate(groups, sizeof *heap);
     int32_t *owners = bsp_allocate(count, sizeof *owners);
     blksp_status status = BLKSP_ERROR_HOST_MEMORY;
@@ -102,27 +138,26 @@ static blksp_status share_out(int32_t *records, size_t count, size_t size, const
             heap[g].index = (int32_t)g;
         for (size_t i = 0; i < count; i++) {
             owners[i] = heap[0].index;
-            heap[0].load += tile_cost(records + i * size, size, tile);
+            heap[0].load += tile_cost(list, records + i * list->size);
             sink_top(heap, groups);
         }
-        status = bsp_sort_records(records, count, size, owners, groups, shares);
+        status = bsp_sort_records(records, count, list->size, owners, groups, shares);
     }
     free(heap);
     free(owners);
     return status;
 }
 
-static blksp_status append_shares(size_t size, const bsp_tile *tile, int workers,
-                                  bsp_schedule *out) {
+static blksp_status append_shares(const tile_list *list, bsp_schedule *out) {
     int64_t count = out->groups;
-    if (tile->persistent)
-        out->groups = bsp_min(count, workers);
+    if (list->tile->persistent)
+        out->groups = bsp_min(count, list->workers);
     int32_t *shares = bsp_words_extend(&out->words, (size_t)out->groups + 1);
     if (!shares)
         return out->words.status;
     if (out->groups < count)
-        return share_out(out->words.data + out->tiles_at, (size_t)count, size, tile,
-                         (size_t)out->groups, shares);
+        return share_out(list, out->words.data + out->tiles_at, (size_t)count, (size_t)out->groups,
+                         shares);
     for (int32_t g = 0; g <= count; g++)
         shares[g] = g;
     return BLKSP_OK;
@@ -130,13 +165,15 @@ static blksp_status append_shares(size_t size, const bsp_tile *tile, int workers
 
 blksp_status bsp_schedule_build(const bsp_matmul_problem *problem, const bsp_tile *tile,
                                 int workers, bsp_schedule *out) {
-    size_t size = TILE_WORDS((size_t)(tile->width / bsp_tile_segment(problem, tile)));
+    size_t size = bsp_tile_words(problem, tile);
+    const tile_list list = {tile, size, tile->width / bsp_tile_segment(problem, tile), workers,
+                            .is_tall = bsp_tile_c_rows(problem, tile) > 1};
     bsp_words tiles = {0}, joins = {0};
     *out = (bsp_schedule){0};
     blksp_status status = bsp_list_tiles(problem, tile, &out->words, &tiles, &out->flops);
     if (status == BLKSP_OK) {
         out->tiles_at = (int32_t)out->words.count;
-        append_split(&tiles, size, tile, workers, &joins, out);
+        append_split(&list, &tiles, &joins, out);
         out->joins_at = (int32_t)out->words.count;
         out->groups = (out->joins_at - out->tiles_at) / (int64_t)size;
         out->join_count = (int64_t)(joins.count / size);
@@ -144,8 +181,11 @@ blksp_status bsp_schedule_build(const bsp_matmul_problem *problem, const bsp_til
         out->shares_at = (int32_t)out->words.count;
         status = joins.status != BLKSP_OK ? joins.status : out->words.status;
     }
+    if (status == BLKSP_OK && out->groups > 0)
+        status =
+            start_long_tiles_early(&list, out->words.data + out->tiles_at, (size_t)out->groups);
     if (status == BLKSP_OK && tile->persistent != BSP_UNSET)
-        status = append_shares(size, tile, workers, out);
+        status = append_shares(&list, out);
     free(tiles.data);
     free(joins.data);
     return status;

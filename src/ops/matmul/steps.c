@@ -2,8 +2,12 @@
 
 #include "host.h"
 
+static int places_in_step(const bsp_step_writer *writer) {
+    return bsp_tile_group(writer->tile) * bsp_tile_blocks_deep(writer->problem, writer->tile);
+}
+
 static size_t step_words(const bsp_step_writer *writer) {
-    return STEP_X_BLOCK + (size_t)bsp_tile_group(writer->tile);
+    return STEP_X_BLOCK + (size_t)places_in_step(writer);
 }
 
 static bsp_step_list begin_list(const bsp_step_writer *writer) {
@@ -12,14 +16,13 @@ static bsp_step_list begin_list(const bsp_step_writer *writer) {
 
 // Adds copies of `step` that cover `length` values of k from `start`.
 static void add_steps(const bsp_step_writer *writer, int32_t *step, int64_t start, int64_t length,
-                      int64_t rows, bsp_step_list *list) {
+                      bsp_step_list *list) {
     length = bsp_within(start, length, writer->problem->depth);
     for (int64_t k = 0; k < length && writer->words->status == BLKSP_OK; k += writer->tile->depth) {
         step[STEP_K] = (int32_t)(start + k);
         bsp_words_append(writer->words, step, step_words(writer));
         list->count++;
     }
-    list->products += (double)(length * rows);
 }
 
 static int64_t summed_batches(const bsp_matmul_problem *problem) {
@@ -29,37 +32,44 @@ static int64_t summed_batches(const bsp_matmul_problem *problem) {
 bsp_step_list bsp_steps_for_all(const bsp_step_writer *writer) {
     bsp_step_list list = begin_list(writer);
     for (int64_t batch = 0; batch < summed_batches(writer->problem); batch++) {
-        int32_t step[STEP_X_BLOCK + BSP_LARGEST_GROUP] = {[STEP_BATCH] = (int32_t)batch};
-        add_steps(writer, step, 0, writer->problem->depth, 1, &list);
+        int32_t step[STEP_X_BLOCK + 1] = {[STEP_BATCH] = (int32_t)batch};
+        add_steps(writer, step, 0, writer->problem->depth, &list);
+        list.products += (double)writer->problem->depth;
     }
     return list;
+}
+
+// `blocks` is read only at the bits of `places`.
+static void list_places(uint32_t places, const int32_t *blocks, int count, int32_t *step) {
+    step[STEP_PLACES] = count > 1 ? (int32_t)places : 0;
+    for (int32_t *word = step + STEP_X_BLOCK; places; places &= places - 1)
+        *word++ = blocks[__builtin_ctz(places)];
 }
 
 // Walks the union of a group's block rows.
 static void add_group(const bsp_step_writer *writer, int64_t batch, int64_t summed, int64_t row,
                       bsp_step_list *list) {
     const bsp_matmul_problem *problem = writer->problem;
-    int group = bsp_tile_group(writer->tile);
-    int64_t height = writer->tile->height;
-    bsp_line lines[BSP_LARGEST_GROUP];
-    int next[BSP_LARGEST_GROUP] = {0};
-    for (int g = 0; g < group; g++)
-        lines[g] = bsp_line_of(&problem->x, batch + summed, (row + g * height) / problem->block);
-    for (;;) {
-        int64_t position = INT64_MAX;
-        for (int g = 0; g < group; g++)
-            if (next[g] < lines[g].count)
-                position = bsp_min(position, lines[g].positions[next[g]]);
-        if (position == INT64_MAX)
-            return;
-        int32_t step[STEP_X_BLOCK + BSP_LARGEST_GROUP] = {[STEP_BATCH] = (int32_t)summed};
-        int64_t rows = 0;
-        for (int g = 0; g < group; g++) {
-            bool present = next[g] < lines[g].count && lines[g].positions[next[g]] == position;
-            step[STEP_X_BLOCK + g] = present ? bsp_line_block(&lines[g], next[g]++) : -1;
-            rows += present ? bsp_within(row + g * height, height, problem->rows) : 0;
+    int group = bsp_tile_group(writer->tile), deep = bsp_tile_blocks_deep(problem, writer->tile);
+    int64_t height = writer->tile->height, block = problem->block;
+    bsp_union walk = bsp_union_start(&problem->x, batch + summed, row / block, group);
+    int32_t step[STEP_X_BLOCK + BSP_MOST_PLACES] = {[STEP_BATCH] = (int32_t)summed};
+    int32_t column[BSP_LARGEST_GROUP], blocks[BSP_MOST_PLACES];
+    for (int64_t position = bsp_union_next(&walk, column); position >= 0;) {
+        int64_t first = position & -(int64_t)deep;
+        uint32_t places = 0;
+        for (; position >= first && position < first + deep;
+             position = bsp_union_next(&walk, column)) {
+            int64_t rows = 0;
+            for (int g = 0, place = (int)(position - first); g < group; g++, place += deep) {
+                blocks[place] = column[g];
+                places |= (uint32_t)(column[g] >= 0) << place;
+                rows += column[g] >= 0 ? bsp_within(row + g * height, height, problem->rows) : 0;
+            }
+            list->products += (double)(rows * bsp_within(position * block, block, problem->depth));
         }
-        add_steps(writer, step, position * problem->block, problem->block, rows, list);
+        list_places(places, blocks, group * deep, step);
+        add_steps(writer, step, first * block, deep * block, list);
     }
 }
 

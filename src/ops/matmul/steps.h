@@ -8,7 +8,7 @@
 #include "ops/matmul/words.h"
 
 enum {
-    BSP_LARGEST_GROUP = 8
+    BSP_MOST_PLACES = 32
 };
 
 typedef struct bsp_step_list {

@@ -26,7 +26,8 @@ bsp_boxes bsp_matmul_boxes(const bsp_matmul_problem *problem, const bsp_tile *ti
     int block = problem->block, segment = bsp_tile_segment(problem, tile);
     bool x_on_m = tile->height >= WGMMA_M;
     bsp_boxes boxes = {
-        .x = box_of(&problem->x, block, tile->height, tile->depth),
+        .x = box_of(&problem->x, block, tile->height,
+                    tile->depth / bsp_tile_blocks_deep(problem, tile)),
         .y = box_of(&problem->y, block, segment, tile->depth),
         .patch_side = (int)bsp_min(x_on_m ? tile->width / tile->across : tile->height,
                                    widest_span(&problem->c)),

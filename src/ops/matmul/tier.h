@@ -9,8 +9,9 @@ typedef struct bsp_matmul_choice {
     blksp_tier tier;
     bsp_tile tile;
     bsp_kernel_spec spec;
-    int threads; // Of a group.
-    int workers; // Groups that run at once.
+    int threads;    // Of a group.
+    int workers;    // Groups that run at once.
+    bool exchanges; // It is for bsp_matmul_exchanged() of the problem.
 } bsp_matmul_choice;
 
 // A tier declines with BLKSP_ERROR_UNSUPPORTED and the reason.
@@ -18,6 +19,8 @@ typedef struct bsp_matmul_tier {
     blksp_status (*accept)(const bsp_traits *traits, const bsp_matmul_problem *problem);
     // Optional: whether the tier below is faster on a problem that this one accepts.
     bool (*is_outrun)(const bsp_matmul_problem *problem);
+    // Optional: parameters that beat the usual ones on a problem that this tier accepts, or NULL.
+    const char *(*prefers)(const bsp_traits *traits, const bsp_matmul_problem *problem);
     // Completes a choice whose tile holds the caller's overrides.
     blksp_status (*configure)(const bsp_traits *traits, const bsp_matmul_problem *problem,
                               bsp_matmul_choice *choice);
@@ -41,5 +44,9 @@ bsp_kernel_spec bsp_matmul_spec(const char *file, const char *entry,
 // Adds the tile's sides and the inputs' directions, for a kernel that is specialised on them.
 void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem *problem,
                              bsp_matmul_choice *choice);
+
+// Adds what kernels/matmul/panel_copy.h needs to be told, for a specification that has its pool.
+void bsp_matrix_define_panels(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                              bsp_matmul_choice *choice);
 
 #endif

@@ -2,6 +2,7 @@
 #include "error.h"
 #include "host.h"
 #include "ops/matmul/steps.h"
+#include "ops/matmul/tall.h"
 #include "ops/matmul/tensor_maps.h"
 #include "ops/matmul/tier.h"
 
@@ -52,6 +53,7 @@ typedef enum product_kind {
     OTHER,
     SPARSE_INPUT, // Cut into whole block rows, with enough tiles to group them.
     SHORT_SAMPLED,
+    LONG_SAMPLED,
     SPARSE_INPUTS,
 } product_kind;
 
@@ -66,6 +68,8 @@ static const struct {
     {SPARSE_INPUT, 64, 256, "group=2"},                  // weights-b64-d10, weights-b64-d50
     {SPARSE_INPUT, 64, 128, "group=2"},                  // values
     {SHORT_SAMPLED, 64, 128, "residents=3"},             // scores
+    {LONG_SAMPLED, 32, 256, "residents=1,persistent=0"}, // weights-b32-d10, grad-a
+    {LONG_SAMPLED, 64, 256, "residents=1,persistent=0"}, // weights-b64-d10, grad-a
     {SPARSE_INPUTS, 64, 64, "residents=4,persistent=0"}, // both-sparse
 };
 
@@ -79,6 +83,26 @@ static bool may_group(const bsp_matmul_problem *problem, const bsp_tile *tile) {
            tile->height == problem->block;
 }
 
+// With blocks of 16, a step of one block would read such a Y in pieces of 32 bytes. Deeper steps
+// read whole cache lines, which pays once a group's rows need most of those lines.
+static const char *deep_steps(const bsp_matmul_problem *problem, int units) {
+    if (problem->block != 16 || !problem->x.sparse || problem->y.sparse || problem->c.sparse ||
+        !problem->y.access.depth_major || bsp_stored_share(&problem->x) < 0.06)
+        return NULL;
+    double area = (double)problem->c.batch * (double)problem->rows * (double)problem->columns;
+    if (problem->columns > 128 && area >= 1.5 * units * 128 * 256)
+        return "width=256,depth=64,group=8";
+    return problem->columns > 64 && area >= 1.5 * units * 64 * 128 ? "width=128,depth=64,group=4"
+                                                                   : NULL;
+}
+
+static const char *prefers(const bsp_traits *traits, const bsp_matmul_problem *problem) {
+    int height = bsp_best_tall_height(problem, traits->info.compute_units);
+    if (height)
+        return height == BSP_TALL_HEIGHT ? "height=128" : "height=64";
+    return deep_steps(problem, traits->info.compute_units);
+}
+
 static blksp_status apply_preset(const bsp_traits *traits, const bsp_matmul_problem *problem,
                                  bsp_tile *tile) {
     double grouped_tiles = (double)problem->c.batch * (double)problem->rows *
@@ -88,6 +112,8 @@ static blksp_status apply_preset(const bsp_traits *traits, const bsp_matmul_prob
         kind = SPARSE_INPUTS;
     else if (is_short_sampled(problem))
         kind = SHORT_SAMPLED;
+    else if (problem->c.sparse && !problem->x.sparse && problem->depth > 1024)
+        kind = LONG_SAMPLED;
     else if (may_group(problem, tile) && grouped_tiles >= 1.5 * traits->info.compute_units)
         kind = SPARSE_INPUT;
     for (size_t i = 0; i < BSP_COUNT(presets); i++)
@@ -117,17 +143,38 @@ static int64_t fixed_bytes(const bsp_matmul_problem *problem, const bsp_tile *ti
     return patch_bytes * tile->patches * consumers(tile) + BARRIER_BYTES;
 }
 
-static blksp_status configure_shape(const bsp_traits *traits, const bsp_matmul_problem *problem,
+static blksp_status configure_tall_sides(bsp_tile *tile) {
+    bsp_default(&tile->width, BSP_TALL_WIDTH);
+    bsp_default(&tile->depth, 64);
+    bsp_default(&tile->across, 1);
+    BSP_TRY(bsp_tile_require("height", tile->height, WGMMA_M, BSP_TALL_HEIGHT));
+    BSP_TRY(bsp_tile_require("width", tile->width, WGMMA_M, BSP_TALL_WIDTH));
+    BSP_TRY(bsp_tile_require("depth", tile->depth, 16, 128));
+    return bsp_tile_require("across", tile->across, 1, 1);
+}
+
+static blksp_status configure_sides(const bsp_traits *traits, const bsp_matmul_problem *problem,
                                     bsp_tile *tile) {
+    if (bsp_may_be_tall(problem) && tile->height > problem->block)
+        return configure_tall_sides(tile);
     const bsp_tile least = {.height = 16, .width = WGMMA_M, .depth = 16};
     const bsp_tile smallest = {.height = 16, .width = WGMMA_M, .depth = 64};
     const bsp_tile modest = {.height = WGMMA_M, .width = WGMMA_M};
     bsp_tile most = {.height = 128, .width = is_short_sampled(problem) ? 128 : 256, .depth = 64};
     bsp_tile_default_sides(problem, smallest, modest, most, traits->info.compute_units, tile);
     most = (bsp_tile){.height = 128, .width = 256, .depth = 128};
-    BSP_TRY(bsp_tile_check_sides(problem, tile, least, most));
+    bsp_tile within_block = *tile;
+    if (may_group(problem, tile) && tile->height < WGMMA_M && tile->depth > problem->block) {
+        BSP_TRY(bsp_tile_require("depth", tile->depth, least.depth, 64));
+        within_block.depth = problem->block;
+    }
+    BSP_TRY(bsp_tile_check_sides(problem, &within_block, least, most));
+    return apply_preset(traits, problem, tile);
+}
 
-    BSP_TRY(apply_preset(traits, problem, tile));
+static blksp_status configure_shape(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                    bsp_tile *tile) {
+    BSP_TRY(configure_sides(traits, problem, tile));
     bsp_default(&tile->group, 1);
     BSP_TRY(bsp_tile_require("group", tile->group, 1,
                              may_group(problem, tile) ? 128 / tile->height : 1));
@@ -185,6 +232,8 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     spec->pool_bytes = (size_t)(stage_bytes(tile) * tile->stages + fixed_bytes(problem, tile));
     bsp_matmul_define_shape(traits, problem, choice);
     bsp_define(spec, "GROUP", tile->group);
+    bsp_define(spec, "C_ROWS", bsp_tile_c_rows(problem, tile));
+    bsp_define(spec, "BLOCKS_DEEP", bsp_tile_blocks_deep(problem, tile));
     bsp_define(spec, "STAGES", tile->stages);
     bsp_define(spec, "PATCHES", tile->patches);
     bsp_define(spec, "PATCH_SIDE", boxes.patch_side);
@@ -200,4 +249,4 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     return BLKSP_OK;
 }
 
-const bsp_matmul_tier bsp_hopper_tier = {accept, is_outrun, configure};
+const bsp_matmul_tier bsp_hopper_tier = {accept, is_outrun, prefers, configure};

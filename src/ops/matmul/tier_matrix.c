@@ -7,6 +7,7 @@
 enum {
     CACHE_LINE = 128,
     REGISTERS_BESIDE_SUMS = 80,
+    SKEWED_REGISTERS = 24,
     DEEP_STEP_POOL = 96 * 1024, // Two stages of the largest tile, a cache line deep.
 };
 
@@ -30,6 +31,31 @@ static int span_of(const bsp_matmul_problem *problem, const bsp_operand *operand
     int inner = operand->access.depth_major ? depth : lines;
     bool small = (size_t)problem->block * blksp_dtype_size(operand->dtype) < CACHE_LINE;
     return operand->layout && small ? (int)bsp_min(inner, problem->block) : inner;
+}
+
+static int reading_of(const bsp_operand *operand) {
+    const matmul_operand *access = &operand->access;
+    if (access->compact)
+        return READ_ALIGNED;
+    bool contiguous = (access->depth_major ? access->depth_inner : access->line_inner) == 1;
+    return contiguous && access->span <= INT32_MAX ? READ_SKEWED : READ_ELEMENTS;
+}
+
+static bool is_skewed(const bsp_matmul_problem *problem) {
+    return reading_of(&problem->x) == READ_SKEWED || reading_of(&problem->y) == READ_SKEWED;
+}
+
+void bsp_matrix_define_panels(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                              bsp_matmul_choice *choice) {
+    const bsp_tile *tile = &choice->tile;
+    bsp_kernel_spec *spec = &choice->spec;
+    bsp_define(spec, "STAGES", tile->stages);
+    bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
+    bsp_define(spec, "X_SPAN", span_of(problem, &problem->x, tile->height, tile->depth));
+    bsp_define(spec, "Y_SPAN", span_of(problem, &problem->y, tile->width, tile->depth));
+    bsp_define(spec, "X_READING", reading_of(&problem->x));
+    bsp_define(spec, "Y_READING", reading_of(&problem->y));
+    bsp_matrix_unit_define(traits, spec);
 }
 
 static int64_t stage_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile) {
@@ -67,8 +93,18 @@ static void default_waves(const bsp_traits *traits, const bsp_matmul_problem *pr
 static void default_residents(const bsp_traits *traits, const bsp_matmul_problem *problem,
                               int threads, bsp_tile *tile) {
     int64_t registers = (int64_t)tile->height * tile->width / threads + REGISTERS_BESIDE_SUMS;
+    if (is_skewed(problem))
+        registers += SKEWED_REGISTERS;
     bsp_default(&tile->residents,
                 bsp_matrix_residents(traits, threads, registers, pool_bytes(problem, tile)));
+}
+
+// Tiles that small blocks keep low make up for it in width, unless their copies take registers or
+// they would gather many segments.
+static bool is_wide(const bsp_matmul_problem *problem) {
+    if (is_skewed(problem))
+        return false;
+    return problem->x.sparse ? problem->block <= 64 : problem->c.sparse && problem->block == 64;
 }
 
 static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -82,10 +118,9 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     BSP_TRY(
         bsp_tile_allow_only(tile, "height width depth stages down across residents panel split"));
 
-    bool short_tiles = (problem->x.sparse || problem->c.sparse) && problem->block <= 64;
     int step_bytes = traits->chip_local_bytes >= DEEP_STEP_POOL ? CACHE_LINE : CACHE_LINE / 2;
     bsp_tile most = {.height = 128,
-                     .width = short_tiles ? 256 : 128,
+                     .width = is_wide(problem) ? 256 : 128,
                      .depth = step_bytes / (int)blksp_dtype_size(problem->x.dtype)};
     bsp_tile_default_sides(problem, smallest, modest, most, 2 * units, tile);
     BSP_TRY(bsp_tile_check_sides(problem, tile, least,
@@ -105,13 +140,7 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     *spec = bsp_matmul_spec("kernels/matmul/matrix.cl", "matmul_matrix", problem);
     spec->pool_bytes = (size_t)pool_bytes(problem, tile);
     bsp_matmul_define_shape(traits, problem, choice);
-    bsp_define(spec, "STAGES", tile->stages);
-    bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
-    bsp_define(spec, "X_SPAN", span_of(problem, &problem->x, tile->height, tile->depth));
-    bsp_define(spec, "Y_SPAN", span_of(problem, &problem->y, tile->width, tile->depth));
-    bsp_define(spec, "X_RUNS", problem->x.access.compact);
-    bsp_define(spec, "Y_RUNS", problem->y.access.compact);
-    bsp_matrix_unit_define(traits, spec);
+    bsp_matrix_define_panels(traits, problem, choice);
     return BLKSP_OK;
 }
 

@@ -25,7 +25,7 @@ static const struct {
     PARAMETER(stages),     PARAMETER(down),    PARAMETER(across), PARAMETER(residents),
     PARAMETER(persistent), PARAMETER(patches), PARAMETER(panel),  PARAMETER(split),
     PARAMETER(turns),      PARAMETER(fused),   PARAMETER(held),   PARAMETER(parts),
-    PARAMETER(clblast),
+    PARAMETER(clblast),    PARAMETER(slices),  PARAMETER(pack),
 };
 
 static int get_parameter(const bsp_tile *tile, size_t index) {
@@ -136,26 +136,18 @@ blksp_status bsp_tile_check_sides(const bsp_matmul_problem *problem, const bsp_t
     return bsp_tile_require("depth", tile->depth, least.depth, most.depth);
 }
 
-static int fit_side(int least, int most, int64_t extent) {
+int bsp_fit_side(int least, int most, int64_t extent) {
     while (most > least && most / 2 >= extent)
         most /= 2;
     return most;
 }
 
-static double stored_share(const bsp_operand *operand) {
-    if (!operand->sparse)
-        return 1;
-    const blksp_layout_info *info = &operand->layout->info;
-    return (double)info->block_count /
-           ((double)info->shape.batch * (double)info->block_rows * (double)info->block_columns);
-}
-
 void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile modest,
                             bsp_tile most, int workers, bsp_tile *tile) {
     most = limit_sides(problem, most);
-    int height = fit_side(least.height, most.height, problem->rows);
-    int width = fit_side(least.width, most.width, problem->columns);
-    double outputs = stored_share(&problem->c) * (double)problem->c.batch *
+    int height = bsp_fit_side(least.height, most.height, problem->rows);
+    int width = bsp_fit_side(least.width, most.width, problem->columns);
+    double outputs = bsp_stored_share(&problem->c) * (double)problem->c.batch *
                      (double)problem->stored_rows * (double)problem->stored_columns;
     // Idle units cost more than the loads that smaller tiles repeat, unless only a few are idle.
     while (outputs < 0.7 * workers * height * width) {
@@ -168,7 +160,7 @@ void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_tile least, b
     }
     bsp_default(&tile->height, height);
     bsp_default(&tile->width, width);
-    bsp_default(&tile->depth, fit_side(least.depth, most.depth, problem->depth));
+    bsp_default(&tile->depth, bsp_fit_side(least.depth, most.depth, problem->depth));
 }
 
 void bsp_tile_default_schedule(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -178,7 +170,7 @@ void bsp_tile_default_schedule(const bsp_traits *traits, const bsp_matmul_proble
     bool x_stays = !problem->y.sparse && !problem->c.sparse &&
                    problem->x.bytes <= traits->info.cache_bytes / 2;
     double room = (double)traits->info.cache_bytes / (x_stays ? 6 : 3);
-    double column_bytes = stored_share(&problem->y) * (double)problem->depth *
+    double column_bytes = bsp_stored_share(&problem->y) * (double)problem->depth *
                           (double)blksp_dtype_size(problem->y.dtype);
     int panel = x_stays ? NARROWEST_PANEL : 2 * NARROWEST_PANEL;
     while (panel < problem->columns && panel < LARGEST_VALUE && 2 * panel * column_bytes <= room)
@@ -189,4 +181,13 @@ void bsp_tile_default_schedule(const bsp_traits *traits, const bsp_matmul_proble
 
 int bsp_tile_segment(const bsp_matmul_problem *problem, const bsp_tile *tile) {
     return problem->c.sparse ? (int)bsp_min(tile->width, problem->block) : tile->width;
+}
+
+int bsp_tile_c_rows(const bsp_matmul_problem *problem, const bsp_tile *tile) {
+    return problem->c.sparse && tile->height > problem->block ? tile->height / problem->block : 1;
+}
+
+size_t bsp_tile_words(const bsp_matmul_problem *problem, const bsp_tile *tile) {
+    size_t segments = (size_t)(tile->width / bsp_tile_segment(problem, tile));
+    return TALL_TILE_WORDS(segments, (size_t)bsp_tile_c_rows(problem, tile));
 }

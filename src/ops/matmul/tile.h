@@ -14,6 +14,8 @@ typedef struct bsp_tile {
     int group;        // Block rows of `height` that share each load of Y.
     int stages;       // Steps held in local memory at once.
     int down, across; // How the tile is divided among threads, waves or warpgroups.
+    int slices;       // Waves or teams that take a narrow tile's steps in turn.
+    int pack;         // 1: Y is first copied to aligned scratch memory.
     int residents;    // Work-groups that share a compute unit.
     int persistent;   // 1: resident groups loop over tiles. 0: a group for each tile.
     int patches;      // Pieces of C that a warpgroup may have on their way to memory.
@@ -53,6 +55,9 @@ static inline void bsp_default(int *parameter, int64_t value) {
 blksp_status bsp_tile_check_sides(const bsp_matmul_problem *problem, const bsp_tile *tile,
                                   bsp_tile least, bsp_tile most);
 
+// Halves `most` while that still covers `extent`, but not below `least`.
+int bsp_fit_side(int least, int most, int64_t extent);
+
 // Defaults the three sides to `most`, less what the problem forbids or could not fill, and smaller
 // still, down to `modest`, while there would be fewer tiles than `workers`.
 void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile modest,
@@ -64,6 +69,17 @@ void bsp_tile_default_schedule(const bsp_traits *traits, const bsp_matmul_proble
 
 // The columns of one segment.
 int bsp_tile_segment(const bsp_matmul_problem *problem, const bsp_tile *tile);
+
+// The block rows of a sparse C that a tall tile covers. 1 for any other tile.
+int bsp_tile_c_rows(const bsp_matmul_problem *problem, const bsp_tile *tile);
+
+// The blocks of a sparse X that lie along the depth of a step. At least 1.
+static inline int bsp_tile_blocks_deep(const bsp_matmul_problem *problem, const bsp_tile *tile) {
+    return problem->x.sparse && tile->depth > problem->block ? tile->depth / problem->block : 1;
+}
+
+// Of each tile in the schedule.
+size_t bsp_tile_words(const bsp_matmul_problem *problem, const bsp_tile *tile);
 
 static inline int bsp_tile_group(const bsp_tile *tile) {
     return tile->group == BSP_UNSET ? 1 : tile->group;

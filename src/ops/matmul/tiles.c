@@ -18,7 +18,8 @@ typedef struct lister {
     const bsp_tile *tile;
     bsp_step_writer writer;
     bsp_words *tiles;
-    int segment, segments;
+    int segment, segments, c_rows;
+    size_t tile_words;
     band *bands;
     int64_t band_count;
     double products;
@@ -52,7 +53,7 @@ static void list_bands(lister *self, int64_t batch) {
 }
 
 static int32_t *add_tile(lister *self, int64_t batch, int32_t row, bsp_step_list steps) {
-    int32_t *words = bsp_words_extend(self->tiles, TILE_WORDS((size_t)self->segments));
+    int32_t *words = bsp_words_extend(self->tiles, self->tile_words);
     if (!words)
         return NULL;
     words[TILE_FIRST_STEP] = steps.first;
@@ -60,10 +61,8 @@ static int32_t *add_tile(lister *self, int64_t batch, int32_t row, bsp_step_list
     words[TILE_BATCH] = (int32_t)batch;
     words[TILE_SLOT] = -1;
     words[TILE_ROW] = row;
-    for (int s = 0; s < self->segments; s++) {
-        words[TILE_COLUMN(s)] = -1;
-        words[TILE_C_BLOCK(s)] = 0;
-    }
+    for (size_t i = TILE_COLUMN(0); i < self->tile_words; i++)
+        words[i] = -1;
     return words;
 }
 
@@ -96,15 +95,39 @@ static void list_band(lister *self, int64_t batch, const band *rows) {
             if (!words)
                 return;
             words[TILE_COLUMN(used)] = (int32_t)column;
-            words[TILE_C_BLOCK(used)] = blocks.positions ? bsp_line_block(&blocks, i) : 0;
+            words[TILE_C_BLOCK(self->segments, used)] =
+                blocks.positions ? bsp_line_block(&blocks, i) : 0;
             self->products +=
                 steps.products * (double)bsp_within(column, self->segment, problem->columns);
         }
     }
 }
 
+static void list_tall_band(lister *self, int64_t batch, const band *rows) {
+    const bsp_matmul_problem *problem = self->problem;
+    int64_t block = problem->block;
+    double terms =
+        rows->steps.products / (double)bsp_within(rows->row, self->tile->height, problem->rows);
+    bsp_union walk = bsp_union_start(&problem->c, batch, rows->row / block, self->c_rows);
+    int32_t blocks[BSP_LARGEST_GROUP], *words = NULL;
+    for (int64_t position, count = 0; (position = bsp_union_next(&walk, blocks)) >= 0; count++) {
+        int s = (int)(count % self->segments);
+        words = s == 0 ? add_tile(self, batch, rows->row, rows->steps) : words;
+        if (!words)
+            return;
+        words[TILE_COLUMN(s)] = (int32_t)(position * block);
+        int64_t height = 0;
+        for (int g = 0; g < self->c_rows; g++) {
+            words[TILE_C_BLOCK(self->segments, s * self->c_rows + g)] = blocks[g];
+            height += blocks[g] < 0 ? 0 : bsp_within(rows->row + g * block, block, problem->rows);
+        }
+        self->products +=
+            terms * (double)(height * bsp_within(position * block, block, problem->columns));
+    }
+}
+
 static blksp_status sort_by_panel(const lister *self, size_t first_word) {
-    size_t size = TILE_WORDS((size_t)self->segments);
+    size_t size = self->tile_words;
     size_t count = (self->tiles->count - first_word) / size;
     int64_t panels = bsp_ceil_div(self->problem->stored_columns, self->tile->panel);
     if (panels <= 1 || count <= 1)
@@ -126,7 +149,7 @@ static blksp_status list_batch(lister *self, int64_t batch) {
         list_bands(self, batch);
     size_t first_word = self->tiles->count;
     for (int64_t i = 0; i < self->band_count; i++)
-        list_band(self, batch, &self->bands[i]);
+        (self->c_rows > 1 ? list_tall_band : list_band)(self, batch, &self->bands[i]);
     BSP_TRY(self->writer.words->status);
     BSP_TRY(self->tiles->status);
     return sort_by_panel(self, first_word);
@@ -141,6 +164,8 @@ blksp_status bsp_list_tiles(const bsp_matmul_problem *problem, const bsp_tile *t
         .tiles = tiles,
         .segment = bsp_tile_segment(problem, tile),
         .segments = tile->width / bsp_tile_segment(problem, tile),
+        .c_rows = bsp_tile_c_rows(problem, tile),
+        .tile_words = bsp_tile_words(problem, tile),
         .band_count =
             bsp_ceil_div(problem->stored_rows, (int64_t)tile->height * bsp_tile_group(tile)),
     };

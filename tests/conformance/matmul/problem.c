@@ -155,8 +155,29 @@ matmul_problem *problem_prepare(arena *owner, generator *random, const matmul_re
     return problem;
 }
 
+void plant_non_finite(matmul_problem *problem, generator *random) {
+    static const double specials[] = {NAN, NAN, INFINITY, -INFINITY};
+    const matmul_recipe *recipe = &problem->recipe;
+    for (int operand = A; operand <= B; operand++) {
+        const host_tensor *tensor = problem->tensors[operand];
+        bool lines_are_rows = (operand == A) != recipe->operands[operand].transposed;
+        for (int64_t line = 0; line < (operand == A ? recipe->m : recipe->n); line++) {
+            // The first and last of the inner axis lie next to other rows and to the overhang.
+            const int64_t places[] = {0, recipe->k - 1, random_between(random, 0, recipe->k - 1)};
+            int64_t inner = places[random_chance(random, 0.6) ? 2 : line % 2];
+            uint8_t *element = lines_are_rows ? host_tensor_at(tensor, 0, line, inner)
+                                              : host_tensor_at(tensor, 0, inner, line);
+            if (element && random_chance(random, 0.25))
+                ref_store(tensor->dtype, RANDOM_CHOICE(random, specials), element);
+        }
+    }
+}
+
 blksp_matmul_options problem_options(test_trial *trial, const matmul_problem *problem) {
     const matmul_product *product = &problem->product;
+    const matmul_recipe *recipe = &problem->recipe;
+    bool own_tile =
+        !trial->target->tile && (!recipe->tile_tier || recipe->tile_tier == trial->target->tier);
     trial_note(trial, "alpha %g, beta %g%s%s%s%s%s", product->alpha, product->beta,
                product->transpose_a ? ", transpose_a" : "",
                product->transpose_b ? ", transpose_b" : "",
@@ -169,5 +190,5 @@ blksp_matmul_options problem_options(test_trial *trial, const matmul_problem *pr
                                   .allow_tf32 = product->allow_tf32,
                                   .sum_batches = problem->recipe.sum_batches,
                                   .tier = trial->target->tier,
-                                  .tile = trial->target->tile};
+                                  .tile = own_tile ? recipe->tile : trial->target->tile};
 }

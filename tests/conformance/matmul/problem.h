@@ -29,7 +29,9 @@ typedef struct matmul_recipe {
     bool sum_batches;
     bool b_is_a; // B is A's tensor, for a product with its own transpose.
     value_kind values;
-    double alpha, beta; // Whole values give an exact result if these are small multiples of 1/4.
+    double alpha, beta;   // Whole values give an exact result if these are small multiples of 1/4.
+    const char *tile;     // The option, unless the command line gives one.
+    blksp_tier tile_tier; // Unless 0, the only forced tier that gets it.
 } matmul_recipe;
 
 enum {
@@ -57,6 +59,10 @@ typedef struct matmul_problem {
 
 // The tensors can be altered until product_evaluate() is called on the problem's product.
 matmul_problem *problem_create(arena *owner, generator *random, const matmul_recipe *recipe);
+
+// Puts one NaN or infinity in some rows of op(A) and some columns of op(B). Each must spoil exactly
+// those elements of C that it reaches through a present block, and never the overhang.
+void plant_non_finite(matmul_problem *problem, generator *random);
 
 // Creates and evaluates.
 matmul_problem *problem_prepare(arena *owner, generator *random, const matmul_recipe *recipe);

@@ -29,14 +29,19 @@ static void add_case(case_registry *registry, matmul_draw draw, unsigned scope) 
                  draw.form ? test.group : "any", draw.small ? "small-" : "", draw.number);
 }
 
+void scenario_add_small_draw(case_registry *registry, const matmul_scenario *scenario,
+                             const matmul_form *form, int number, bool on_every_unit) {
+    add_case(registry, (matmul_draw){scenario, form, number, true},
+             ON_EMULATOR | (on_every_unit ? ON_EVERY_UNIT : 0));
+}
+
 void scenario_add_draw(case_registry *registry, const matmul_scenario *scenario,
                        const matmul_form *form, int number, unsigned scope) {
     // Other extents may need another tile, and so another program.
     bool is_sample = form && is_on_every_unit(form) && !scenario->alter_recipe;
     add_case(registry, (matmul_draw){scenario, form, number, false}, scope & ON_DEVICES);
     if (scope & ON_EMULATOR)
-        add_case(registry, (matmul_draw){scenario, form, number, true},
-                 ON_EMULATOR | (is_sample ? ON_EVERY_UNIT : 0));
+        scenario_add_small_draw(registry, scenario, form, number, is_sample);
 }
 
 void scenarios_add(case_registry *registry, const matmul_scenario *scenarios, int count) {

@@ -33,6 +33,10 @@ const void *scenario_problem(arena *owner, generator *random, const void *draw);
 void scenario_add_draw(case_registry *registry, const matmul_scenario *scenario,
                        const matmul_form *form, int number, unsigned scope);
 
+// Only the emulator's case, for the first emulated unit or for all.
+void scenario_add_small_draw(case_registry *registry, const matmul_scenario *scenario,
+                             const matmul_form *form, int number, bool on_every_unit);
+
 // Adds each scenario's draws for each core form.
 void scenarios_add(case_registry *registry, const matmul_scenario *scenarios, int count);
 

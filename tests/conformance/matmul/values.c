@@ -48,26 +48,6 @@ static void half_absent(matmul_recipe *recipe, generator *random, const matmul_d
     recipe->operands[C].pattern = PATTERN_THICK;
 }
 
-// Puts one NaN or infinity in some rows of op(A) and some columns of op(B). Each must spoil exactly
-// those elements of C that it reaches through a present block, and never the overhang.
-static void plant_non_finite(matmul_problem *problem, generator *random) {
-    static const double specials[] = {NAN, NAN, INFINITY, -INFINITY};
-    const matmul_recipe *recipe = &problem->recipe;
-    for (int operand = A; operand <= B; operand++) {
-        const host_tensor *tensor = problem->tensors[operand];
-        bool lines_are_rows = (operand == A) != recipe->operands[operand].transposed;
-        for (int64_t line = 0; line < (operand == A ? recipe->m : recipe->n); line++) {
-            // The first and last of the inner axis lie next to other rows and to the overhang.
-            const int64_t places[] = {0, recipe->k - 1, random_between(random, 0, recipe->k - 1)};
-            int64_t inner = places[random_chance(random, 0.6) ? 2 : line % 2];
-            uint8_t *element = lines_are_rows ? host_tensor_at(tensor, 0, line, inner)
-                                              : host_tensor_at(tensor, 0, inner, line);
-            if (element && random_chance(random, 0.25))
-                ref_store(tensor->dtype, RANDOM_CHOICE(random, specials), element);
-        }
-    }
-}
-
 // Only a result this large gets a GPU's largest tiles, and several hundred of them.
 static void large(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
     half_absent(recipe, random, draw);

@@ -1,0 +1,47 @@
+// A wave's FRAGMENTS_DOWN x FRAGMENTS_ACROSS fragments: their products, and their way out.
+#ifndef MATMUL_FRAGMENTS_H
+#define MATMUL_FRAGMENTS_H
+
+#include "kernels/matmul/panel_copy.h"
+
+#define ROW_SUMS (FRAGMENTS_ACROSS * LANE_SUMS)
+#define SUMS (FRAGMENTS_DOWN * ROW_SUMS)
+
+// The fragments start at `row` and `place` of the tile, and their rows lie `row_step` apart.
+FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, int row_step,
+                             int place, float *sums, LOCAL fragment *exchange) {
+    UNROLL
+    for (int k = 0; k < DEPTH; k += fragment_depth(x)) {
+        fragment left[FRAGMENTS_DOWN], right[FRAGMENTS_ACROSS];
+        UNROLL
+        for (int i = 0; i < FRAGMENTS_DOWN; i++)
+            left[i] = load_left(stage, x, place_fragment(row, i * row_step, k));
+        UNROLL
+        for (int j = 0; j < FRAGMENTS_ACROSS; j++)
+            right[j] = load_right(stage + X_BYTES, y, place_fragment(place, j * 16, k));
+        multiply_fragments(x, left, FRAGMENTS_DOWN, right, FRAGMENTS_ACROSS, sums, exchange);
+    }
+}
+
+// A lane's sums lie apart in C, so they pass through local memory and leave in runs.
+// The padding keeps a fragment's rows in different banks.
+#define PITCH (WIDTH + 8)
+
+// One row of fragments.
+FUNCTION void stage_fragments(const float *sums, LOCAL float *staged) {
+    int lane = (int)((u32)local_id() % WAVE);
+    UNROLL
+    for (int i = 0; i < ROW_SUMS; i++)
+        staged[sum_row(lane, i % LANE_SUMS) * PITCH + i / LANE_SUMS * 16 +
+               sum_column(lane, i % LANE_SUMS)] = sums[i];
+}
+
+FUNCTION run read_staged(LOCAL const float *staged, bool along_row, int r, int n) {
+    LOCAL const float *first = staged + r * PITCH + n;
+    if (!along_row)
+        return make_run(first[0], first[PITCH], first[2 * PITCH], first[3 * PITCH]);
+    float4 values = *(LOCAL const float4 *)first;
+    return make_run(values.x, values.y, values.z, values.w);
+}
+
+#endif

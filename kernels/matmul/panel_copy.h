@@ -1,0 +1,195 @@
+// Fills the matrix tier's panels from global memory. COPIERS neighbouring threads share a panel, in
+// units of 16 bytes, and a thread has the same units of every step.
+#ifndef MATMUL_PANEL_COPY_H
+#define MATMUL_PANEL_COPY_H
+
+#include "kernels/matmul/output.h"
+#include "kernels/tile/tile.h"
+
+#define INPUT_BYTES ELEMENT_BYTES(X_DTYPE)
+#define X_BYTES (HEIGHT * DEPTH * INPUT_BYTES)
+#define STAGE_BYTES ((HEIGHT + WIDTH) * DEPTH * INPUT_BYTES)
+#define UNIT (16 / INPUT_BYTES)
+#define UNITS(lines) ((lines)*DEPTH / UNIT)
+#define OWN_UNITS(lines) ((UNITS(lines) + COPIERS - 1) / COPIERS)
+#define SKEWED_AT_ONCE 4 // Units that are on their way into registers together.
+
+#ifndef IS_NARROW
+#define IS_NARROW 0
+#endif
+
+// One input, as constants and addresses.
+typedef struct input {
+    panel shape;
+    bool is_x;
+    int reading;
+    matmul_operand access;
+    GLOBAL const u8 *memory;
+    int extent;
+} input;
+
+FUNCTION input x_input(matmul_arguments shape, GLOBAL const u8 *memory) {
+    input x = {{X_DTYPE, HEIGHT, DEPTH, X_SPAN, X_DEPTH_MAJOR},
+               true,
+               X_READING,
+               shape.x,
+               memory,
+               shape.rows};
+    return x;
+}
+
+FUNCTION input y_input(matmul_arguments shape, GLOBAL const u8 *memory) {
+    input y = {{Y_DTYPE, WIDTH, DEPTH, Y_SPAN, Y_DEPTH_MAJOR},
+               false,
+               Y_READING,
+               shape.y,
+               memory,
+               shape.columns};
+    return y;
+}
+
+FUNCTION int source_line(input in, output out, int line) {
+    return in.is_x ? out.row + line : tile_column(out.tile, out.segment_shift, line);
+}
+
+// Where item `index` starts on one axis, when the panel is cut into items of `size` elements.
+FUNCTION int item_position(panel p, bool contiguous_axis, u32 index, u32 size) {
+    u32 row = index / (p.span / size), inner = index % (p.span / size) * size;
+    return (int)(contiguous_axis ? row / chunk_rows(p) * p.span + inner : row % chunk_rows(p));
+}
+
+FUNCTION int item_line(panel p, u32 index, u32 size) {
+    return item_position(p, !p.depth_major, index, size);
+}
+
+FUNCTION int item_k(panel p, u32 index, u32 size) {
+    return item_position(p, p.depth_major, index, size);
+}
+
+FUNCTION u32 own_copier(void) {
+    return (u32)local_id() % COPIERS;
+}
+
+FUNCTION bool has_units(input in) {
+    return UNITS(in.shape.lines) >= COPIERS || own_copier() < UNITS(in.shape.lines);
+}
+
+typedef struct unit_source {
+    u32 offset; // Within a step: in units if the input is aligned, else in elements.
+    int bytes;  // Of the lines from its own on that lie within the shape, up to a unit.
+} unit_source;
+
+// Lines beyond the shape give sums that nobody keeps, so they may repeat another line.
+FUNCTION void find_units(matmul_arguments shape, input in, output out, unit_source *sources) {
+    UNROLL
+    for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
+        u32 index = (own_copier() + i * COPIERS) % UNITS(in.shape.lines);
+        int line = source_line(in, out, item_line(in.shape, index, UNIT));
+        i64 offset = line_offset(in.access, line < in.extent ? line : 0, shape.block_shift) +
+                     depth_offset(in.access, item_k(in.shape, index, UNIT), shape.block_shift);
+        sources[i].offset = kept((u32)((u64)offset / (in.reading == READ_ALIGNED ? UNIT : 1)));
+        sources[i].bytes = clamp_to(in.extent - line, UNIT) * INPUT_BYTES;
+    }
+}
+
+// What is to be read of a thread's unit `i`. The rest of it becomes 0.
+FUNCTION int unit_bytes(input in, unit_source source, int i, int depth_left) {
+    int left =
+        depth_left - item_k(in.shape, own_copier(), UNIT) - item_k(in.shape, i * COPIERS, UNIT);
+    if (!in.shape.depth_major)
+        return left > 0 ? source.bytes : 0;
+    // Many lines of such a Y may repeat the same one, and all groups would queue for it.
+    bool may_be_unused = !in.is_x && (IS_NARROW || SEGMENT < WIDTH);
+    return may_be_unused && source.bytes == 0 ? 0 : clamp_to(left, UNIT) * INPUT_BYTES;
+}
+
+FUNCTION int unit_place(panel p, int i) {
+    int own = panel_offset(p, item_line(p, own_copier(), UNIT), item_k(p, own_copier(), UNIT));
+    return panel_beyond(p, own, item_line(p, i * COPIERS, UNIT), item_k(p, i * COPIERS, UNIT));
+}
+
+// `first` is where line 0 has the step's first k.
+FUNCTION void copy_aligned(input in, const unit_source *sources, GLOBAL const u8 *first,
+                           int depth_left, LOCAL u8 *target) {
+    UNROLL
+    for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
+        LOCAL u8 *place = target + unit_place(in.shape, i);
+        GLOBAL const u8 *source = first + (u64)sources[i].offset * 16;
+        int bytes = unit_bytes(in, sources[i], i, depth_left);
+        if (has_units(in) && IS_NARROW && in.is_x)
+            start_streaming_copy(place, source, bytes, in.access.streams);
+        else if (has_units(in))
+            start_copy(place, source, bytes);
+    }
+}
+
+FUNCTION void copy_element(LOCAL u8 *target, GLOBAL const u8 *source, bool inside) {
+    if (INPUT_BYTES == 2)
+        *(LOCAL u16 *)target = inside ? *(GLOBAL const u16 *)source : 0;
+    else
+        *(LOCAL u32 *)target = inside ? *(GLOBAL const u32 *)source : 0;
+}
+
+FUNCTION u32 word_between(u32 low, u32 high, u32 skew) {
+    return INPUT_BYTES == 2 ? (u32)(((u64)high << 32 | low) >> (skew & 2) * 8) : low;
+}
+
+// The 16 bytes that start `skew` bytes into these 32.
+FUNCTION uint4 unit_between(uint4 low, uint4 high, u32 skew) {
+    bool far = skew & 8, odd = skew & 4;
+    u32 a = far ? low.z : low.x, b = far ? low.w : low.y, c = far ? high.x : low.z;
+    u32 d = far ? high.y : low.w, e = far ? high.z : high.x, f = far ? high.w : high.y;
+    u32 v = odd ? b : a, w = odd ? c : b, x = odd ? d : c, y = odd ? e : d, z = odd ? f : e;
+    return make_uint4(word_between(v, w, skew), word_between(w, x, skew), word_between(x, y, skew),
+                      word_between(y, z, skew));
+}
+
+// Loads the two aligned units around each unit, where they lie between the operand's first element
+// and its last. `start` counts from the first.
+FUNCTION void copy_skewed(input in, const unit_source *sources, u32 start, int depth_left,
+                          LOCAL u8 *target) {
+    GLOBAL const u8 *origin = in.memory + in.access.origin * INPUT_BYTES;
+    u32 inner_span = (u32)max(in.access.span - 3 * UNIT, (i64)0);
+    int count = min(OWN_UNITS(in.shape.lines), SKEWED_AT_ONCE);
+    UNROLL
+    for (int first = 0; first < OWN_UNITS(in.shape.lines); first += count) {
+        uint4 low[SKEWED_AT_ONCE], high[SKEWED_AT_ONCE];
+        bool loaded[SKEWED_AT_ONCE];
+        UNROLL
+        for (int j = 0; j < count; j++) {
+            u32 at = start + sources[first + j].offset;
+            GLOBAL const u8 *source = origin + (u64)at * INPUT_BYTES;
+            GLOBAL const uint4 *pair = (GLOBAL const uint4 *)(source - ((size_t)source & 15));
+            int bytes = unit_bytes(in, sources[first + j], first + j, depth_left);
+            loaded[j] = bytes >= (in.shape.depth_major ? 16 : 1) && at - UNIT < inner_span;
+            low[j] = loaded[j] ? pair[0] : make_uint4(0, 0, 0, 0);
+            high[j] = loaded[j] ? pair[1] : make_uint4(0, 0, 0, 0);
+        }
+        UNROLL
+        for (int j = 0; j < count && has_units(in); j++) {
+            GLOBAL const u8 *source =
+                origin + (u64)(start + sources[first + j].offset) * INPUT_BYTES;
+            LOCAL u8 *place = target + unit_place(in.shape, first + j);
+            *(LOCAL uint4 *)place = unit_between(low[j], high[j], (u32)(size_t)source);
+            int bytes = loaded[j] ? 0 : unit_bytes(in, sources[first + j], first + j, depth_left);
+            NO_UNROLL
+            for (int byte = 0; byte < bytes; byte += INPUT_BYTES)
+                copy_element(place + byte, source + byte, true);
+        }
+    }
+}
+
+FUNCTION void copy_elements(matmul_arguments shape, input in, output out, i64 start, int depth_left,
+                            LOCAL u8 *target) {
+    _Pragma("unroll 4") for (int index = (int)own_copier(); index < in.shape.lines * DEPTH;
+                             index += COPIERS) {
+        int place = item_line(in.shape, index, 1), k = item_k(in.shape, index, 1);
+        int line = source_line(in, out, place);
+        i64 offset = start + line_offset(in.access, line, shape.block_shift) +
+                     depth_offset(in.access, k, shape.block_shift);
+        copy_element(target + panel_offset(in.shape, place, k), in.memory + offset * INPUT_BYTES,
+                     line < in.extent && k < depth_left);
+    }
+}
+
+#endif

@@ -1,0 +1,192 @@
+#include "ops/matmul/narrow.h"
+
+#include "error.h"
+#include "host.h"
+#include "matrix_unit.h"
+#include "ops/matmul/pack.h"
+
+enum {
+    SHORTEST_ROW = 64, // Values of k. A shorter row has too few steps to share out.
+    CACHE_LINE = 128,
+    RING_BYTES = 12 * 1024, // Of a wave.
+    PLACE_BYTES = 32,       // Of a thread, for its entries in the two lists of places.
+    LOOP_REGISTERS = 44,
+    UNIT_REGISTERS = 64 * 1024,
+    SQUARE = 4,
+    MOST_THREADS = 256,
+    LOCAL_BYTES = 32 * 1024,
+};
+
+// The values of k that an average row of C sums over.
+static double row_length(const bsp_matmul_problem *problem) {
+    return bsp_stored_share(&problem->x) * (double)problem->depth *
+           (double)(problem->sum_batches ? problem->batch : 1);
+}
+
+bool bsp_narrow_pays(const bsp_matmul_problem *problem) {
+    // The smaller the block, the less each step of the other kernels has to do.
+    int widest = 16;
+    if (bsp_is_half(problem->x.dtype) && problem->block >= BSP_FRAGMENT)
+        widest = problem->block == BSP_FRAGMENT ? 64 : 32;
+    return problem->stored_columns <= widest && row_length(problem) >= SHORTEST_ROW;
+}
+
+static int64_t band_count(const bsp_matmul_problem *problem, int height) {
+    return problem->c.batch * bsp_ceil_div(problem->stored_rows, height);
+}
+
+// The sides that `most` and the problem allow, and a lower tile while compute units would be idle.
+static void default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile most,
+                          int units, bsp_tile *tile) {
+    int64_t block = problem->x.sparse ? problem->block : INT32_MAX;
+    int height = (int)bsp_min(most.height, block);
+    while (height > least.height && band_count(problem, height) < 2 * (int64_t)units)
+        height /= 2;
+    bsp_default(&tile->height, height);
+    bsp_default(&tile->width, bsp_fit_side(least.width, most.width, problem->stored_columns));
+    bsp_default(&tile->depth, bsp_min(most.depth, block));
+}
+
+static void finish_choice(const bsp_traits *traits, const bsp_matmul_problem *problem, int units,
+                          bsp_matmul_choice *choice) {
+    // Half of the groups that fit are enough to keep the memory busy, so no sum is split for more.
+    choice->workers = units * (int)bsp_ceil_div(choice->tile.residents, 2);
+    bsp_matmul_define_shape(traits, problem, choice);
+}
+
+// With blocks of 16, such a Y would take more requests to the cache than a copy of it costs.
+static bool is_scattered(const bsp_matmul_problem *problem) {
+    const bsp_operand *y = &problem->y;
+    if (!problem->x.sparse || problem->block != 16 || y->layout || !bsp_is_half(y->dtype))
+        return false;
+    return y->access.depth_major ? y->lines >= 8 : y->access.depth_inner < 16;
+}
+
+static blksp_status configure_pack(const bsp_matmul_problem *problem, bsp_tile *tile) {
+    bool may_pack = tile->split && bsp_pack_is_small(problem);
+    bsp_default(&tile->pack, may_pack && (!problem->y.access.compact || is_scattered(problem)));
+    BSP_TRY(bsp_tile_require_range("pack", tile->pack, 0, may_pack));
+    if (!problem->x.access.compact || !(problem->y.access.compact || tile->pack))
+        return BSP_UNSUPPORTED("slices need inputs with one contiguous axis, and with offsets and "
+                               "other strides in multiples of 16 bytes");
+    return BLKSP_OK;
+}
+
+static int step_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile) {
+    return (tile->height + tile->width) * tile->depth * (int)blksp_dtype_size(problem->x.dtype);
+}
+
+// In the end, the rings' memory takes each wave's sums.
+static int64_t pool_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile, int wave,
+                          int stages) {
+    int64_t sums_bytes = (int64_t)tile->height * (tile->width + 8) * 4;
+    return tile->slices * (bsp_max((int64_t)step_bytes(problem, tile) * stages, sums_bytes) +
+                           (int64_t)wave * PLACE_BYTES);
+}
+
+static int residents_with(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                          const bsp_tile *tile, int stages) {
+    int wave = bsp_matrix_unit_get(traits->matrix_unit)->wave;
+    int registers =
+        (tile->height * tile->width + step_bytes(problem, tile) / 16) / wave + LOOP_REGISTERS;
+    return bsp_matrix_residents(traits, wave * tile->slices, registers,
+                                pool_bytes(problem, tile, wave, stages));
+}
+
+// A few tiles that wait for the others to finish could not keep the memory busy by themselves, so
+// a stage is given up if all then run at once.
+static int default_stages(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                          const bsp_tile *tile) {
+    if (!bsp_matrix_unit_get(traits->matrix_unit)->copies_async)
+        return 2;
+    int stages = (int)bsp_max(2, bsp_min(4, RING_BYTES / step_bytes(problem, tile)));
+    int64_t each =
+        bsp_ceil_div(band_count(problem, tile->height), bsp_matrix_compute_units(traits));
+    bool one_less = stages > 2 && residents_with(traits, problem, tile, stages) < each &&
+                    residents_with(traits, problem, tile, stages - 1) >= each;
+    return stages - one_less;
+}
+
+// A step has whole cache lines along X's contiguous axis, where copies need no registers.
+static bsp_tile largest_sides(const bsp_matrix_unit_info *unit, const bsp_matmul_problem *problem) {
+    int along = (unit->copies_async ? CACHE_LINE : CACHE_LINE / 2) /
+                (int)blksp_dtype_size(problem->x.dtype);
+    if (!problem->x.access.depth_major)
+        return (bsp_tile){.height = along, .width = 64, .depth = 32};
+    bool is_low = problem->block >= 64 && problem->stored_columns <= BSP_FRAGMENT;
+    return (bsp_tile){.height = is_low ? BSP_FRAGMENT : 32, .width = 64, .depth = along};
+}
+
+static blksp_status configure_matrix(const bsp_traits *traits, const bsp_matmul_problem *given,
+                                     bsp_matmul_choice *choice) {
+    const bsp_matrix_unit_info *unit = bsp_matrix_unit_get(traits->matrix_unit);
+    bsp_tile *tile = &choice->tile;
+    BSP_TRY(
+        bsp_tile_allow_only(tile, "height width depth stages slices pack residents panel split"));
+    BSP_TRY(configure_pack(given, tile));
+    const bsp_matmul_problem problem = tile->pack ? bsp_packed(given) : *given;
+    const bsp_tile least = {.height = BSP_FRAGMENT, .width = BSP_FRAGMENT, .depth = BSP_FRAGMENT};
+    int units = bsp_matrix_compute_units(traits);
+    default_sides(&problem, least, largest_sides(unit, &problem), units, tile);
+    BSP_TRY(bsp_tile_check_sides(&problem, tile, least,
+                                 (bsp_tile){.height = 64, .width = 64, .depth = 128}));
+    bsp_default(&tile->slices, 4);
+    BSP_TRY(bsp_tile_require("slices", tile->slices, 1, BSP_MATRIX_THREADS / unit->wave));
+    bsp_default(&tile->stages, default_stages(traits, &problem, tile));
+    BSP_TRY(bsp_tile_require_range("stages", tile->stages, 2, 8));
+    bsp_default(&tile->residents, residents_with(traits, &problem, tile, tile->stages));
+    BSP_TRY(bsp_tile_require_range("residents", tile->residents, 1, BSP_MOST_RESIDENTS));
+
+    choice->threads = unit->wave * tile->slices;
+    choice->spec =
+        bsp_matmul_spec("kernels/matmul/matrix_narrow.cl", "matmul_matrix_narrow", &problem);
+    choice->spec.pool_bytes = (size_t)pool_bytes(&problem, tile, unit->wave, tile->stages);
+    finish_choice(traits, &problem, units, choice);
+    bsp_matrix_define_panels(traits, &problem, choice);
+    return BLKSP_OK;
+}
+
+static blksp_status configure_portable(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                       bsp_matmul_choice *choice) {
+    bsp_tile *tile = &choice->tile;
+    if (!traits->info.is_gpu && !traits->emulated)
+        return BSP_UNSUPPORTED("slices are for a GPU");
+    BSP_TRY(bsp_tile_allow_only(tile, "height width depth slices residents panel split"));
+    bool doubles = problem->x.dtype == BLKSP_F64;
+    const bsp_tile least = {.height = SQUARE, .width = SQUARE, .depth = SQUARE};
+    bsp_tile most = {
+        .height = 16, .width = 16 >> doubles >> traits->has_few_registers, .depth = 16};
+    default_sides(problem, (bsp_tile){.height = 16, .width = SQUARE}, most, 0, tile);
+    BSP_TRY(bsp_tile_check_sides(problem, tile, least,
+                                 (bsp_tile){.height = 64, .width = 16, .depth = 64}));
+    int team = tile->height / SQUARE * (tile->depth / SQUARE);
+    int64_t steps = (int64_t)row_length(problem) / tile->depth;
+    // Local memory holds each team's step of Y, and in the end a square from each thread.
+    int y_bytes = tile->depth * (tile->width + 1) * (doubles ? 8 : 4),
+        most_slices = MOST_THREADS / team;
+    while (most_slices * y_bytes > LOCAL_BYTES)
+        most_slices /= 2;
+    int usual = (int)bsp_min(most_slices, bsp_max(1, 128 / team));
+    bsp_default(&tile->slices, bsp_fit_side((int)bsp_max(1, usual / 2), usual, steps));
+    BSP_TRY(bsp_tile_require("slices", tile->slices, 1, most_slices));
+
+    choice->threads = team * tile->slices;
+    int registers = (SQUARE * tile->width + 56) * (doubles ? 2 : 1) + 40;
+    bsp_default(&tile->residents,
+                bsp_max(1, UNIT_REGISTERS / (registers * bsp_max(32, choice->threads))));
+    BSP_TRY(bsp_tile_require_range("residents", tile->residents, 1, BSP_MOST_RESIDENTS));
+    choice->spec =
+        bsp_matmul_spec("kernels/matmul/portable_narrow.cl", "matmul_portable_narrow", problem);
+    finish_choice(traits, problem, traits->info.compute_units, choice);
+    return BLKSP_OK;
+}
+
+blksp_status bsp_narrow_configure(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                  bsp_matmul_choice *choice) {
+    if (problem->y.sparse || problem->c.sparse)
+        return BSP_UNSUPPORTED("slices need a product with at most one sparse operand, an input");
+    if (choice->tier == BLKSP_TIER_HOPPER)
+        return BSP_UNSUPPORTED("it has no tile parameter slices");
+    return choice->tier == BLKSP_TIER_MATRIX ? configure_matrix(traits, problem, choice)
+                                             : configure_portable(traits, problem, choice);
+}

@@ -1,0 +1,173 @@
+// Problems that reach the kernels and tiles of special shapes: narrow, tall, deep and skewed.
+#include "matmul/scenario.h"
+#include "operations.h"
+
+#include <string.h>
+
+// The sparse input is A, or B if that alone is sparse.
+static bool is_b_long(const matmul_form *form) {
+    return is_sparse(form->storage[B]) && !is_sparse(form->storage[A]);
+}
+
+// Every other draw has an unaligned short side. The emulator keeps to one width, and one program.
+static void narrow(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const int widths[] = {1, 3, 16, 12, 8, 5, 2, 15};
+    bool b_is_long = is_b_long(&recipe->form);
+    int64_t length = random_between(random, 130, draw->small ? 140 : 700);
+    int64_t width = draw->small ? 13 : widths[draw->number % COUNT_OF(widths)];
+    recipe->m = b_is_long ? width : length;
+    recipe->n = b_is_long ? length : width;
+    recipe->k = random_between(random, 400, draw->small ? 420 : 1000);
+    recipe_set_patterns(recipe, PATTERN_THICK);
+    if (draw->small || draw->number % 4 == 1)
+        recipe_set_batches(recipe, 1, 1, 1);
+    else
+        recipe_set_batches(recipe, 3, 3, draw->number % 4 == 3 ? 1 : 3);
+    tensor_placement *placement = &recipe->operands[b_is_long ? A : B].placement;
+    if (draw->number % 2 && !draw->small)
+        *placement = random_unaligned_placement(random, placement->column_major);
+    if (draw->small)
+        placement->offset |= draw->number % 2;
+}
+
+// Rows with more steps than a group lists at once, which the second draw may not split.
+static void narrow_and_long(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    narrow(recipe, random, draw);
+    recipe->k =
+        random_between(random, 9000, 9500) * (draw->small ? 1 : recipe->form.block / 16 + 1);
+    *(is_b_long(&recipe->form) ? &recipe->n : &recipe->m) = draw->small ? 34 : 70;
+    recipe_set_batches(recipe, 1, 1, 1);
+    recipe->tile = draw->number == 2 ? "split=0" : NULL;
+}
+
+static void check_narrow(test_trial *trial, const void *problem) {
+    check_matmul(trial, problem);
+    matmul_call call = call_upload(trial, problem);
+    const blksp_matmul_plan_info *info = blksp_matmul_plan_get_info(call_plan(trial, &call));
+    const test_target *target = trial->target;
+    bool has_none = target->place == ON_CPU || target->tier == BLKSP_TIER_HOPPER || target->tile;
+    EXPECT(trial, has_none || strstr(info->tile, "slices="), "the kernel is not the narrow one");
+}
+
+// Several bands of tall tiles, each of several tiles, and ragged on every side.
+static void tall(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const pattern_kind patterns[] = {PATTERN_HALF, PATTERN_THIN, PATTERN_BAND,
+                                            PATTERN_EMPTY_LINES, PATTERN_LONG_ROW};
+    recipe->m = random_between(random, 130, 330);
+    recipe->n = random_between(random, 260, 700);
+    recipe->k = random_between(random, LEAST_EXTENT, 400);
+    recipe_set_patterns(recipe, PATTERN_FULL);
+    recipe->operands[C].pattern = patterns[draw->number % COUNT_OF(patterns)];
+    recipe->tile = draw->number == 3 ? "height=64,width=128" : "height=128";
+    if (draw->number == 3 && recipe->form.block == 64)
+        recipe->tile = "height=128,width=64";
+    recipe->tile_tier = BLKSP_TIER_HOPPER;
+}
+
+// So many that the planner chooses tall tiles by itself, and each group gets several.
+static void tall_by_default(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    (void)draw;
+    recipe->m = random_between(random, 3000, 3100);
+    recipe->n = random_between(random, 3000, 3100);
+    recipe->k = LEAST_EXTENT;
+    recipe_set_batches(recipe, 1, 1, 1);
+    recipe->operands[C].pattern = PATTERN_THICK;
+}
+
+// Steps that hold several small blocks along the depth, in rows that go round the ring many times.
+static void deep(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const char *const tiles[] = {"depth=64,group=4", "depth=64,width=256,group=1",
+                                        "depth=32,group=4"};
+    recipe->m = 8 * random_between(random, 20, 40);
+    recipe->n = 8 * random_between(random, 20, 40);
+    recipe->k = random_between(random, 300, draw->number ? 1000 : 3000);
+    recipe->tile = recipe->form.block == 16 && draw->number == 0 ? "depth=64,width=256,group=8"
+                                                                 : tiles[draw->number % 3];
+    recipe->tile_tier = BLKSP_TIER_HOPPER;
+}
+
+// Dense operands without gaps and with odd extents, so that rows start at every place of 16 bytes.
+static void skewed_rows(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    int64_t side = draw->number ? 2200 : 100;
+    recipe->m = 2 * random_between(random, side / 2, side / 2 + 30) + 1;
+    recipe->n = 2 * random_between(random, side / 2, side / 2 + 30) + 1;
+    recipe->k = 2 * random_between(random, 70, 90) + 1;
+    recipe_set_batches(recipe, 1, 1, 1);
+    recipe_set_patterns(recipe, PATTERN_HALF);
+    for (int operand = A; operand <= C; operand++) {
+        tensor_placement *placement = &recipe->operands[operand].placement;
+        *placement = (tensor_placement){.column_major = placement->column_major};
+    }
+}
+
+static void add_draws(case_registry *registry, const matmul_scenario *scenario,
+                      const matmul_form *forms, int count) {
+    for (int i = 0; i < count; i++)
+        for (int number = 0; number < scenario->draws; number++)
+            scenario_add_draw(registry, scenario, &forms[i], number, scenario->scope);
+}
+
+static void add_narrow_cases(case_registry *registry) {
+    static const matmul_form forms[] = {
+        {BF16, 16, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F16, 32, {DENSE_N, SPARSE_N, DENSE_N}, true},
+        {BF16_TO_F32, 64, {SPARSE_T, DENSE_T, DENSE_T}, true},
+        {F16, 128, {DENSE_N, SPARSE_T, DENSE_N}, true},
+        {BF16, 128, {DENSE_N, DENSE_N, DENSE_N}, true},
+        {TF32, 32, {SPARSE_N, DENSE_N, DENSE_T}, true},
+        {F32, 4, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F64, 64, {DENSE_T, SPARSE_N, DENSE_N}, true},
+    };
+    static const matmul_scenario scenarios[] = {
+        {"narrow", narrow, .draws = 8, .scope = ON_GPU, .check = check_narrow},
+        {"narrow-non-finite", narrow, plant_non_finite, .draws = 2, .scope = ON_GPU,
+         .check = check_narrow},
+        {"narrow-long", narrow_and_long, .draws = 3, .scope = ON_GPU, .check = check_narrow},
+    };
+    for (int i = 0; i < COUNT_OF(scenarios); i++) {
+        add_draws(registry, &scenarios[i], forms, COUNT_OF(forms));
+        for (int form = 0; form < (registry->full ? COUNT_OF(forms) : 2); form++)
+            for (int number = 0; number < scenarios[i].draws && number < 3; number++)
+                scenario_add_small_draw(registry, &scenarios[i], &forms[form], number,
+                                        form == 0 && i == 0 && number == 0);
+    }
+}
+
+void add_matmul_kernel_cases(case_registry *registry) {
+    static const matmul_form sampled[] = {
+        {F16, 16, {DENSE_N, DENSE_T, SPARSE_N}, true},
+        {BF16, 32, {DENSE_T, DENSE_N, SPARSE_N}, true},
+        {BF16, 64, {DENSE_N, DENSE_T, SPARSE_N}, true},
+        {F16_TO_F32, 16, {DENSE_T, DENSE_N, SPARSE_N}, true},
+        {BF16_TO_F32, 64, {DENSE_N, DENSE_N, SPARSE_N}, true},
+        {F16, 32, {SPARSE_N, SPARSE_T, SPARSE_N}, true}, // On full layouts.
+    };
+    static const matmul_form small_blocks[] = {
+        {BF16, 16, {SPARSE_N, DENSE_T, DENSE_N}, true},
+        {F16_TO_F32, 16, {DENSE_T, SPARSE_N, DENSE_N}, true},
+        {F16, 32, {DENSE_N, SPARSE_T, DENSE_N}, true},
+    };
+    static const matmul_scenario deep_steps = {"deep", deep, plant_non_finite, .draws = 4,
+                                               .scope = ON_GPU};
+    static const matmul_form skewed[] = {
+        {BF16, 64, {SPARSE_N, DENSE_N, DENSE_N}, false},
+        {F16, 32, {DENSE_N, DENSE_T, SPARSE_N}, false},
+        {TF32, 128, {DENSE_T, SPARSE_N, DENSE_N}, false},
+    };
+    static const matmul_scenario tall_scenarios[] = {
+        {"tall", tall, .draws = 5, .scope = ON_GPU},
+        {"tall-non-finite", tall, plant_non_finite, .draws = 2, .scope = ON_GPU},
+    };
+    static const matmul_scenario by_default = {"tall-by-default", tall_by_default, .draws = 1,
+                                               .scope = ON_GPU};
+    static const matmul_scenario rows = {"skewed-rows", skewed_rows, plant_non_finite, .draws = 2,
+                                         .scope = ON_GPU};
+    add_narrow_cases(registry);
+    for (int i = 0; i < COUNT_OF(tall_scenarios); i++)
+        add_draws(registry, &tall_scenarios[i], sampled, COUNT_OF(sampled));
+    add_draws(registry, &deep_steps, small_blocks, COUNT_OF(small_blocks));
+    add_draws(registry, &by_default, sampled, 2);
+    add_draws(registry, &rows, skewed, COUNT_OF(skewed));
+    for (int i = 0; i < (registry->full ? COUNT_OF(skewed) : 1); i++)
+        scenario_add_small_draw(registry, &rows, &skewed[i], 0, false);
+}
