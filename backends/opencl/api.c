@@ -36,11 +36,15 @@ static const char *error_name(int32_t result) {
     }
 }
 
+blksp_status bsp_cl_status(int32_t error) {
+    if (error == BSP_CL_MEM_OBJECT_ALLOCATION_FAILURE || error == BSP_CL_INVALID_BUFFER_SIZE)
+        return BLKSP_ERROR_DEVICE_MEMORY;
+    return error == BSP_CL_OUT_OF_HOST_MEMORY ? BLKSP_ERROR_HOST_MEMORY : BLKSP_ERROR_DRIVER;
+}
+
 blksp_status bsp_cl_check(int32_t result, const char *name) {
     if (result == BSP_CL_SUCCESS)
         return BLKSP_OK;
     bsp_set_error("cl%s failed with %s (%d)", name, error_name(result), (int)result);
-    if (result == BSP_CL_MEM_OBJECT_ALLOCATION_FAILURE || result == BSP_CL_INVALID_BUFFER_SIZE)
-        return BLKSP_ERROR_DEVICE_MEMORY;
-    return result == BSP_CL_OUT_OF_HOST_MEMORY ? BLKSP_ERROR_HOST_MEMORY : BLKSP_ERROR_DRIVER;
+    return bsp_cl_status(result);
 }

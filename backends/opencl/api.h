@@ -186,6 +186,9 @@ typedef struct bsp_cl_api {
 extern bsp_cl_api bsp_cl;
 blksp_status bsp_cl_load(void);
 
+// The status for a code other than CL_SUCCESS.
+blksp_status bsp_cl_status(int32_t error);
+
 // Turns the result of cl<name> into a status and a message.
 blksp_status bsp_cl_check(int32_t result, const char *name);
 

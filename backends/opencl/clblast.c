@@ -57,14 +57,21 @@ static unsigned transposition(const bsp_gemm *gemm, const bsp_gemm_matrix *input
              (scalar)(g)->alpha, MATRIX((g)->a), MATRIX((g)->b), (scalar)(g)->beta,        \
              MATRIX((g)->c), queue, NULL)
 
+// CLBlast passes OpenCL's codes on, and a caller can recover from a lack of memory.
+static blksp_status gemm_failure(int result) {
+    blksp_status status = bsp_cl_status(result);
+    return BSP_FAIL(status, "CLBlast's GEMM failed with status %d%s", result,
+                    status == BLKSP_ERROR_HOST_MEMORY     ? ": out of host memory"
+                    : status == BLKSP_ERROR_DEVICE_MEMORY ? ": out of device memory"
+                                                          : "");
+}
+
 blksp_status bsp_clblast_gemm(void *device, bsp_queue queue, const bsp_gemm *gemm) {
     (void)device;
     cl_command_queue own = queue;
     int result = gemm->doubles ? GEMM(clblast.Dgemm, double, gemm, &own)
                                : GEMM(clblast.Sgemm, float, gemm, &own);
-    if (result != 0)
-        return BSP_FAIL(BLKSP_ERROR_DRIVER, "CLBlast's GEMM failed with status %d", result);
-    return BSP_CL(Flush, queue);
+    return result != 0 ? gemm_failure(result) : BSP_CL(Flush, queue);
 }
 
 // Its first call compiles all its GEMM kernels, so make that one here, on a single element.

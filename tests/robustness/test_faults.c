@@ -1,4 +1,7 @@
 // Every host allocation and every driver call of the tour fails in turn.
+#include "backends/opencl/device.h"
+#include "blksp/opencl.h"
+#include "context.h"
 #include "error.h"
 #include "support.h"
 
@@ -97,6 +100,71 @@ static void staging_fails_in_turn(void **state) {
     isolate(NULL);
 }
 
+static const blksp_matmul_options with_clblast = {sizeof with_clblast, .tile = "clblast=1"};
+
+static blksp_status planned_clblast(scene *s) {
+    const blksp_tensor *a = dense(s, BLKSP_F32, BATCH, SIDE, BLOCK);
+    const blksp_tensor *b = dense(s, BLKSP_F32, BATCH, BLOCK, SIDE);
+    const blksp_tensor *c = dense(s, BLKSP_F32, BATCH, SIDE, SIDE);
+    blksp_matmul_plan *plan;
+    BSP_TRY(blksp_matmul_plan_create(s->context, a, b, c, &with_clblast, &plan));
+    int64_t before = clblast_products();
+    blksp_status status = blksp_matmul_plan_run(plan, 1, a, b, 0, c);
+    blksp_matmul_plan_destroy(plan);
+    assert_true(status != BLKSP_OK || clblast_products() == before + BATCH);
+    return status;
+}
+
+static blksp_status one_call_clblast(scene *s) {
+    int64_t before = clblast_products();
+    BSP_TRY(blksp_matmul(s->context, 1, dense(s, BLKSP_F32, BATCH, SIDE, BLOCK),
+                         dense(s, BLKSP_F32, 1, BLOCK, SIDE), 1,
+                         dense(s, BLKSP_F32, BATCH, SIDE, SIDE), &with_clblast));
+    assert_true(clblast_products() >= before + BATCH);
+    return BLKSP_OK;
+}
+
+static blksp_status plan_clblast_on(cl_command_queue queue) {
+    const blksp_tensor x = blksp_tensor_dense(NULL, BLKSP_F32, 1, SIDE, SIDE);
+    blksp_context *context;
+    BSP_TRY(blksp_opencl_context_create(queue, &context));
+    blksp_matmul_plan *plan;
+    blksp_status status = blksp_matmul_plan_create(context, &x, &x, &x, &with_clblast, &plan);
+    blksp_matmul_plan_destroy(plan);
+    blksp_context_release(context);
+    return status;
+}
+
+// This cl_context leaks unless CLBlast's cache is emptied, even after a call that failed.
+static blksp_status clblast_in_callers_context(scene *s) {
+    cl_device_id id = ((const bsp_opencl_device *)s->context->device->native)->id;
+    const intptr_t properties[] = {BSP_CL_CONTEXT_PLATFORM, 0, 0};
+    int32_t result;
+    cl_context context = bsp_cl.CreateContext(properties, 1, &id, NULL, NULL, &result);
+    BSP_TRY(bsp_cl_check(result, "CreateContext"));
+    cl_command_queue queue =
+        bsp_cl.CreateCommandQueue(context, id, BSP_CL_QUEUE_PROFILING_ENABLE, &result);
+    blksp_status status = bsp_cl_check(result, "CreateCommandQueue");
+    if (status == BLKSP_OK) {
+        status = plan_clblast_on(queue);
+        bsp_cl.ReleaseCommandQueue(queue);
+    }
+    bsp_cl.ReleaseContext(context);
+    return status;
+}
+
+static void clblast_fails_in_turn(void **state) {
+    (void)state;
+    static const step steps[] = {{"planned_clblast", planned_clblast, false},
+                                 {"one_call_clblast", one_call_clblast, false},
+                                 {"clblast_in_callers_context", clblast_in_callers_context, false}};
+    for (size_t i = 0; i < BSP_COUNT(steps); i++) {
+        int faults = inject_everywhere("opencl:0", &steps[i]);
+        print_message("%s: %d faults\n", steps[i].name, faults);
+        assert_true(faults > 50);
+    }
+}
+
 static test_path tuning_file;
 
 static blksp_status save_and_use_a_rule(scene *s) {
@@ -144,6 +212,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_BACKENDS(each_call_fails_in_turn),
         ON_BOTH_BACKENDS(staging_fails_in_turn),
+        cmocka_unit_test(clblast_fails_in_turn),
         ON_BOTH_BACKENDS(work_with_files_fails_in_turn),
         ON_BOTH_BACKENDS(a_full_device_recovers_once_memory_is_freed),
     };

@@ -71,5 +71,6 @@ typedef void simulated_function(void);
 simulated_function *find_in_cuda(const char *name);
 simulated_function *find_in_nvrtc(const char *name);
 simulated_function *find_in_opencl(const char *name);
+simulated_function *find_in_clblast(const char *name);
 
 #endif

@@ -1,4 +1,4 @@
-// Simulated CUDA, NVRTC and OpenCL drivers, and a counted heap, for the library to be linked with.
+// Simulated CUDA, NVRTC, OpenCL and CLBlast, and a counted heap, for the library to be linked with.
 // They fail on demand, and abort when a call breaks a rule of their specification. Kernels do
 // nothing and all device memory reads as 0, so nothing is compiled and no GPU is needed.
 #ifndef SIMULATION_H
@@ -45,6 +45,9 @@ int64_t take_host_peak(void);
 
 // The launches, copies and fills of this thread so far.
 int64_t commands_enqueued(void);
+
+// The calls of CLBlast's GEMM that have succeeded so far.
+int64_t clblast_products(void);
 
 // Whether this thread has its CUDA context and capture mode as it had them at the start.
 bool cuda_thread_is_as_found(void);

@@ -18,6 +18,7 @@ WRAPPED(void, free, void *block);
 WRAPPED(void *, bsp_library_open, const char *name);
 WRAPPED(void *, bsp_library_open_beside, void *library, const char *symbol, const char *name);
 WRAPPED(const char *, bsp_library_bind, void *library, const bsp_symbol *symbols, size_t count);
+WRAPPED(void, bsp_library_path, void *library, const char *symbol, char path[BSP_PATH_SIZE]);
 WRAPPED(void, bsp_source_expand, const bsp_embedded_file *files, bsp_embedded_file root,
         bsp_text *out);
 
@@ -112,12 +113,12 @@ void wrapped_bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file
 typedef simulated_function *finder(const char *name);
 
 void *wrapped_bsp_library_open(const char *name) {
-    static finder *finders[] = {find_in_cuda, find_in_nvrtc, find_in_opencl};
+    static finder *finders[] = {find_in_cuda, find_in_nvrtc, find_in_opencl, find_in_clblast};
     char nvrtc[32];
     snprintf(nvrtc, sizeof nvrtc, "libnvrtc.so.%d", simulated.nvrtc_version / 1000);
     const char *installed[] = {simulated.cuda_version ? "libcuda.so.1" : "", nvrtc,
-                               simulated.has_icd_loader ? "libOpenCL.so.1" : ""};
-    for (int i = 0; name != NULL && i < 3; i++)
+                               simulated.has_icd_loader ? "libOpenCL.so.1" : "", "libclblast.so.1"};
+    for (size_t i = 0; name != NULL && i < BSP_COUNT(finders); i++)
         if (strcmp(name, installed[i]) == 0)
             return &finders[i];
     return NULL;
@@ -126,6 +127,12 @@ void *wrapped_bsp_library_open(const char *name) {
 void *wrapped_bsp_library_open_beside(void *library, const char *symbol, const char *name) {
     (void)library, (void)symbol;
     return wrapped_bsp_library_open(name);
+}
+
+// No file holds a simulated library.
+void wrapped_bsp_library_path(void *library, const char *symbol, char path[BSP_PATH_SIZE]) {
+    (void)library, (void)symbol;
+    path[0] = '\0';
 }
 
 const char *wrapped_bsp_library_bind(void *library, const bsp_symbol *symbols, size_t count) {
