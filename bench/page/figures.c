@@ -1,7 +1,15 @@
 #include "page/figures.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+
+// `blksp-bench sweep` has cases such as density-b64-d20-f16, each of a single density.
+bool is_of_curve(const record *r) {
+    char digit[2];
+    return has_prefix(r->workload, "density-") &&
+           sscanf(r->workload, "density-b%*[0-9]-d%1[0-9]", digit) != 1;
+}
 
 peak_kind peak_kind_of(const record *r) {
     if (r->tflops == 0)
@@ -15,7 +23,7 @@ static double peak_rate(const record *r, peak_kind kind) {
     bool is_peak = has_prefix(r->workload, PEAK_PREFIX);
     if (kind == PEAK_COPY)
         return fmax(r->copy_gbs, is_peak ? r->gbs : 0);
-    bool is_large_and_dense = r->density == 1 && (is_peak || has_prefix(r->workload, SWEEP_PREFIX));
+    bool is_large_and_dense = r->density == 1 && (is_peak || is_of_curve(r));
     return is_large_and_dense && peak_kind_of(r) == kind ? r->tflops : 0;
 }
 
@@ -28,7 +36,7 @@ peak find_peak(const runs *all, int column, peak_kind kind) {
 }
 
 static bool is_swept(const record *r) {
-    return is_timed(r) && has_prefix(r->workload, SWEEP_PREFIX) && r->density > 0 && is_plain(r);
+    return is_timed(r) && is_of_curve(r) && r->density > 0 && is_plain(r);
 }
 
 static int by_density(const void *left, const void *right) {

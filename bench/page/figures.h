@@ -5,7 +5,9 @@
 #include "page/runs.h"
 
 #define PEAK_PREFIX "peak-"
-#define SWEEP_PREFIX "density-"
+
+// Whether `r` is of a workload that goes through the densities of a curve.
+bool is_of_curve(const record *r);
 
 typedef enum peak_kind {
     PEAK_HALF,

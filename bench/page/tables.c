@@ -126,7 +126,7 @@ static bool same_row(const record *a, const record *b) {
 
 static section section_of(const record *r) {
     // Their times are in the peaks and charts, but a failure must show somewhere.
-    if ((has_prefix(r->workload, PEAK_PREFIX) || has_prefix(r->workload, SWEEP_PREFIX)) &&
+    if ((has_prefix(r->workload, PEAK_PREFIX) || is_of_curve(r)) &&
         (is_timed(r) || same_text(r->status, "skipped")))
         return NO_SECTION;
     if (has_prefix(r->workload, "attention"))

@@ -220,7 +220,11 @@ test_sweep() {
         has out 3 '"size": "tiny".*"status": "ok".*"share_of_copy": [0-9].*"over_floor": [0-9]'
         has out 3 '"status": "skipped".*nosuch'
         has out 6 .
+        cp out sweep.jsonl
         density=$(sed -n 's/^{"workload": "pattern.*\("density": [0-9.]*\).*"gbs".*/\1/p' out)
+
+        bench 0 report sweep.jsonl
+        has report.html 1 '>density-b64-d20-f32<.*</b> ms'
 
         # The flags in the list give `run` the same problem.
         bench 0 sweep $quick --list pattern-b64-block-diagonal-a-long
@@ -312,6 +316,21 @@ test_report() {
     has spaced.html 2 "$spaced, CUDA"
     bench 0 report ceilings.jsonl -o chart.svg
     has chart.svg 1 'Breaks even at 30%'
+
+    # The cases of `sweep` get rows, and stay out of the curves and peaks, whatever their names.
+    {
+        line A density-b64-d20-bf16 blksp 0.125 '"density": 0.2, "tflops": 50'
+        line A density-b64-d100-bf16 blksp 0.25 '"density": 1, "tflops": 400'
+        line A density-b64-d1-bf16 blksp null '"reason": "no room"' | sed 's/"ok"/"skipped"/'
+        line A density-b32-f32-custom blksp 7 '"density": 0.5'
+    } >sweep.jsonl
+    bench 0 report ceilings.jsonl sweep.jsonl -o sweep.html
+    has sweep.html 1 '>density-b64-d20-bf16<.*<b>0.125</b> ms.*>25%</div>'
+    has sweep.html 1 '>density-b64-d100-bf16<.*<b>0.250</b> ms'
+    has sweep.html 1 '>density-b64-d1-bf16<.*skipped: no room'
+    has sweep.html 3 "scope='row'>density"
+    bench 0 report ceilings.jsonl sweep.jsonl -o sweep.svg
+    cmp chart.svg sweep.svg
 
     cp report.html kept.html
     bench 1 report a.jsonl -o chart.svg
