@@ -19,16 +19,15 @@ typedef struct trial {
     const measurement *blank;
 } trial;
 
-void complain(const tuned_problem *p, const candidate *c, const char *reason) {
+void reject(session *s, const tuned_problem *p, const candidate *c, const char *reason) {
     fprintf(stderr, "%s: rejected %s %s: %s\n", p->label, blksp_tier_name(c->tier),
             c->is_planned ? c->tile : c->requested, reason);
+    s->has_failure = true;
 }
 
 static bool conclude(const trial *t, const candidate *c, bool ok) {
-    if (!ok && last_outcome() != OUTCOME_SKIPPED) {
-        complain(t->problem, c, last_message());
-        t->session->has_failure = true;
-    }
+    if (!ok && last_outcome() != OUTCOME_SKIPPED)
+        reject(t->session, t->problem, c, last_message());
     return ok;
 }
 

@@ -159,7 +159,7 @@ static bool advance_problems(const tuner *t, tuned_problem **wave, int count) {
     for (int i = 0; i < count; i++)
         for (int c = 0; c < wave[i]->search.pending_count; c++, task++)
             if (task->has_failed)
-                complain(wave[i], task->candidate, task->reason);
+                reject(t->session, wave[i], task->candidate, task->reason);
     for (int i = 0; i < count; i++)
         if (!judge_problem(t, wave[i]))
             return false;

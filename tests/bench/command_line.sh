@@ -399,6 +399,12 @@ test_faults() {
         done
         with_fault wrong 0 $own attention-causal --tier matrix
         has out 1 '"status": "skipped".*failed its self-test'
+
+        with_fault later-builds 1 tune --device "$cpu" --shape 64x64x64 --sparse none --jobs 1 \
+            -o rules.txt
+        grep -q '^custom: rejected matrix .*: compiling ' err || fail "no candidate is named"
+        has out 1 '^1 rule saved'
+        has rules.txt 1 '^matmul .* -> '
     }
 }
 

@@ -1,6 +1,7 @@
 // Preloaded, makes a CPU's OpenCL driver claim NVIDIA's matrix unit. DRIVER_FAULT says what becomes
-// of the kernels that use it: with "build" the compiler refuses them, with "wrong" they are
-// emulated and get twice their alpha, and otherwise they are emulated.
+// of the kernels that use it: with "build" the compiler refuses them, with "later-builds" all but
+// the first two, with "wrong" they are emulated and get twice their alpha, and otherwise they are
+// emulated.
 #define _GNU_SOURCE // For RTLD_NEXT.
 
 #include "backends/opencl/api.h"
@@ -11,11 +12,13 @@
 #include <string.h>
 
 enum {
-    ALPHA_ARGUMENT = 2
+    ALPHA_ARGUMENT = 2,
+    SOUND_KERNELS = 2 // The self-test's and the default tile's.
 };
 
 static bsp_cl_api real;
 static cl_kernel matrix_kernel;
+static int matrix_kernels;
 
 #define REAL(name) (*(void **)&real.name = dlsym(RTLD_NEXT, "cl" #name), real.name)
 
@@ -51,15 +54,19 @@ int32_t clBuildProgram(cl_program program, uint32_t count, const cl_device_id *d
     char changed[2048];
     snprintf(changed, sizeof changed, "%s", options ? options : "");
     overwrite(changed, "-DNVIDIA_SM=81", "-DNVIDIA_SM=0 ");
-    if (!has_fault("build") && strstr(changed, "-DMATRIX_UNIT="))
+    bool refuses =
+        has_fault("build") || (has_fault("later-builds") && matrix_kernels >= SOUND_KERNELS);
+    if (!refuses && strstr(changed, "-DMATRIX_UNIT="))
         overwrite(changed, "-DEMULATED=0", "-DEMULATED=1");
     return REAL(BuildProgram)(program, count, devices, changed, notify, user);
 }
 
 cl_kernel clCreateKernel(cl_program program, const char *name, int32_t *result) {
     cl_kernel kernel = REAL(CreateKernel)(program, name, result);
-    if (strcmp(name, "matmul_matrix") == 0)
+    if (strcmp(name, "matmul_matrix") == 0) {
         matrix_kernel = kernel;
+        matrix_kernels++;
+    }
     return kernel;
 }
 
