@@ -13,13 +13,20 @@
 
 #define FIRST_OPTIONS_SIZE (offsetof(blksp_context_options, emulate) + sizeof(const char *))
 
+enum {
+    // The choice of the device, and each tier that has a self-test.
+    MOST_NOTICES = 1 + BSP_TIER_COUNT - BLKSP_TIER_MATRIX
+};
+
 typedef struct full_context {
     blksp_context base;
     atomic_long references;
     // Kept after the caller has swapped it out, since the caller may swap it back in.
     bsp_queue own_queue;
     bool queue_is_retained; // `base.queue` is the caller's, and holds a reference of ours.
-    bsp_notice notice;
+    // Each repeats the one before and adds to it, since the caller may still hold that one.
+    char notices[MOST_NOTICES][2 * sizeof(bsp_notice)];
+    int notice_count;
 } full_context;
 
 blksp_status bsp_context_around(bsp_device *device, bsp_queue queue, blksp_context **out) {
@@ -80,9 +87,9 @@ blksp_status blksp_context_create(const char *device, const blksp_context_option
     BSP_TRY(bsp_select_device(device, &chosen, &notice));
     blksp_context *context;
     BSP_TRY(bsp_context_around(chosen, NULL, &context));
-    full_context *self = (full_context *)context;
-    self->notice = notice;
-    blksp_status status = set_up(self, emulated);
+    if (notice.text[0] != '\0')
+        bsp_context_add_notice(context, notice.text);
+    blksp_status status = set_up((full_context *)context, emulated);
     if (status == BLKSP_OK)
         *out = context;
     else
@@ -131,15 +138,19 @@ const blksp_device_info *blksp_context_device(const blksp_context *context) {
     return context != NULL ? &context->traits.info : NULL;
 }
 
+void bsp_context_add_notice(blksp_context *context, const char *text) {
+    full_context *self = (full_context *)context;
+    int at = self->notice_count++;
+    bsp_format(self->notices[at], sizeof self->notices[at], "%s%s%s",
+               at > 0 ? self->notices[at - 1] : "", at > 0 ? "; " : "", text);
+}
+
 const char *blksp_context_notice(const blksp_context *context) {
     const full_context *self = (const full_context *)context;
     if (self == NULL)
         return NULL;
-    if (self->notice.text[0] != '\0')
-        return self->notice.text;
-    for (int tier = BSP_TIER_COUNT - 1; tier >= 0; tier--)
-        if (context->traits.tier_faults[tier] != NULL)
-            return context->traits.tier_faults[tier];
+    if (self->notice_count > 0)
+        return self->notices[self->notice_count - 1];
     return blksp_context_tuning(context)->problem;
 }
 

@@ -24,6 +24,10 @@ blksp_status bsp_context_around(bsp_device *device, bsp_queue queue, blksp_conte
 // Sends later work to the caller's queue. If `retained`, releases it once it is out of use.
 void bsp_context_set_queue(blksp_context *context, bsp_queue queue, bool retained);
 
+// Adds to what blksp_context_notice() says: once for the choice of the device, and once for each
+// tier that fails its self-test.
+void bsp_context_add_notice(blksp_context *context, const char *text);
+
 // Fails unless `device`, which is that of the argument `name`, belongs to that backend.
 blksp_status bsp_require_backend(const bsp_device *device, const char *name, blksp_backend kind);
 

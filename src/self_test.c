@@ -139,8 +139,10 @@ blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype d
     bsp_verdicts *verdicts = context->device->verdicts;
     bsp_lock(&verdicts->mutex);
     blksp_status status = test_once(verdicts, context, tier, dtype);
-    if (verdicts->faults[tier][0])
+    if (verdicts->faults[tier][0] && !context->traits.tier_faults[tier]) {
         context->traits.tier_faults[tier] = verdicts->faults[tier];
+        bsp_context_add_notice(context, verdicts->faults[tier]);
+    }
     bsp_unlock(&verdicts->mutex);
     return status;
 }

@@ -12,7 +12,7 @@ blksp_status bsp_verdicts_create(bsp_verdicts **out);
 void bsp_verdicts_destroy(bsp_verdicts *verdicts);
 
 // Tests the tier in `dtype`, unless that is done or needless. If it has failed in any dtype, the
-// context's `tier_faults` then say so. Fails itself only if there was no memory for the test.
+// context's `tier_faults` and notice then say so. Fails itself only for lack of memory.
 blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype dtype);
 
 #endif

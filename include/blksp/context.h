@@ -31,8 +31,9 @@ BLKSP_API void blksp_context_release(blksp_context *context);
 // Valid while the context lives. `best_tier` takes emulation into account.
 BLKSP_API const blksp_device_info *blksp_context_device(const blksp_context *context);
 
-// Why the context may be slower than it could be, or NULL. The first that applies: a preferred GPU
-// that "auto" passed over, a tier that has failed its self-test, a fault in the tuning file.
+// Why the context may be slower than it could be, or NULL. It names each preferred GPU that "auto"
+// passed over and each tier that has failed its self-test, joined by "; ", or else a fault in the
+// tuning file. A tier may fail in any first plan, so ask again after planning.
 BLKSP_API const char *blksp_context_notice(const blksp_context *context);
 
 // Checks a small known product on the matrix or Hopper tier, in each of its dtypes, and waits for

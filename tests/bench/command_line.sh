@@ -400,6 +400,10 @@ test_faults() {
         with_fault wrong 0 $own attention-causal --tier matrix
         has out 1 '"status": "skipped".*failed its self-test'
 
+        # The device passes for NVIDIA's, so "auto" has a word to say about CUDA first.
+        with_fault build 0 $own --device auto
+        has err 1 '^note: cuda cannot be used: .*; the matrix tier failed its self-test in bf16'
+
         with_fault later-builds 1 tune --device "$cpu" --shape 64x64x64 --sparse none --jobs 1 \
             -o rules.txt
         grep -q '^custom: rejected matrix .*: compiling ' err || fail "no candidate is named"

@@ -76,6 +76,30 @@ static void each_lack_is_named_and_spares_the_other_backend(void **state) {
     assert_true(passes_in_processes(BSP_COUNT(situations), is_explained));
 }
 
+// The simulated kernels compute nothing, so every tier fails.
+static bool notices_add_up(int number) {
+    (void)number;
+    blksp_context *context;
+    assert_ok(blksp_context_create("cuda:0", NULL, &context));
+    assert_fails(blksp_context_self_test(context, BLKSP_TIER_HOPPER), BLKSP_ERROR_UNSUPPORTED,
+                 "self-test");
+    const char *first = blksp_context_notice(context);
+    assert_fails(blksp_context_self_test(context, BLKSP_TIER_MATRIX), BLKSP_ERROR_UNSUPPORTED,
+                 "self-test");
+    const char *second = blksp_context_notice(context);
+    assert_contains(second, "the hopper tier failed");
+    assert_contains(second, "; the matrix tier failed");
+    assert_contains(first, "the hopper tier failed");
+    assert_null(strstr(first, "matrix"));
+    assert_ptr_equal(blksp_context_notice(context), second);
+    return true;
+}
+
+static void a_later_notice_joins_the_earlier_and_leaves_its_text_alone(void **state) {
+    (void)state;
+    assert_true(passes_in_processes(1, notices_add_up));
+}
+
 enum {
     FAULT_NOT_MET = 2
 };
@@ -112,6 +136,7 @@ static void each_call_of_the_first_opening_fails_in_turn(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_lack_is_named_and_spares_the_other_backend),
+        cmocka_unit_test(a_later_notice_joins_the_earlier_and_leaves_its_text_alone),
         ON_BOTH_BACKENDS(each_call_of_the_first_opening_fails_in_turn),
     };
     return cmocka_run_group_tests(tests, isolate, NULL);
