@@ -80,15 +80,18 @@ bool measure_copy(session *s, measurement *m) {
     return ok || last_outcome() == OUTCOME_SKIPPED;
 }
 
-bool stage_measure(stage *on, transfer timed) {
+bool stage_time_and_check(stage *on, transfer timed) {
     measurement *m = &on->measurement;
     snprintf(m->kernel, sizeof m->kernel, "%s", timed.kernel);
     m->bytes = timed.bytes;
     if (timed.expected.samples == 0)
         timed.expected.samples = USUAL_SAMPLES;
     return time_on_device(on->session, timed.call, timed.output->tensor.buffer, &m->time) &&
-           verify(on->session, timed.output, timed.expected, &m->accuracy) &&
-           measure_copy(on->session, m);
+           verify(on->session, timed.output, timed.expected, &m->accuracy);
+}
+
+bool stage_measure(stage *on, transfer timed) {
+    return stage_time_and_check(on, timed) && measure_copy(on->session, &on->measurement);
 }
 
 double value_at(const operand *x, position at) {

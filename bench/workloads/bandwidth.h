@@ -60,6 +60,9 @@ typedef struct transfer {
 // Times the call, checks its output, and times a device-to-device copy by the same method.
 bool stage_measure(stage *on, transfer timed);
 
+// The first two steps alone.
+bool stage_time_and_check(stage *on, transfer timed);
+
 // The last step alone, for a measurement that has its bytes.
 bool measure_copy(session *s, measurement *m);
 

@@ -16,11 +16,16 @@ static bool measure_peak_copy(stage *on) {
         return false;
     buffer_copy c = {on->context, source->tensor.buffer, target->tensor.buffer,
                      operand_bytes(source)};
-    return stage_measure(on, (transfer){.kernel = "buffer_copy",
-                                        .call = {enqueue_copy, &c},
-                                        .bytes = 2 * (double)c.bytes,
-                                        .output = target,
-                                        .expected = {.at = expect_source, .user = source}});
+    const transfer copy = {.kernel = "buffer_copy",
+                           .call = {enqueue_copy, &c},
+                           .bytes = 2 * (double)c.bytes,
+                           .output = target,
+                           .expected = {.at = expect_source, .user = source}};
+    if (!stage_time_and_check(on, copy))
+        return false;
+    // It is itself the copy that other workloads are held against.
+    on->measurement.copy_gbs = copy.bytes / on->measurement.time.median_ms / 1e6;
+    return true;
 }
 
 STAGED(peak_copy)

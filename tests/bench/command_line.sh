@@ -357,6 +357,7 @@ test_record() {
     bench 0 run --json --size tiny --peers none --repeats 2 peak-copy density-b32-f32 \
         weights-b32-d10-f32
     has out 11 '"status": "ok".*"driver": "[^"]+", "version": "[0-9.]+", "date": "[0-9-]{10}"'
+    has out 1 '"workload": "peak-copy".*"gbs": ([^,]+), "copy_gbs": \1, "share_of_copy": 1,'
     mv out run.jsonl
     bench 0 report run.jsonl
     has report.html 2 '(Peak in f32|Memory bandwidth)<td><b>[0-9]'
