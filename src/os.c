@@ -144,19 +144,36 @@ static void create_parent_folders(char *path) {
     }
 }
 
-bool bsp_file_publish(const char *path, const void *data, size_t bytes) {
-    char draft[BSP_PATH_SIZE];
-    if (!bsp_format(draft, sizeof draft, "%s.XXXXXX", path))
-        return false;
-    create_parent_folders(draft);
+static bool name_draft(const char *path, char draft[BSP_PATH_SIZE]) {
+    return bsp_format(draft, BSP_PATH_SIZE, "%s.XXXXXX", path);
+}
+
+// A user's file keeps its permissions and survives a loss of power. Any other is private.
+static int write_and_rename(char *draft, const char *path, const void *data, size_t bytes,
+                            bool is_users) {
     int file = mkostemp(draft, O_CLOEXEC);
     if (file < 0)
+        return errno;
+    struct stat old;
+    if (is_users)
+        (void)fchmod(file, stat(path, &old) == 0 ? old.st_mode & 0777 : 0644);
+    errno = EIO; // A write of no bytes sets none.
+    int error = write_all(file, data, bytes) && (!is_users || fsync(file) == 0) ? 0 : errno;
+    if (close(file) != 0 && !error)
+        error = errno;
+    if (!error && rename(draft, path) != 0)
+        error = errno;
+    if (error)
+        unlink(draft);
+    return error;
+}
+
+bool bsp_file_publish(const char *path, const void *data, size_t bytes) {
+    char draft[BSP_PATH_SIZE];
+    if (!name_draft(path, draft))
         return false;
-    bool written = write_all(file, data, bytes);
-    if (close(file) == 0 && written && rename(draft, path) == 0)
-        return true;
-    unlink(draft);
-    return false;
+    create_parent_folders(draft);
+    return write_and_rename(draft, path, data, bytes, false) == 0;
 }
 
 void bsp_file_touch(const char *path) {
@@ -212,21 +229,9 @@ void bsp_file_unclaim(bsp_file_claim *claim) {
 
 int bsp_file_replace(const bsp_file_claim *claim, const void *data, size_t bytes) {
     char draft[BSP_PATH_SIZE];
-    if (!bsp_format(draft, sizeof draft, "%s.XXXXXX", claim->path))
+    if (!name_draft(claim->path, draft))
         return ENAMETOOLONG;
-    int file = mkostemp(draft, O_CLOEXEC);
-    if (file < 0)
-        return errno;
-    struct stat old;
-    (void)fchmod(file, stat(claim->path, &old) == 0 ? old.st_mode & 0777 : 0644);
-    int error = write_all(file, data, bytes) && fsync(file) == 0 ? 0 : errno;
-    if (close(file) != 0 && !error)
-        error = errno;
-    if (!error && rename(draft, claim->path) != 0)
-        error = errno;
-    if (error)
-        unlink(draft);
-    return error;
+    return write_and_rename(draft, claim->path, data, bytes, true);
 }
 
 void bsp_call_once(bsp_once *once, void (*function)(void)) {
