@@ -32,15 +32,15 @@ static blksp_status plan_backward(bsp_attention_planner *planner, unsigned passe
 }
 
 static blksp_status build(blksp_context *context, const bsp_attention_call *call,
-                          bsp_attention_plan *out) {
+                          const bsp_attention_problem *problem, bsp_attention_plan *out) {
     memset(out, 0, sizeof *out);
     out->info = (blksp_attention_plan_info){.kernel = out->kernel_name,
                                             .tile = out->tile_text,
                                             .problem_class = out->tuning.problem_class,
                                             .rule = out->tuning.rule};
     out->features = bsp_attention_features(call);
-    bsp_attention_planner planner = {.context = context, .call = call, .plan = out};
-    bsp_attention_describe(call, &planner.problem);
+    bsp_attention_planner planner = {
+        .context = context, .call = call, .problem = *problem, .plan = out};
     unsigned passes = needed_passes(call);
     BSP_TRY(bsp_attention_check_tile(call->options.tile));
     do {
@@ -58,6 +58,7 @@ static blksp_status build(blksp_context *context, const bsp_attention_call *call
 typedef struct builder {
     blksp_context *context;
     const bsp_attention_call *call;
+    bsp_attention_problem problem; // The same for every tier and tile.
     bsp_attention_plan *plan;
 } builder;
 
@@ -68,17 +69,16 @@ static blksp_status attempt(void *user, blksp_tier tier, const char *tile, bool 
     call.options.tier = tier;
     call.options.tile = tile;
     bsp_attention_plan_release(self->plan);
-    return build(self->context, &call, self->plan);
+    return build(self->context, &call, &self->problem, self->plan);
 }
 
 blksp_status bsp_attention_plan_build(blksp_context *context, const bsp_attention_call *call,
                                       bsp_attention_plan *out) {
     memset(out, 0, sizeof *out);
-    bsp_attention_problem problem;
-    bsp_attention_describe(call, &problem);
-    const bsp_tuned_request request = {bsp_attention_class(&problem, call->is_backward),
-                                       call->options.tier, call->options.tile, attempt,
-                                       &(builder){context, call, out}};
+    builder self = {.context = context, .call = call, .plan = out};
+    bsp_attention_describe(call, &self.problem);
+    const bsp_tuned_request request = {bsp_attention_class(&self.problem, call->is_backward),
+                                       call->options.tier, call->options.tile, attempt, &self};
     return bsp_plan_tuned(context, &request, &out->tuning);
 }
 
