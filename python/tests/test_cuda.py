@@ -10,7 +10,7 @@ import torch
 
 import blksp as bs
 from blksp._runtime import cuda_device, handles
-from blksp._runtime.devices import is_nvidia
+from blksp._runtime.devices import device_for, is_nvidia
 from support import (
     S,
     as_layout,
@@ -150,6 +150,7 @@ def test_buffers_are_forgotten_beyond_their_limit(monkeypatch):
     inputs = [blocks(layout) for _ in range(6)]
     for x in inputs * 2:
         assert_equal(bs.ops.to_dense(x, layout, S), expand(x, layout))
+        assert len(device_for(x.device)._buffers) <= 3
 
 
 def test_tf32_follows_pytorchs_setting():

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SKIPPED = 77
 STRAY_BYTES = 32  # Intel's compiler leaves a small struct in memory now and then.
 WITHOUT_MATRIX_UNIT = {"tgllp"}
+MATRIX_FILES = {"matrix.cl", "matrix_narrow.cl"}
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ def write_kernels(writer: str, target: str, folder: Path) -> tuple[Chip, list[Ke
 
 
 def missing_files(target: str, kernels: list[Kernel]) -> set[str]:
-    unused = {"cpu.cl", "matrix.cl"} if target in WITHOUT_MATRIX_UNIT else {"cpu.cl"}
+    unused = {"cpu.cl", *MATRIX_FILES} if target in WITHOUT_MATRIX_UNIT else {"cpu.cl"}
     paths = (path for path in ROOT.glob("kernels/**/*.cl") if path.name not in unused)
     return {path.relative_to(ROOT).as_posix() for path in paths} - {k.file for k in kernels}
 
 
 def faults_of(kernel: Kernel, figures: Figures, chip: Chip) -> Iterator[str]:
-    if kernel.file.endswith("/matrix.cl") and figures.matrix_instructions == 0:
+    if Path(kernel.file).name in MATRIX_FILES and figures.matrix_instructions == 0:
         yield "it has no matrix instruction"
     if figures.spilled_bytes > 0:
         yield f"it spills {figures.spilled_bytes} bytes"

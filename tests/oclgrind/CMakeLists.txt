@@ -15,6 +15,9 @@ add_oclgrind_test(to-dense all to_dense/random/f16-8/0)
 set(tiny_attention bf16-d32-b16-everything/tiny)
 add_oclgrind_test(attention races attention/forward/${tiny_attention} --tier portable)
 add_oclgrind_test(matrix-matmul races matmul/tiny --emulate intel16 --tier matrix)
+set(narrow matmul/narrow/bf16-16-sn-dn-dn-aligned/small-1)
+add_oclgrind_test(narrow races ${narrow} --emulate nvidia --tier portable)
+add_oclgrind_test(matrix-narrow races ${narrow} --emulate nvidia --tier matrix)
 add_oclgrind_test(matrix-forward races attention/forward/${tiny_attention} --emulate rdna3
                   --tier matrix)
 add_oclgrind_test(matrix-backward races attention/backward/${tiny_attention} --emulate cdna

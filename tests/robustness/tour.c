@@ -232,6 +232,8 @@ static blksp_status planned_attention_backward(scene *s) {
     CALL(sparse_matmul, matmul, CONTEXT, 1, X, ON(ONE_BATCH), 1, ON(OTHER_BLOCKS), NULL) \
     CALL(split_matmul, matmul, CONTEXT, 1, ON(VERY_WIDE), dense(s, BLKSP_BF16, 1, 1 << 18, 8), 0, \
          dense(s, BLKSP_F32, 1, BLOCK, 8), NULL) \
+    CALL(packed_matmul, matmul, CONTEXT, 1, ON(VERY_WIDE), dense(s, BLKSP_BF16, 1, 1 << 18, 3), 0, \
+         dense(s, BLKSP_F32, 1, BLOCK, 3), NULL) \
     CALL(matmul_backward, matmul_backward, CONTEXT, 1, X, DENSE, DENSE, 0, MAYBE(X), \
          MAYBE(DENSE), NULL) \
     CALL(linear, linear, CONTEXT, DENSE, ON(ONE_BATCH), WEIGHT, DENSE, NULL) \

@@ -11,16 +11,21 @@ typedef struct planned {
     int tile_words, tile_count;
 } planned;
 
-static planned plan_for_hopper(problem_spec spec) {
-    test_problem made = make_problem(spec);
+static planned plan_problem(test_problem made, const blksp_matmul_options *options) {
     bsp_traits traits = nvrtc_traits(90);
     bsp_matmul_choice choice;
     bsp_schedule schedule;
-    assert_ok(bsp_matmul_choose(&traits, &made.problem, &spec.options, &choice));
+    assert_ok(bsp_matmul_choose(&traits, &made.problem, options, &choice));
+    if (choice.exchanges)
+        made.problem = bsp_matmul_exchanged(&made.problem);
     assert_ok(bsp_schedule_build(&made.problem, &choice.tile, choice.workers, &schedule));
     int tile_words = (int)bsp_tile_words(&made.problem, &choice.tile);
     return (planned){made, choice, schedule, tile_words,
                      (schedule.joins_at - schedule.tiles_at) / tile_words};
+}
+
+static planned plan_for_hopper(problem_spec spec) {
+    return plan_problem(make_problem(spec), &spec.options);
 }
 
 static void release_planned(planned *p) {
@@ -72,6 +77,120 @@ static void panels_come_in_order_and_their_longest_rows_first(void **state) {
     }
     assert_true(shorter > 2);
     release_planned(&p);
+}
+
+static void a_tile_that_would_finish_last_starts_first(void **state) {
+    (void)state;
+    enum {
+        GRID = 64,
+        FULL_ROW = 40
+    };
+    uint8_t mask[GRID * GRID];
+    for (int i = 0; i < GRID * GRID; i++)
+        mask[i] = i / GRID == FULL_ROW || i / GRID == i % GRID;
+    test_problem made = make_problem(
+        (problem_spec){"a", 128, BLKSP_BF16, .batch = 1, .m = 8192, .n = 4096, .k = 8192});
+    blksp_layout_release(made.layouts[0]);
+    assert_ok(
+        blksp_layout_from_mask((blksp_layout_shape){1, 8192, 8192, 128}, mask, &made.layouts[0]));
+    made.problem.x.layout = made.layouts[0];
+    planned p =
+        plan_problem(made, &(blksp_matmul_options){.tile = "persistent=0,panel=512,split=0"});
+    for (int i = 0; i < p.tile_count; i++)
+        assert_int_equal(tile_at(&p, i)[TILE_ROW] == FULL_ROW * 128,
+                         i < 4096 / p.choice.tile.width);
+    release_planned(&p);
+}
+
+static void tall_tiles_name_each_block_of_c_once(void **state) {
+    (void)state;
+    for (int block = 16; block <= 64; block *= 2) {
+        planned p =
+            plan_for_hopper((problem_spec){"c", block, BLKSP_F16, .batch = 2, .m = 1000, .n = 1208,
+                                           .k = 72, .options.tile = "height=128"});
+        int rows = 128 / block, segments = p.choice.tile.width / block;
+        int64_t named = 0;
+        for (int i = 0; i < p.tile_count * segments * rows; i++) {
+            const int32_t *tile = tile_at(&p, i / (segments * rows));
+            int index = i % (segments * rows), column = tile[TILE_COLUMN(index / rows)];
+            int64_t row = tile[TILE_ROW] / block + index % rows;
+            bool inside = column >= 0 && row * block < 1000;
+            assert_int_equal(
+                tile[TILE_C_BLOCK(segments, index)],
+                inside ? blksp_layout_find(p.made.layouts[2], tile[TILE_BATCH], row, column / block)
+                       : -1);
+            named += tile[TILE_C_BLOCK(segments, index)] >= 0;
+        }
+        assert_int_equal(named, blksp_layout_get_info(p.made.layouts[2])->block_count);
+        release_planned(&p);
+    }
+}
+
+static void deep_steps_list_the_blocks_at_their_places(void **state) {
+    (void)state;
+    planned p = plan_for_hopper(
+        (problem_spec){"a", 16, BLKSP_F16, .batch = 1, .m = 256, .n = 256, .k = 1000,
+                       .options.tile = "width=256,depth=64,group=8,split=0"});
+    int64_t listed = 0;
+    for (int i = 0; i < p.tile_count; i++) {
+        const int32_t *tile = tile_at(&p, i);
+        for (ptrdiff_t s = 0; s < tile[TILE_STEP_COUNT]; s++) {
+            const int32_t *step =
+                p.schedule.words.data + (tile[TILE_FIRST_STEP] + s) * (STEP_X_BLOCK + 32);
+            const int32_t *next = step + STEP_X_BLOCK;
+            for (int place = 0; place < 32; place++) {
+                int64_t column = step[STEP_K] / 16 + place % 4;
+                int64_t wanted = column * 16 < 1000
+                                     ? blksp_layout_find(p.made.layouts[0], 0,
+                                                         tile[TILE_ROW] / 16 + place / 4, column)
+                                     : -1;
+                assert_int_equal((uint32_t)step[STEP_PLACES] >> place & 1 ? *next++ : -1, wanted);
+            }
+            listed += next - (step + STEP_X_BLOCK);
+        }
+    }
+    assert_int_equal(listed, blksp_layout_get_info(p.made.layouts[0])->block_count);
+    release_planned(&p);
+}
+
+// A tile that a program gave before there was a special kernel for its problem still plans.
+static void special_tiles_are_chosen_and_give_way(void **state) {
+    (void)state;
+    const struct {
+        const char *sparse;
+        int block, n;
+        bool transpose_b;
+        const char *tile, *part;
+        blksp_tier tier;
+    } cases[] = {
+        {"a", 64, 8, false, NULL, "slices=4,pack=0", BLKSP_TIER_MATRIX},
+        {"", 64, 8, false, NULL, "slices=4,pack=0", BLKSP_TIER_MATRIX},
+        {"a", 64, 3, false, NULL, "slices=4,pack=1", BLKSP_TIER_MATRIX},
+        {"a", 64, 3, false, "split=0", "across=", BLKSP_TIER_MATRIX},
+        {"a", 64, 8, false, "slices=0", "persistent=", BLKSP_TIER_HOPPER},
+        {"a", 64, 8, false, "patches=3", "patches=3", BLKSP_TIER_HOPPER},
+        {"c", 16, 8192, true, NULL, "height=128,width=256", BLKSP_TIER_HOPPER},
+        {"c", 16, 8192, true, "residents=4", "height=16,width=128", BLKSP_TIER_HOPPER},
+        {"a", 16, 4096, true, NULL, "depth=64,group=8", BLKSP_TIER_HOPPER},
+        {"a", 16, 4096, true, "stages=10", "depth=16,group=4", BLKSP_TIER_HOPPER},
+        {"a", 16, 4096, false, NULL, "depth=16,group=4", BLKSP_TIER_HOPPER},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        problem_spec spec = {cases[i].sparse, cases[i].block,  BLKSP_BF16, .batch = 1,
+                             .m = 8192,       .n = cases[i].n, .k = 4096};
+        spec.options =
+            (blksp_matmul_options){.transpose_b = cases[i].transpose_b, .tile = cases[i].tile};
+        planned first = plan_for_hopper(spec);
+        char text[256];
+        bsp_tile_format(&first.choice.tile, text, sizeof text);
+        if (first.choice.tier != cases[i].tier || !strstr(text, cases[i].part))
+            fail_msg("case %zu got %s %s", i, blksp_tier_name(first.choice.tier), text);
+        spec.options.tile = text;
+        planned second = plan_for_hopper(spec);
+        assert_memory_equal(&first.choice.tile, &second.choice.tile, sizeof(bsp_tile));
+        release_planned(&first);
+        release_planned(&second);
+    }
 }
 
 static void persistent_groups_get_even_shares(void **state) {
@@ -230,6 +349,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(flops_count_the_products_of_present_elements),
         cmocka_unit_test(panels_come_in_order_and_their_longest_rows_first),
+        cmocka_unit_test(a_tile_that_would_finish_last_starts_first),
+        cmocka_unit_test(tall_tiles_name_each_block_of_c_once),
+        cmocka_unit_test(deep_steps_list_the_blocks_at_their_places),
+        cmocka_unit_test(special_tiles_are_chosen_and_give_way),
         cmocka_unit_test(persistent_groups_get_even_shares),
         cmocka_unit_test(a_long_sum_is_split_into_parts_that_cover_it),
         cmocka_unit_test(the_table_of_two_sparse_inputs_is_counted_to_the_byte),
