@@ -74,8 +74,9 @@ typedef struct blksp_matmul_plan_info {
     blksp_tier tier;
     const char *kernel; // The tier and tile, such as "hopper-128x256x64".
     const char *tile;   // Every tile parameter, in the form of the option.
-    // Held from the context's allocator while the plan lives, for the parts of very long sums.
-    // If not 0, the plan must not run on two streams at once.
+    // Held from the context's allocator while the plan lives, for the parts of very long sums and
+    // for an aligned copy of a narrow input. If not 0, the plan must not run on two streams at
+    // once.
     size_t scratch_bytes;
     double flops;       // Twice the multiplications between present elements, overhang left out.
     size_t table_bytes; // Of the schedule, which stays on the device while the plan lives.

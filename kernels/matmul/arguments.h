@@ -39,6 +39,7 @@
 typedef struct matmul_operand {
     i64 origin, batch, line_outer, line_inner, depth_outer, depth_inner;
     i64 span;        // From its first element to just past its last.
+    i32 has_gaps;    // Whether some of that span may not be its own.
     i32 streams;     // Whether it is too large to stay in the cache.
     i32 depth_major; // Whether neighbours in memory lie along the depth.
     i32 aligned;     // Whether they are contiguous, in runs that start on 16 bytes.

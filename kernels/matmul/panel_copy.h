@@ -25,7 +25,7 @@ typedef struct input {
     int reading;
     matmul_operand access;
     GLOBAL const u8 *memory;
-    int extent;
+    int extent, depth;
 } input;
 
 FUNCTION input x_input(matmul_arguments shape, GLOBAL const u8 *memory) {
@@ -34,7 +34,8 @@ FUNCTION input x_input(matmul_arguments shape, GLOBAL const u8 *memory) {
                X_READING,
                shape.x,
                memory,
-               shape.rows};
+               shape.rows,
+               shape.depth};
     return x;
 }
 
@@ -44,7 +45,8 @@ FUNCTION input y_input(matmul_arguments shape, GLOBAL const u8 *memory) {
                Y_READING,
                shape.y,
                memory,
-               shape.columns};
+               shape.columns,
+               shape.depth};
     return y;
 }
 
@@ -75,8 +77,9 @@ FUNCTION bool has_units(input in) {
 }
 
 typedef struct unit_source {
-    u32 offset; // Within a step: in units if the input is aligned, else in elements.
-    int bytes;  // Of the lines from its own on that lie within the shape, up to a unit.
+    u32 offset;    // Within a step: in units if the input is aligned, else in elements.
+    int bytes;     // Of the lines from its own on that lie within the shape, up to a unit.
+    bool is_inner; // Whether a whole unit of lines lies on either side of those.
 } unit_source;
 
 // Lines beyond the shape give sums that nobody keeps, so they may repeat another line.
@@ -89,13 +92,18 @@ FUNCTION void find_units(matmul_arguments shape, input in, output out, unit_sour
                      depth_offset(in.access, item_k(in.shape, index, UNIT), shape.block_shift);
         sources[i].offset = kept((u32)((u64)offset / (in.reading == READ_ALIGNED ? UNIT : 1)));
         sources[i].bytes = clamp_to(in.extent - line, UNIT) * INPUT_BYTES;
+        sources[i].is_inner = line >= UNIT && in.extent - line >= 2 * UNIT;
     }
+}
+
+// The values of k from a thread's unit `i` on.
+FUNCTION int unit_depth(input in, int i, int depth_left) {
+    return depth_left - item_k(in.shape, own_copier(), UNIT) - item_k(in.shape, i * COPIERS, UNIT);
 }
 
 // What is to be read of a thread's unit `i`. The rest of it becomes 0.
 FUNCTION int unit_bytes(input in, unit_source source, int i, int depth_left) {
-    int left =
-        depth_left - item_k(in.shape, own_copier(), UNIT) - item_k(in.shape, i * COPIERS, UNIT);
+    int left = unit_depth(in, i, depth_left);
     if (!in.shape.depth_major)
         return left > 0 ? source.bytes : 0;
     // Many lines of such a Y may repeat the same one, and all groups would queue for it.
@@ -144,12 +152,20 @@ FUNCTION uint4 unit_between(uint4 low, uint4 high, u32 skew) {
                       word_between(y, z, skew));
 }
 
-// Loads the two aligned units around each unit, where they lie between the operand's first element
-// and its last. `start` counts from the first.
+// Whether the elements around a unit are the operand's own. `at` counts from its first element.
+FUNCTION bool has_own_neighbours(input in, unit_source source, int i, u32 at, int depth_left) {
+    int left = unit_depth(in, i, depth_left);
+    bool within_row =
+        in.shape.depth_major ? left >= 2 * UNIT && in.depth - left >= UNIT : source.is_inner;
+    return at - UNIT < (u32)max(in.access.span - 3 * UNIT, (i64)0) &&
+           (within_row || !in.access.has_gaps);
+}
+
+// Takes each unit from the two aligned ones around it, where those hold only the operand's own
+// elements. `start` counts from the first of them all.
 FUNCTION void copy_skewed(input in, const unit_source *sources, u32 start, int depth_left,
                           LOCAL u8 *target) {
     GLOBAL const u8 *origin = in.memory + in.access.origin * INPUT_BYTES;
-    u32 inner_span = (u32)max(in.access.span - 3 * UNIT, (i64)0);
     int count = min(OWN_UNITS(in.shape.lines), SKEWED_AT_ONCE);
     UNROLL
     for (int first = 0; first < OWN_UNITS(in.shape.lines); first += count) {
@@ -161,7 +177,8 @@ FUNCTION void copy_skewed(input in, const unit_source *sources, u32 start, int d
             GLOBAL const u8 *source = origin + (u64)at * INPUT_BYTES;
             GLOBAL const uint4 *pair = (GLOBAL const uint4 *)(source - ((size_t)source & 15));
             int bytes = unit_bytes(in, sources[first + j], first + j, depth_left);
-            loaded[j] = bytes >= (in.shape.depth_major ? 16 : 1) && at - UNIT < inner_span;
+            loaded[j] = bytes >= (in.shape.depth_major ? 16 : 1) &&
+                        has_own_neighbours(in, sources[first + j], first + j, at, depth_left);
             low[j] = loaded[j] ? pair[0] : make_uint4(0, 0, 0, 0);
             high[j] = loaded[j] ? pair[1] : make_uint4(0, 0, 0, 0);
         }

@@ -3,6 +3,7 @@
 #include "nvrtc_check.h"
 #include "ops/matmul/plan.h"
 #include "ops/matmul/schedule.h"
+#include "ops/matmul/tall.h"
 
 typedef struct planned {
     test_problem made;
@@ -126,6 +127,28 @@ static void tall_tiles_name_each_block_of_c_once(void **state) {
     }
 }
 
+static void every_band_counts_in_the_choice_of_tall_tiles(void **state) {
+    (void)state;
+    enum {
+        GRID = 64,
+        BATCH = 256
+    };
+    // Tall tiles suit the full rows at the top, and not the scattered blocks of all the others.
+    uint8_t *mask = malloc((size_t)BATCH * GRID * GRID);
+    assert_non_null(mask);
+    for (int i = 0; i < BATCH * GRID * GRID; i++)
+        mask[i] = i / GRID % GRID < 4 || (i + i / GRID) % 4 == 0;
+    test_problem made = make_problem(
+        (problem_spec){"c", 32, BLKSP_BF16, .batch = BATCH, .m = 2048, .n = 2048, .k = 64});
+    blksp_layout_release(made.layouts[2]);
+    assert_ok(blksp_layout_from_mask((blksp_layout_shape){BATCH, 2048, 2048, 32}, mask,
+                                     &made.layouts[2]));
+    made.problem.c.layout = made.layouts[2];
+    assert_int_equal(bsp_best_tall_height(&made.problem, 128), 0);
+    free(mask);
+    release_problem(&made);
+}
+
 static void deep_steps_list_the_blocks_at_their_places(void **state) {
     (void)state;
     planned p = plan_for_hopper(
@@ -166,6 +189,7 @@ static void special_tiles_are_chosen_and_give_way(void **state) {
         {"a", 64, 8, false, NULL, "slices=4,pack=0", BLKSP_TIER_MATRIX},
         {"", 64, 8, false, NULL, "slices=4,pack=0", BLKSP_TIER_MATRIX},
         {"a", 64, 3, false, NULL, "slices=4,pack=1", BLKSP_TIER_MATRIX},
+        {"a", 4, 4, false, "slices=32", "residents=16", BLKSP_TIER_PORTABLE},
         {"a", 64, 3, false, "split=0", "across=", BLKSP_TIER_MATRIX},
         {"a", 64, 8, false, "slices=0", "persistent=", BLKSP_TIER_HOPPER},
         {"a", 64, 8, false, "patches=3", "patches=3", BLKSP_TIER_HOPPER},
@@ -351,6 +375,7 @@ int main(void) {
         cmocka_unit_test(panels_come_in_order_and_their_longest_rows_first),
         cmocka_unit_test(a_tile_that_would_finish_last_starts_first),
         cmocka_unit_test(tall_tiles_name_each_block_of_c_once),
+        cmocka_unit_test(every_band_counts_in_the_choice_of_tall_tiles),
         cmocka_unit_test(deep_steps_list_the_blocks_at_their_places),
         cmocka_unit_test(special_tiles_are_chosen_and_give_way),
         cmocka_unit_test(persistent_groups_get_even_shares),

@@ -172,8 +172,8 @@ static blksp_status configure_portable(const bsp_traits *traits, const bsp_matmu
 
     choice->threads = team * tile->slices;
     int registers = (SQUARE * tile->width + 56) * (doubles ? 2 : 1) + 40;
-    bsp_default(&tile->residents,
-                bsp_max(1, UNIT_REGISTERS / (registers * bsp_max(32, choice->threads))));
+    int64_t fitting = UNIT_REGISTERS / (registers * bsp_max(32, choice->threads));
+    bsp_default(&tile->residents, bsp_max(1, bsp_min(BSP_MOST_RESIDENTS, fitting)));
     BSP_TRY(bsp_tile_require_range("residents", tile->residents, 1, BSP_MOST_RESIDENTS));
     choice->spec =
         bsp_matmul_spec("kernels/matmul/portable_narrow.cl", "matmul_portable_narrow", problem);

@@ -121,6 +121,13 @@ static void describe_dense(const bsp_matrix *matrix, int block, bsp_operand *ope
     access->aligned = (along_depth || along_lines) && access->batch % unit == 0;
     access->depth_major =
         along_depth || (!along_lines && access->depth_inner <= access->line_inner);
+
+    int64_t inner = access->depth_major ? operand->depth : operand->lines;
+    int64_t outer = access->depth_major ? operand->lines : operand->depth;
+    int64_t pitch = access->depth_major ? access->line_inner : access->depth_inner;
+    bool is_packed =
+        (access->depth_major ? access->depth_inner : access->line_inner) == 1 && pitch <= inner;
+    access->has_gaps = !is_packed || access->batch > (outer - 1) * pitch + inner;
 }
 
 static void describe_compressed(int block, bsp_operand *operand) {

@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+#define GOLDEN_RATIO 1.618033988749895
+
 enum {
     MOST_BANDS = 256 // That are looked at, to keep planning quick.
 };
@@ -23,7 +25,9 @@ static double count_tiles(const bsp_matmul_problem *problem, int height) {
     int64_t bands = bsp_ceil_div(problem->rows, height), all = problem->c.batch * bands;
     int64_t seen = bsp_min(all, MOST_BANDS), tiles = 0;
     for (int64_t i = 0; i < seen; i++) {
-        int64_t index = i * all / seen, columns = 0;
+        // Even steps could meet the same band of every batch.
+        int64_t index = all > seen ? (int64_t)(fmod((double)i * GOLDEN_RATIO, 1) * (double)all) : i;
+        int64_t columns = 0;
         bsp_union walk = bsp_union_start(&problem->c, index / bands, index % bands * rows, rows);
         int32_t blocks[BSP_LARGEST_GROUP];
         while (rows > 1 && bsp_union_next(&walk, blocks) >= 0)

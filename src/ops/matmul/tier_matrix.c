@@ -120,7 +120,7 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
 
     int step_bytes = traits->chip_local_bytes >= DEEP_STEP_POOL ? CACHE_LINE : CACHE_LINE / 2;
     bsp_tile most = {.height = 128,
-                     .width = is_wide(problem) ? 256 : 128,
+                     .width = is_wide(problem) || tile->across > 8 ? 256 : 128,
                      .depth = step_bytes / (int)blksp_dtype_size(problem->x.dtype)};
     bsp_tile_default_sides(problem, smallest, modest, most, 2 * units, tile);
     BSP_TRY(bsp_tile_check_sides(problem, tile, least,
