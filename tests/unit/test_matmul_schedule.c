@@ -106,9 +106,9 @@ static void a_tile_that_would_finish_last_starts_first(void **state) {
 static void tall_tiles_name_each_block_of_c_once(void **state) {
     (void)state;
     for (int block = 16; block <= 64; block *= 2) {
-        planned p =
-            plan_for_hopper((problem_spec){"c", block, BLKSP_F16, .batch = 2, .m = 1000, .n = 1208,
-                                           .k = 72, .options.tile = "height=128"});
+        planned p = plan_for_hopper(
+            (problem_spec){"c", block, BLKSP_F16, .batch = 2, .m = 1000, .n = 1208, .k = 72,
+                           .options = {.transpose_b = true, .tile = "height=128"}});
         int rows = 128 / block, segments = p.choice.tile.width / block;
         int64_t named = 0;
         for (int i = 0; i < p.tile_count * segments * rows; i++) {
@@ -138,8 +138,9 @@ static void every_band_counts_in_the_choice_of_tall_tiles(void **state) {
     assert_non_null(mask);
     for (int i = 0; i < BATCH * GRID * GRID; i++)
         mask[i] = i / GRID % GRID < 4 || (i + i / GRID) % 4 == 0;
-    test_problem made = make_problem(
-        (problem_spec){"c", 32, BLKSP_BF16, .batch = BATCH, .m = 2048, .n = 2048, .k = 64});
+    test_problem made =
+        make_problem((problem_spec){"c", 32, BLKSP_BF16, .batch = BATCH, .m = 2048, .n = 2048,
+                                    .k = 64, .options.transpose_b = true});
     blksp_layout_release(made.layouts[2]);
     assert_ok(blksp_layout_from_mask((blksp_layout_shape){BATCH, 2048, 2048, 32}, mask,
                                      &made.layouts[2]));
@@ -147,6 +148,18 @@ static void every_band_counts_in_the_choice_of_tall_tiles(void **state) {
     assert_int_equal(bsp_best_tall_height(&made.problem, 128), 0);
     free(mask);
     release_problem(&made);
+}
+
+static void a_sparse_c_gathers_the_input_that_lies_along_k(void **state) {
+    (void)state;
+    for (int i = 0; i < 8; i++) {
+        problem_spec spec = {"c",      i & 4 ? 64 : 32, BLKSP_F16, .batch = 1,
+                             .m = 512, .n = 512,        .k = 512};
+        spec.options = (blksp_matmul_options){.transpose_a = i & 1, .transpose_b = i & 2};
+        test_problem made = make_problem(spec);
+        assert_int_equal(made.problem.swapped, i == 0);
+        release_problem(&made);
+    }
 }
 
 static void deep_steps_list_the_blocks_at_their_places(void **state) {
@@ -376,6 +389,7 @@ int main(void) {
         cmocka_unit_test(a_tile_that_would_finish_last_starts_first),
         cmocka_unit_test(tall_tiles_name_each_block_of_c_once),
         cmocka_unit_test(every_band_counts_in_the_choice_of_tall_tiles),
+        cmocka_unit_test(a_sparse_c_gathers_the_input_that_lies_along_k),
         cmocka_unit_test(deep_steps_list_the_blocks_at_their_places),
         cmocka_unit_test(special_tiles_are_chosen_and_give_way),
         cmocka_unit_test(persistent_groups_get_even_shares),

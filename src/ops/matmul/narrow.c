@@ -35,12 +35,12 @@ static int64_t band_count(const bsp_matmul_problem *problem, int height) {
     return problem->c.batch * bsp_ceil_div(problem->stored_rows, height);
 }
 
-// The sides that `most` and the problem allow, and a lower tile while compute units would be idle.
+// The sides that `most` and the problem allow, and a lower tile while there are too few bands.
 static void default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile most,
-                          int units, bsp_tile *tile) {
+                          int least_bands, bsp_tile *tile) {
     int64_t block = problem->x.sparse ? problem->block : INT32_MAX;
     int height = (int)bsp_min(most.height, block);
-    while (height > least.height && band_count(problem, height) < 2 * (int64_t)units)
+    while (height > least.height && band_count(problem, height) < least_bands)
         height /= 2;
     bsp_default(&tile->height, height);
     bsp_default(&tile->width, bsp_fit_side(least.width, most.width, problem->stored_columns));
@@ -108,13 +108,21 @@ static int default_stages(const bsp_traits *traits, const bsp_matmul_problem *pr
 }
 
 // A step has whole cache lines along X's contiguous axis, where copies need no registers.
-static bsp_tile largest_sides(const bsp_matrix_unit_info *unit, const bsp_matmul_problem *problem) {
-    int along = (unit->copies_async ? CACHE_LINE : CACHE_LINE / 2) /
-                (int)blksp_dtype_size(problem->x.dtype);
-    if (!problem->x.access.depth_major)
-        return (bsp_tile){.height = along, .width = 64, .depth = 32};
-    bool is_low = problem->block >= 64 && problem->stored_columns <= BSP_FRAGMENT;
-    return (bsp_tile){.height = is_low ? BSP_FRAGMENT : 32, .width = 64, .depth = along};
+static void default_matrix_sides(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                 bsp_tile *tile) {
+    int bytes =
+        bsp_matrix_unit_get(traits->matrix_unit)->copies_async ? CACHE_LINE : CACHE_LINE / 2;
+    int along = bytes / (int)blksp_dtype_size(problem->x.dtype);
+    int units = bsp_matrix_compute_units(traits);
+    bool is_by_rows = problem->x.access.depth_major;
+    // The rows of a nearly full X all ask for the same step of Y at once, so fewer are better.
+    bool is_crowded = bsp_stored_share(&problem->x) > 0.5;
+    bool is_low = is_by_rows && problem->block >= 64 && problem->stored_columns <= BSP_FRAGMENT;
+    int across = is_crowded ? 64 : is_low ? BSP_FRAGMENT : 32;
+    bsp_tile least = {.height = is_by_rows ? BSP_FRAGMENT : 32, .width = BSP_FRAGMENT};
+    bsp_tile most = {
+        .height = is_by_rows ? across : along, .width = 64, .depth = is_by_rows ? along : across};
+    default_sides(problem, least, most, is_crowded ? units / 2 : 2 * units, tile);
 }
 
 static blksp_status configure_matrix(const bsp_traits *traits, const bsp_matmul_problem *given,
@@ -126,8 +134,7 @@ static blksp_status configure_matrix(const bsp_traits *traits, const bsp_matmul_
     BSP_TRY(configure_pack(given, tile));
     const bsp_matmul_problem problem = tile->pack ? bsp_packed(given) : *given;
     const bsp_tile least = {.height = BSP_FRAGMENT, .width = BSP_FRAGMENT, .depth = BSP_FRAGMENT};
-    int units = bsp_matrix_compute_units(traits);
-    default_sides(&problem, least, largest_sides(unit, &problem), units, tile);
+    default_matrix_sides(traits, &problem, tile);
     BSP_TRY(bsp_tile_check_sides(&problem, tile, least,
                                  (bsp_tile){.height = 64, .width = 64, .depth = 128}));
     bsp_default(&tile->slices, 4);
@@ -141,7 +148,7 @@ static blksp_status configure_matrix(const bsp_traits *traits, const bsp_matmul_
     choice->spec =
         bsp_matmul_spec("kernels/matmul/matrix_narrow.cl", "matmul_matrix_narrow", &problem);
     choice->spec.pool_bytes = (size_t)pool_bytes(&problem, tile, unit->wave, tile->stages);
-    finish_choice(traits, &problem, units, choice);
+    finish_choice(traits, &problem, bsp_matrix_compute_units(traits), choice);
     bsp_matrix_define_panels(traits, &problem, choice);
     return BLKSP_OK;
 }

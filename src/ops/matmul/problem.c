@@ -9,6 +9,7 @@
 
 enum {
     LARGEST_BLOCK = 1024,
+    CACHE_LINE = 128,
     NARROW_EXTENT = 128, // Below this, the columns of a dense product suit a tile's short side.
 };
 
@@ -166,9 +167,17 @@ static bsp_operand describe_operand(const bsp_matrix *matrix, bool flipped, int 
     return operand;
 }
 
-static bool should_swap(const bsp_operand *a, const bsp_operand *b) {
+// A sparse C gathers Y's lines by the block. Along lines, a small block is part of a cache line.
+static bool gathers_better(const bsp_operand *a, const bsp_operand *b, int block) {
+    return bsp_is_half(a->dtype) && 2 * block < CACHE_LINE && !a->layout && a->access.depth_major &&
+           !b->access.depth_major && a->lines >= NARROW_EXTENT;
+}
+
+static bool should_swap(const bsp_operand *a, const bsp_operand *b, const blksp_layout *c) {
     if (a->sparse || b->sparse)
         return !a->sparse;
+    if (c && !bsp_layout_is_full(c) && gathers_better(a, b, c->info.shape.block))
+        return true;
     return b->lines < a->lines && b->lines < NARROW_EXTENT;
 }
 
@@ -188,7 +197,7 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
                            call->c.name, call->c.rows, call->c.columns, a.lines, b.lines);
     BSP_TRY(find_batch(call, &batch));
 
-    bool swapped = should_swap(&a, &b);
+    bool swapped = should_swap(&a, &b, call->c.layout);
     *out = (bsp_matmul_problem){
         .x = swapped ? b : a,
         .y = swapped ? a : b,

@@ -140,6 +140,8 @@ void add_matmul_kernel_cases(case_registry *registry) {
         {BF16, 64, {DENSE_N, DENSE_T, SPARSE_N}, true},
         {F16_TO_F32, 16, {DENSE_T, DENSE_N, SPARSE_N}, true},
         {BF16_TO_F32, 64, {DENSE_N, DENSE_N, SPARSE_N}, true},
+        {BF16, 16, {DENSE_N, DENSE_N, SPARSE_N}, true}, // These two gather the rows of A.
+        {F16_TO_F32, 32, {DENSE_N, DENSE_N, SPARSE_N}, true},
         {F16, 32, {SPARSE_N, SPARSE_T, SPARSE_N}, true}, // On full layouts.
     };
     static const matmul_form small_blocks[] = {
