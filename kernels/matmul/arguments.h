@@ -33,13 +33,13 @@
 #define READ_ELEMENTS 0 // One by one, at any strides.
 #define READ_ALIGNED 1  // In runs of 16 bytes.
 #define READ_SKEWED 2   // In runs that do not start on 16 bytes.
+#define READ_GAPPED 3   // The same, where what lies between two rows may not be read.
 
 // Strides in elements. Each axis has one stride between blocks (outer) and one within them (inner),
 // so that one formula serves dense and compressed storage. A sparse operand has no outer strides.
 typedef struct matmul_operand {
     i64 origin, batch, line_outer, line_inner, depth_outer, depth_inner;
     i64 span;        // From its first element to just past its last.
-    i32 has_gaps;    // Whether some of that span may not be its own.
     i32 streams;     // Whether it is too large to stay in the cache.
     i32 depth_major; // Whether neighbours in memory lie along the depth.
     i32 aligned;     // Whether they are contiguous, in runs that start on 16 bytes.

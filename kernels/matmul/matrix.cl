@@ -16,8 +16,8 @@ FUNCTION void copy_panel(matmul_arguments shape, input in, output out, const uni
     int depth_left = shape.depth - step.x;
     if (in.reading == READ_ALIGNED)
         copy_aligned(in, sources, in.memory + kept_wide(start * INPUT_BYTES), depth_left, target);
-    else if (in.reading == READ_SKEWED)
-        copy_skewed(in, sources, (u32)(start - in.access.origin), depth_left, target);
+    else if (in.reading != READ_ELEMENTS)
+        copy_skewed(shape, in, out, sources, (u32)(start - in.access.origin), depth_left, target);
     else
         copy_elements(shape, in, out, start, depth_left, target);
 }

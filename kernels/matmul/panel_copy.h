@@ -25,7 +25,7 @@ typedef struct input {
     int reading;
     matmul_operand access;
     GLOBAL const u8 *memory;
-    int extent, depth;
+    int extent;
 } input;
 
 FUNCTION input x_input(matmul_arguments shape, GLOBAL const u8 *memory) {
@@ -34,8 +34,7 @@ FUNCTION input x_input(matmul_arguments shape, GLOBAL const u8 *memory) {
                X_READING,
                shape.x,
                memory,
-               shape.rows,
-               shape.depth};
+               shape.rows};
     return x;
 }
 
@@ -45,8 +44,7 @@ FUNCTION input y_input(matmul_arguments shape, GLOBAL const u8 *memory) {
                Y_READING,
                shape.y,
                memory,
-               shape.columns,
-               shape.depth};
+               shape.columns};
     return y;
 }
 
@@ -76,23 +74,29 @@ FUNCTION bool has_units(input in) {
     return UNITS(in.shape.lines) >= COPIERS || own_copier() < UNITS(in.shape.lines);
 }
 
+// NVIDIA's OpenCL compiler keeps arrays of these in memory if they have a third field.
 typedef struct unit_source {
-    u32 offset;    // Within a step: in units if the input is aligned, else in elements.
-    int bytes;     // Of the lines from its own on that lie within the shape, up to a unit.
-    bool is_inner; // Whether a whole unit of lines lies on either side of those.
+    u32 offset; // Within a step: in units if the input is aligned, else in elements.
+    int bytes;  // Of the lines from its own on that lie within the shape, up to a unit.
 } unit_source;
+
+FUNCTION u32 unit_index(input in, int i) {
+    return (own_copier() + i * COPIERS) % UNITS(in.shape.lines);
+}
+
+FUNCTION int unit_line(input in, output out, int i) {
+    return source_line(in, out, item_line(in.shape, unit_index(in, i), UNIT));
+}
 
 // Lines beyond the shape give sums that nobody keeps, so they may repeat another line.
 FUNCTION void find_units(matmul_arguments shape, input in, output out, unit_source *sources) {
     UNROLL
     for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
-        u32 index = (own_copier() + i * COPIERS) % UNITS(in.shape.lines);
-        int line = source_line(in, out, item_line(in.shape, index, UNIT));
+        int line = unit_line(in, out, i), k = item_k(in.shape, unit_index(in, i), UNIT);
         i64 offset = line_offset(in.access, line < in.extent ? line : 0, shape.block_shift) +
-                     depth_offset(in.access, item_k(in.shape, index, UNIT), shape.block_shift);
+                     depth_offset(in.access, k, shape.block_shift);
         sources[i].offset = kept((u32)((u64)offset / (in.reading == READ_ALIGNED ? UNIT : 1)));
         sources[i].bytes = clamp_to(in.extent - line, UNIT) * INPUT_BYTES;
-        sources[i].is_inner = line >= UNIT && in.extent - line >= 2 * UNIT;
     }
 }
 
@@ -152,19 +156,22 @@ FUNCTION uint4 unit_between(uint4 low, uint4 high, u32 skew) {
                       word_between(y, z, skew));
 }
 
-// Whether the elements around a unit are the operand's own. `at` counts from its first element.
-FUNCTION bool has_own_neighbours(input in, unit_source source, int i, u32 at, int depth_left) {
-    int left = unit_depth(in, i, depth_left);
-    bool within_row =
-        in.shape.depth_major ? left >= 2 * UNIT && in.depth - left >= UNIT : source.is_inner;
-    return at - UNIT < (u32)max(in.access.span - 3 * UNIT, (i64)0) &&
-           (within_row || !in.access.has_gaps);
+// Whether the elements around a thread's unit `i` are the operand's own. `at` counts from its
+// first.
+FUNCTION bool has_own_neighbours(matmul_arguments shape, input in, output out, int i, u32 at,
+                                 int depth_left) {
+    if (in.reading == READ_SKEWED)
+        return at - UNIT < (u32)max(in.access.span - 3 * UNIT, (i64)0);
+    int extent = in.shape.depth_major ? shape.depth : in.extent;
+    int left =
+        in.shape.depth_major ? unit_depth(in, i, depth_left) : extent - unit_line(in, out, i);
+    return left >= 2 * UNIT && extent - left >= UNIT;
 }
 
 // Takes each unit from the two aligned ones around it, where those hold only the operand's own
 // elements. `start` counts from the first of them all.
-FUNCTION void copy_skewed(input in, const unit_source *sources, u32 start, int depth_left,
-                          LOCAL u8 *target) {
+FUNCTION void copy_skewed(matmul_arguments shape, input in, output out, const unit_source *sources,
+                          u32 start, int depth_left, LOCAL u8 *target) {
     GLOBAL const u8 *origin = in.memory + in.access.origin * INPUT_BYTES;
     int count = min(OWN_UNITS(in.shape.lines), SKEWED_AT_ONCE);
     UNROLL
@@ -178,7 +185,7 @@ FUNCTION void copy_skewed(input in, const unit_source *sources, u32 start, int d
             GLOBAL const uint4 *pair = (GLOBAL const uint4 *)(source - ((size_t)source & 15));
             int bytes = unit_bytes(in, sources[first + j], first + j, depth_left);
             loaded[j] = bytes >= (in.shape.depth_major ? 16 : 1) &&
-                        has_own_neighbours(in, sources[first + j], first + j, at, depth_left);
+                        has_own_neighbours(shape, in, out, first + j, at, depth_left);
             low[j] = loaded[j] ? pair[0] : make_uint4(0, 0, 0, 0);
             high[j] = loaded[j] ? pair[1] : make_uint4(0, 0, 0, 0);
         }

@@ -54,17 +54,23 @@ static void finish_choice(const bsp_traits *traits, const bsp_matmul_problem *pr
     bsp_matmul_define_shape(traits, problem, choice);
 }
 
-// With blocks of 16, such a Y would take more requests to the cache than a copy of it costs.
-static bool is_scattered(const bsp_matmul_problem *problem) {
+// Whether a step asks for Y in so many small pieces, beside so little of X, that a copy of Y saves
+// more than its launch costs.
+static bool is_scattered(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                         const bsp_tile *tile) {
     const bsp_operand *y = &problem->y;
-    if (!problem->x.sparse || problem->block != 16 || y->layout || !bsp_is_half(y->dtype))
-        return false;
-    return y->access.depth_major ? y->lines >= 8 : y->access.depth_inner < 16;
+    bool has_small_pieces = y->access.depth_major ? tile->depth == BSP_FRAGMENT && y->lines >= 8
+                                                  : y->access.depth_inner < BSP_FRAGMENT;
+    return has_small_pieces && tile->height == BSP_FRAGMENT && !y->layout &&
+           bsp_is_half(y->dtype) &&
+           problem->x.bytes * (size_t)(tile->width / BSP_FRAGMENT) >= traits->info.cache_bytes;
 }
 
-static blksp_status configure_pack(const bsp_matmul_problem *problem, bsp_tile *tile) {
+static blksp_status configure_pack(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                   bsp_tile *tile) {
     bool may_pack = tile->split && bsp_pack_is_small(problem);
-    bsp_default(&tile->pack, may_pack && (!problem->y.access.compact || is_scattered(problem)));
+    bsp_default(&tile->pack,
+                may_pack && (!problem->y.access.compact || is_scattered(traits, problem, tile)));
     BSP_TRY(bsp_tile_require_range("pack", tile->pack, 0, may_pack));
     if (!problem->x.access.compact || !(problem->y.access.compact || tile->pack))
         return BSP_UNSUPPORTED("slices need inputs with one contiguous axis, and with offsets and "
@@ -131,12 +137,12 @@ static blksp_status configure_matrix(const bsp_traits *traits, const bsp_matmul_
     bsp_tile *tile = &choice->tile;
     BSP_TRY(
         bsp_tile_allow_only(tile, "height width depth stages slices pack residents panel split"));
-    BSP_TRY(configure_pack(given, tile));
-    const bsp_matmul_problem problem = tile->pack ? bsp_packed(given) : *given;
     const bsp_tile least = {.height = BSP_FRAGMENT, .width = BSP_FRAGMENT, .depth = BSP_FRAGMENT};
-    default_matrix_sides(traits, &problem, tile);
-    BSP_TRY(bsp_tile_check_sides(&problem, tile, least,
+    default_matrix_sides(traits, given, tile);
+    BSP_TRY(bsp_tile_check_sides(given, tile, least,
                                  (bsp_tile){.height = 64, .width = 64, .depth = 128}));
+    BSP_TRY(configure_pack(traits, given, tile));
+    const bsp_matmul_problem problem = tile->pack ? bsp_packed(given) : *given;
     bsp_default(&tile->slices, 4);
     BSP_TRY(bsp_tile_require("slices", tile->slices, 1, BSP_MATRIX_THREADS / unit->wave));
     bsp_default(&tile->stages, default_stages(traits, &problem, tile));

@@ -28,6 +28,7 @@ bsp_matmul_problem bsp_packed(const bsp_matmul_problem *problem) {
     bsp_operand *y = &packed.y;
     int64_t pitch = pitch_of(y), span = y->batch * y->depth * pitch;
     y->layout = NULL;
+    y->has_gaps = pitch > y->lines;
     y->bytes = (size_t)span * blksp_dtype_size(y->dtype);
     y->access = (matmul_operand){.batch = y->batch > 1 ? y->depth * pitch : 0,
                                  .line_outer = problem->block,

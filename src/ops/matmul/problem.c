@@ -128,7 +128,7 @@ static void describe_dense(const bsp_matrix *matrix, int block, bsp_operand *ope
     int64_t pitch = access->depth_major ? access->line_inner : access->depth_inner;
     bool is_packed =
         (access->depth_major ? access->depth_inner : access->line_inner) == 1 && pitch <= inner;
-    access->has_gaps = !is_packed || access->batch > (outer - 1) * pitch + inner;
+    operand->has_gaps = !is_packed || access->batch > (outer - 1) * pitch + inner;
 }
 
 static void describe_compressed(int block, bsp_operand *operand) {

@@ -23,6 +23,7 @@ typedef struct bsp_operand {
     const blksp_layout *layout; // NULL if dense.
     bool sparse;                // A full layout is not: a formula finds its blocks.
     bool flipped;               // Its lines are the stored matrix's columns.
+    bool has_gaps;              // Some memory between its elements may not be its own.
     int64_t batch, lines, depth;
     size_t bytes;
     matmul_operand access; // Without the origin, which each run supplies.

@@ -38,11 +38,13 @@ static int reading_of(const bsp_operand *operand) {
     if (access->compact)
         return READ_ALIGNED;
     bool contiguous = (access->depth_major ? access->depth_inner : access->line_inner) == 1;
-    return contiguous && access->span <= INT32_MAX ? READ_SKEWED : READ_ELEMENTS;
+    if (!contiguous || access->span > INT32_MAX)
+        return READ_ELEMENTS;
+    return operand->has_gaps ? READ_GAPPED : READ_SKEWED;
 }
 
 static bool is_skewed(const bsp_matmul_problem *problem) {
-    return reading_of(&problem->x) == READ_SKEWED || reading_of(&problem->y) == READ_SKEWED;
+    return reading_of(&problem->x) >= READ_SKEWED || reading_of(&problem->y) >= READ_SKEWED;
 }
 
 void bsp_matrix_define_panels(const bsp_traits *traits, const bsp_matmul_problem *problem,
