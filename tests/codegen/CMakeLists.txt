@@ -1,11 +1,11 @@
-# The OpenCL kernels under AMD's and Intel's offline compilers. Exit status 77 is a skip.
+# The OpenCL kernels under the vendors' compilers. Exit status 77 is a skip.
 add_executable(write_kernels write_kernels.c)
 target_include_directories(write_kernels PRIVATE ../unit)
 target_include_directories(write_kernels SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(write_kernels PRIVATE blksp_objects ${CMOCKA_LIBRARY})
 
 find_package(Python3 3.9 COMPONENTS Interpreter QUIET)
-foreach(target gfx90a gfx942 gfx1100 gfx1201 tgllp dg2 pvc)
+foreach(target gfx90a gfx942 gfx1100 gfx1201 tgllp dg2 pvc sm_90)
   if(Python3_FOUND)
     add_test(NAME codegen-${target}
              COMMAND ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/check.py

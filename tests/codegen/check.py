@@ -1,4 +1,4 @@
-"""Compiles every OpenCL kernel for an AMD or Intel GPU, and checks the code against the chip."""
+"""Compiles every OpenCL kernel for one GPU, and checks the code against the chip."""
 
 from __future__ import annotations
 
@@ -45,10 +45,11 @@ def missing_files(target: str, kernels: list[Kernel]) -> set[str]:
     return {path.relative_to(ROOT).as_posix() for path in paths} - {k.file for k in kernels}
 
 
-def faults_of(kernel: Kernel, figures: Figures, chip: Chip) -> Iterator[str]:
+def faults_of(kernel: Kernel, figures: Figures, chip: Chip, target: str) -> Iterator[str]:
     if Path(kernel.file).name in MATRIX_FILES and figures.matrix_instructions == 0:
         yield "it has no matrix instruction"
-    if figures.spilled_bytes > 0:
+    # NVIDIA's tiles were chosen by their measured speed, and some win with a small spill.
+    if figures.spilled_bytes > 0 and not target.startswith("sm_"):
         yield f"it spills {figures.spilled_bytes} bytes"
     if figures.private_bytes > STRAY_BYTES:
         yield f"it keeps {figures.private_bytes} bytes of arrays in memory"
@@ -80,7 +81,7 @@ def check(writer: str, target: str, only: str, folder: Path) -> list[str]:
             f" {os.times().children_user - started:7.1f}",
             flush=True,
         )
-        faults += [f"{kernel.name}: {fault}" for fault in faults_of(kernel, made, chip)]
+        faults += [f"{kernel.name}: {fault}" for fault in faults_of(kernel, made, chip, target)]
     return faults
 
 
@@ -94,7 +95,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             faults = check(arguments.writer, arguments.target, arguments.only, Path(folder))
     except MissingCompiler as reason:
-        required = "BLKSP_REQUIRE_TOOLS" in os.environ
+        # NVIDIA's compiler comes only with its driver.
+        required = "BLKSP_REQUIRE_TOOLS" in os.environ and not arguments.target.startswith("sm_")
         print(f"{'Failed' if required else 'Skipped'}: {reason}")
         return 1 if required else SKIPPED
     for fault in faults:

@@ -1,7 +1,8 @@
-"""AMD's and Intel's offline compilers, and what each says about the code that it made."""
+"""The vendors' OpenCL compilers, run offline, and what each says about the code that it made."""
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import shutil
@@ -28,7 +29,7 @@ class Figures:
     threads: int  # The most that a group may have, or 0 if the kernel leaves that open.
 
 
-def run(command: list[str], folder: Path, **environment: str) -> None:
+def run(command: list[str], folder: Path, **environment: str) -> str:
     result = subprocess.run(
         command,
         cwd=folder,
@@ -40,6 +41,7 @@ def run(command: list[str], folder: Path, **environment: str) -> None:
     )
     if result.returncode != 0 or "INVALID opcode" in result.stdout:
         raise CompileError(result.stdout[:2000] or f"status {result.returncode}")
+    return result.stdout
 
 
 def number(label: str, text: str, *, optional: bool = False) -> int:
@@ -107,5 +109,54 @@ class Ocloc:
         )
 
 
-def compiler_for(target: str) -> Clang | Ocloc:
+class NvidiaDriver:
+    """The driver's own OpenCL front end, which needs no GPU, and optimises less than NVRTC."""
+
+    def __init__(self, target: str) -> None:
+        name = os.environ.get("BLKSP_NVIDIA_COMPILER", "libnvidia-nvvm.so.4")
+        try:
+            self.front_end = ctypes.CDLL(name).NvCliCompileProgram
+        except (OSError, AttributeError) as error:
+            raise MissingCompiler(f"{name} (BLKSP_NVIDIA_COMPILER) is unusable: {error}") from None
+        if shutil.which("ptxas") is None:
+            raise MissingCompiler("there is no ptxas")
+        self.target = target
+
+    def translate(self, source: bytes, options: str) -> str:
+        options = options.replace("-cl-std=", "-cl-nv-cstd=")
+        log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
+        status = self.front_end(
+            ctypes.byref(ctypes.c_char_p(source)),
+            1,
+            ctypes.byref(ctypes.c_size_t(len(source))),
+            f"-nv-m64 -cl-nv-arch {self.target} {options}".encode(),
+            ctypes.byref(log),
+            ctypes.byref(ptx),
+        )
+        if status != 0 or ptx.value is None:
+            raise CompileError((log.value or b"").decode()[:2000] or f"status {status}")
+        return ptx.value.decode()
+
+    def compile(self, source: Path, options: str, folder: Path) -> Figures:
+        code = self.translate(source.read_bytes(), options)
+        (folder / "kernel.ptx").write_text(code)
+        # Like the driver, only the chip's own target allows more than 48 KB of static arrays.
+        report = run(["ptxas", "--verbose", f"--gpu-name={self.target}a", "kernel.ptx"], folder)
+
+        def figure(label: str) -> int:
+            return max(map(int, re.findall(rf"(\d+) {label}", report)), default=0)
+
+        return Figures(
+            matrix_instructions=code.count("mma.sync"),
+            registers=number("Used", report),
+            spilled_bytes=figure("bytes spill stores"),
+            private_bytes=sum(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", code))),
+            local_bytes=figure("bytes smem"),
+            threads=number(".reqntid", code, optional=True),
+        )
+
+
+def compiler_for(target: str) -> Clang | Ocloc | NvidiaDriver:
+    if target.startswith("sm_"):
+        return NvidiaDriver(target)
     return Clang(target) if target.startswith("gfx") else Ocloc(target)

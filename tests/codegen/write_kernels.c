@@ -1,6 +1,6 @@
 // write_kernels TARGET FOLDER: writes the sources that the library would give the OpenCL driver of
-// one of reported_gpus, at least one for each kernel file. Prints the GPU's limits, and then for
-// each source its name, the kernel's file and the options, with tabs between them.
+// an H100 or one of reported_gpus, at least one for each kernel file. Prints the GPU's limits, and
+// then for each source its name, the kernel's file and the options, with tabs between them.
 #include "attention_problems.h"
 #include "backends/opencl/kernel.h"
 #include "fill.h"
@@ -142,16 +142,33 @@ static void write_tiered_kernels(writer *out) {
     write_attention(out, BLKSP_BF16, 128, 128);
 }
 
+static bool find_traits(const char *target, bsp_traits *out) {
+    static const reported_gpu h100 = {"sm_90", "H100", "cl_khr_fp64",      132,
+                                      0,       224,    .max_threads = 1024};
+    if (strcmp(target, h100.target) == 0) {
+        *out = reported_traits(&h100);
+        bsp_traits_set_nvidia(out, 90);
+        return true;
+    }
+    for (size_t i = 0; i < BSP_COUNT(reported_gpus); i++) {
+        if (strcmp(target, reported_gpus[i].target) == 0) {
+            *out = reported_traits(&reported_gpus[i]);
+            return true;
+        }
+    }
+    return false;
+}
+
 int main(int argc, char **argv) {
-    for (size_t i = 0; argc == 3 && i < BSP_COUNT(reported_gpus); i++) {
-        if (strcmp(argv[1], reported_gpus[i].target) != 0)
-            continue;
-        writer out = {.traits = reported_traits(&reported_gpus[i]), .folder = argv[2]};
+    writer out = {0};
+    if (argc == 3 && find_traits(argv[1], &out.traits)) {
+        out.folder = argv[2];
         printf("%zu\t%d\n", out.traits.local_bytes, out.traits.max_threads);
         write_small_kernels(&out);
         write_tiered_kernels(&out);
         return 0;
     }
-    fputs("Usage: write_kernels TARGET FOLDER, with a target of reported_gpus.h\n", stderr);
+    fputs("Usage: write_kernels TARGET FOLDER, with sm_90 or a target of reported_gpus.h\n",
+          stderr);
     return 2;
 }
