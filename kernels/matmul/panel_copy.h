@@ -74,7 +74,6 @@ FUNCTION bool has_units(input in) {
     return UNITS(in.shape.lines) >= COPIERS || own_copier() < UNITS(in.shape.lines);
 }
 
-// NVIDIA's OpenCL compiler keeps arrays of these in memory if they have a third field.
 typedef struct unit_source {
     u32 offset; // Within a step: in units if the input is aligned, else in elements.
     int bytes;  // Of the lines from its own on that lie within the shape, up to a unit.

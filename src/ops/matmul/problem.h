@@ -10,6 +10,9 @@ typedef int32_t i32;
 typedef int64_t i64;
 #include "kernels/matmul/arguments.h"
 
+_Static_assert(sizeof(matmul_operand) == offsetof(matmul_operand, compact) + sizeof(i32),
+               "NVIDIA's OpenCL compiler keeps the struct in memory if it ends in padding");
+
 // A product as the caller put it.
 typedef struct bsp_matmul_call {
     bsp_matrix a, b, c;
