@@ -6,21 +6,17 @@
 #include "ops/matmul/pack.h"
 
 enum {
-    SHORTEST_ROW = 64, // Values of k. A shorter row has too few steps to share out.
-    CACHE_LINE = 128,
+    SHORTEST_ROW = 64,      // Values of k. A shorter row has too few steps to share out.
     RING_BYTES = 12 * 1024, // Of a wave.
     PLACE_BYTES = 32,       // Of a thread, for its entries in the two lists of places.
     LOOP_REGISTERS = 44,
     UNIT_REGISTERS = 64 * 1024,
-    SQUARE = 4,
-    MOST_THREADS = 256,
-    LOCAL_BYTES = 32 * 1024,
 };
 
 // The values of k that an average row of C sums over.
 static double row_length(const bsp_matmul_problem *problem) {
     return bsp_stored_share(&problem->x) * (double)problem->depth *
-           (double)(problem->sum_batches ? problem->batch : 1);
+           (double)bsp_summed_batches(problem);
 }
 
 bool bsp_narrow_pays(const bsp_matmul_problem *problem) {
@@ -38,13 +34,13 @@ static int64_t band_count(const bsp_matmul_problem *problem, int height) {
 // The sides that `most` and the problem allow, and a lower tile while there are too few bands.
 static void default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile most,
                           int least_bands, bsp_tile *tile) {
-    int64_t block = problem->x.sparse ? problem->block : INT32_MAX;
-    int height = (int)bsp_min(most.height, block);
+    most = bsp_tile_limit_sides(problem, most);
+    int height = most.height;
     while (height > least.height && band_count(problem, height) < least_bands)
         height /= 2;
     bsp_default(&tile->height, height);
     bsp_default(&tile->width, bsp_fit_side(least.width, most.width, problem->stored_columns));
-    bsp_default(&tile->depth, bsp_min(most.depth, block));
+    bsp_default(&tile->depth, most.depth);
 }
 
 static void finish_choice(const bsp_traits *traits, const bsp_matmul_problem *problem, int units,
@@ -78,23 +74,20 @@ static blksp_status configure_pack(const bsp_traits *traits, const bsp_matmul_pr
     return BLKSP_OK;
 }
 
-static int step_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile) {
-    return (tile->height + tile->width) * tile->depth * (int)blksp_dtype_size(problem->x.dtype);
-}
-
 // In the end, the rings' memory takes each wave's sums.
 static int64_t pool_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile, int wave,
                           int stages) {
-    int64_t sums_bytes = (int64_t)tile->height * (tile->width + 8) * 4;
-    return tile->slices * (bsp_max((int64_t)step_bytes(problem, tile) * stages, sums_bytes) +
+    int64_t sums_bytes = bsp_matrix_staged_bytes(tile, tile->height);
+    return tile->slices * (bsp_max(bsp_matrix_stage_bytes(problem, tile) * stages, sums_bytes) +
                            (int64_t)wave * PLACE_BYTES);
 }
 
 static int residents_with(const bsp_traits *traits, const bsp_matmul_problem *problem,
                           const bsp_tile *tile, int stages) {
     int wave = bsp_matrix_unit_get(traits->matrix_unit)->wave;
-    int registers =
-        (tile->height * tile->width + step_bytes(problem, tile) / 16) / wave + LOOP_REGISTERS;
+    int64_t registers =
+        ((int64_t)tile->height * tile->width + bsp_matrix_stage_bytes(problem, tile) / 16) / wave +
+        LOOP_REGISTERS;
     return bsp_matrix_residents(traits, wave * tile->slices, registers,
                                 pool_bytes(problem, tile, wave, stages));
 }
@@ -105,7 +98,7 @@ static int default_stages(const bsp_traits *traits, const bsp_matmul_problem *pr
                           const bsp_tile *tile) {
     if (!bsp_matrix_unit_get(traits->matrix_unit)->copies_async)
         return 2;
-    int stages = (int)bsp_max(2, bsp_min(4, RING_BYTES / step_bytes(problem, tile)));
+    int stages = (int)bsp_max(2, bsp_min(4, RING_BYTES / bsp_matrix_stage_bytes(problem, tile)));
     int64_t each =
         bsp_ceil_div(band_count(problem, tile->height), bsp_matrix_compute_units(traits));
     bool one_less = stages > 2 && residents_with(traits, problem, tile, stages) < each &&
@@ -116,8 +109,8 @@ static int default_stages(const bsp_traits *traits, const bsp_matmul_problem *pr
 // A step has whole cache lines along X's contiguous axis, where copies need no registers.
 static void default_matrix_sides(const bsp_traits *traits, const bsp_matmul_problem *problem,
                                  bsp_tile *tile) {
-    int bytes =
-        bsp_matrix_unit_get(traits->matrix_unit)->copies_async ? CACHE_LINE : CACHE_LINE / 2;
+    int bytes = bsp_matrix_unit_get(traits->matrix_unit)->copies_async ? BSP_CACHE_LINE
+                                                                       : BSP_CACHE_LINE / 2;
     int along = bytes / (int)blksp_dtype_size(problem->x.dtype);
     int units = bsp_matrix_compute_units(traits);
     bool is_by_rows = problem->x.access.depth_major;
@@ -166,25 +159,25 @@ static blksp_status configure_portable(const bsp_traits *traits, const bsp_matmu
         return BSP_UNSUPPORTED("slices are for a GPU");
     BSP_TRY(bsp_tile_allow_only(tile, "height width depth slices residents panel split"));
     bool doubles = problem->x.dtype == BLKSP_F64;
-    const bsp_tile least = {.height = SQUARE, .width = SQUARE, .depth = SQUARE};
+    const bsp_tile least = {.height = BSP_RUN, .width = BSP_RUN, .depth = BSP_RUN};
     bsp_tile most = {
         .height = 16, .width = 16 >> doubles >> traits->has_few_registers, .depth = 16};
-    default_sides(problem, (bsp_tile){.height = 16, .width = SQUARE}, most, 0, tile);
+    default_sides(problem, (bsp_tile){.height = 16, .width = BSP_RUN}, most, 0, tile);
     BSP_TRY(bsp_tile_check_sides(problem, tile, least,
                                  (bsp_tile){.height = 64, .width = 16, .depth = 64}));
-    int team = tile->height / SQUARE * (tile->depth / SQUARE);
+    int team = tile->height / BSP_RUN * (tile->depth / BSP_RUN);
     int64_t steps = (int64_t)row_length(problem) / tile->depth;
     // Local memory holds each team's step of Y, and in the end a square from each thread.
     int y_bytes = tile->depth * (tile->width + 1) * (doubles ? 8 : 4),
-        most_slices = MOST_THREADS / team;
-    while (most_slices * y_bytes > LOCAL_BYTES)
+        most_slices = BSP_PORTABLE_THREADS / team;
+    while (most_slices * y_bytes > BSP_PORTABLE_LOCAL_BYTES)
         most_slices /= 2;
     int usual = (int)bsp_min(most_slices, bsp_max(1, 128 / team));
     bsp_default(&tile->slices, bsp_fit_side((int)bsp_max(1, usual / 2), usual, steps));
     BSP_TRY(bsp_tile_require("slices", tile->slices, 1, most_slices));
 
     choice->threads = team * tile->slices;
-    int registers = (SQUARE * tile->width + 56) * (doubles ? 2 : 1) + 40;
+    int registers = (BSP_RUN * tile->width + 56) * (doubles ? 2 : 1) + 40;
     int64_t fitting = UNIT_REGISTERS / (registers * bsp_max(32, choice->threads));
     bsp_default(&tile->residents, bsp_max(1, bsp_min(BSP_MOST_RESIDENTS, fitting)));
     BSP_TRY(bsp_tile_require_range("residents", tile->residents, 1, BSP_MOST_RESIDENTS));

@@ -9,7 +9,6 @@
 
 enum {
     LARGEST_BLOCK = 1024,
-    CACHE_LINE = 128,
     NARROW_EXTENT = 128, // Below this, the columns of a dense product suit a tile's short side.
 };
 
@@ -126,9 +125,8 @@ static void describe_dense(const bsp_matrix *matrix, int block, bsp_operand *ope
     int64_t inner = access->depth_major ? operand->depth : operand->lines;
     int64_t outer = access->depth_major ? operand->lines : operand->depth;
     int64_t pitch = access->depth_major ? access->line_inner : access->depth_inner;
-    bool is_packed =
-        (access->depth_major ? access->depth_inner : access->line_inner) == 1 && pitch <= inner;
-    operand->has_gaps = !is_packed || access->batch > (outer - 1) * pitch + inner;
+    operand->has_gaps =
+        !bsp_is_contiguous(access) || pitch > inner || access->batch > (outer - 1) * pitch + inner;
 }
 
 static void describe_compressed(int block, bsp_operand *operand) {
@@ -169,8 +167,8 @@ static bsp_operand describe_operand(const bsp_matrix *matrix, bool flipped, int 
 
 // A sparse C gathers Y's lines by the block. Along lines, a small block is part of a cache line.
 static bool gathers_better(const bsp_operand *a, const bsp_operand *b, int block) {
-    return bsp_is_half(a->dtype) && 2 * block < CACHE_LINE && !a->layout && a->access.depth_major &&
-           !b->access.depth_major && a->lines >= NARROW_EXTENT;
+    return bsp_is_half(a->dtype) && 2 * block < BSP_CACHE_LINE && !a->layout &&
+           a->access.depth_major && !b->access.depth_major && a->lines >= NARROW_EXTENT;
 }
 
 static bool should_swap(const bsp_operand *a, const bsp_operand *b, const blksp_layout *c) {

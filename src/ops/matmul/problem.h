@@ -13,6 +13,10 @@ typedef int64_t i64;
 _Static_assert(sizeof(matmul_operand) == offsetof(matmul_operand, compact) + sizeof(i32),
                "NVIDIA's OpenCL compiler keeps the struct in memory if it ends in padding");
 
+enum {
+    BSP_CACHE_LINE = 128 // Bytes.
+};
+
 // A product as the caller put it.
 typedef struct bsp_matmul_call {
     bsp_matrix a, b, c;
@@ -66,6 +70,16 @@ bsp_matmul_problem bsp_matmul_exchanged(const bsp_matmul_problem *problem);
 
 // The part of its grid of blocks that an operand has.
 double bsp_stored_share(const bsp_operand *operand);
+
+// Whether neighbours in memory are one element apart.
+static inline bool bsp_is_contiguous(const matmul_operand *access) {
+    return (access->depth_major ? access->depth_inner : access->line_inner) == 1;
+}
+
+// The batches that add to one element of C.
+static inline int64_t bsp_summed_batches(const bsp_matmul_problem *problem) {
+    return problem->sum_batches ? problem->batch : 1;
+}
 
 static inline bool bsp_is_half(blksp_dtype dtype) {
     return dtype == BLKSP_F16 || dtype == BLKSP_BF16;

@@ -103,6 +103,8 @@ static int64_t tile_cost(const tile_list *list, const int32_t *record) {
 
 // Moves to the front each tile that is far longer than most, and would outlast all that follows it.
 static blksp_status start_long_tiles_early(const tile_list *list, int32_t *records, size_t count) {
+    if (count <= (size_t)list->workers)
+        return BLKSP_OK;
     double total = 0, later = 0;
     int64_t longest = 0;
     for (size_t i = 0; i < count; i++) {
@@ -110,7 +112,7 @@ static blksp_status start_long_tiles_early(const tile_list *list, int32_t *recor
         total += (double)cost;
         longest = bsp_max(longest, cost);
     }
-    if (count <= (size_t)list->workers || (double)longest < 2 * total / (double)count)
+    if ((double)longest < 2 * total / (double)count)
         return BLKSP_OK;
     int32_t *keys = bsp_allocate(count, sizeof *keys);
     if (!keys)
@@ -181,7 +183,7 @@ blksp_status bsp_schedule_build(const bsp_matmul_problem *problem, const bsp_til
         out->shares_at = (int32_t)out->words.count;
         status = joins.status != BLKSP_OK ? joins.status : out->words.status;
     }
-    if (status == BLKSP_OK && out->groups > 0)
+    if (status == BLKSP_OK)
         status =
             start_long_tiles_early(&list, out->words.data + out->tiles_at, (size_t)out->groups);
     if (status == BLKSP_OK && tile->persistent != BSP_UNSET)

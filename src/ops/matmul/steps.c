@@ -25,13 +25,9 @@ static void add_steps(const bsp_step_writer *writer, int32_t *step, int64_t star
     }
 }
 
-static int64_t summed_batches(const bsp_matmul_problem *problem) {
-    return problem->sum_batches ? problem->batch : 1;
-}
-
 bsp_step_list bsp_steps_for_all(const bsp_step_writer *writer) {
     bsp_step_list list = begin_list(writer);
-    for (int64_t batch = 0; batch < summed_batches(writer->problem); batch++) {
+    for (int64_t batch = 0; batch < bsp_summed_batches(writer->problem); batch++) {
         int32_t step[STEP_X_BLOCK + 1] = {[STEP_BATCH] = (int32_t)batch};
         add_steps(writer, step, 0, writer->problem->depth, &list);
         list.products += (double)writer->problem->depth;
@@ -75,7 +71,7 @@ static void add_group(const bsp_step_writer *writer, int64_t batch, int64_t summ
 
 bsp_step_list bsp_steps_for_row(const bsp_step_writer *writer, int64_t batch, int64_t row) {
     bsp_step_list list = begin_list(writer);
-    for (int64_t summed = 0; summed < summed_batches(writer->problem); summed++)
+    for (int64_t summed = 0; summed < bsp_summed_batches(writer->problem); summed++)
         add_group(writer, batch, summed, row, &list);
     return list;
 }
@@ -112,7 +108,7 @@ bsp_step_list bsp_steps_for_block(const bsp_step_writer *writer, int64_t batch, 
     const bsp_matmul_problem *problem = writer->problem;
     int64_t rows = bsp_within(row, writer->tile->height, problem->rows);
     bsp_step_list list = begin_list(writer);
-    for (int64_t summed = 0; summed < summed_batches(problem); summed++) {
+    for (int64_t summed = 0; summed < bsp_summed_batches(problem); summed++) {
         bsp_overlap overlap;
         bsp_overlap_start(&overlap, bsp_line_of(&problem->x, batch + summed, row / problem->block),
                           bsp_line_of(&problem->y, batch + summed, block_column));

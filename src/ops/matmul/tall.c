@@ -39,7 +39,7 @@ static double count_tiles(const bsp_matmul_problem *problem, int height) {
 
 static double time_of(const bsp_matmul_problem *problem, tile_kind kind, int units) {
     double rounds = count_tiles(problem, kind.height) / units;
-    double depth = (double)problem->depth * (double)(problem->sum_batches ? problem->batch : 1);
+    double depth = (double)problem->depth * (double)bsp_summed_batches(problem);
     // Lower tiles are bound by the cache, and so run faster in a last round that leaves units idle.
     // Those of one block row are made smaller, or split, until none is idle.
     if (kind.height == BSP_TALL_HEIGHT)

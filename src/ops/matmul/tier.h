@@ -5,6 +5,13 @@
 #include "ops/matmul/tile.h"
 #include "program.h"
 
+// Of the portable tier's kernels for a GPU.
+enum {
+    BSP_PORTABLE_THREADS = 256, // The most in a group.
+    BSP_PORTABLE_LOCAL_BYTES = 32 * 1024,
+    BSP_RUN = 4, // A thread owns squares of this side.
+};
+
 typedef struct bsp_matmul_choice {
     blksp_tier tier;
     bsp_tile tile;
@@ -44,6 +51,10 @@ bsp_kernel_spec bsp_matmul_spec(const char *file, const char *entry,
 // Adds the tile's sides and the inputs' directions, for a kernel that is specialised on them.
 void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem *problem,
                              bsp_matmul_choice *choice);
+
+// The matrix tier's local memory for one step, and for rows of sums on their way out.
+int64_t bsp_matrix_stage_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile);
+int64_t bsp_matrix_staged_bytes(const bsp_tile *tile, int rows);
 
 // Adds what kernels/matmul/panel_copy.h needs to be told, for a specification that has its pool.
 void bsp_matrix_define_panels(const bsp_traits *traits, const bsp_matmul_problem *problem,

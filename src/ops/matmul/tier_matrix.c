@@ -5,7 +5,6 @@
 #include "ops/matmul/tier.h"
 
 enum {
-    CACHE_LINE = 128,
     REGISTERS_BESIDE_SUMS = 80,
     SKEWED_REGISTERS = 24,
     DEEP_STEP_POOL = 96 * 1024, // Two stages of the largest tile, a cache line deep.
@@ -29,7 +28,7 @@ static blksp_status accept(const bsp_traits *traits, const bsp_matmul_problem *p
 static int span_of(const bsp_matmul_problem *problem, const bsp_operand *operand, int lines,
                    int depth) {
     int inner = operand->access.depth_major ? depth : lines;
-    bool small = (size_t)problem->block * blksp_dtype_size(operand->dtype) < CACHE_LINE;
+    bool small = (size_t)problem->block * blksp_dtype_size(operand->dtype) < BSP_CACHE_LINE;
     return operand->layout && small ? (int)bsp_min(inner, problem->block) : inner;
 }
 
@@ -37,8 +36,7 @@ static int reading_of(const bsp_operand *operand) {
     const matmul_operand *access = &operand->access;
     if (access->compact)
         return READ_ALIGNED;
-    bool contiguous = (access->depth_major ? access->depth_inner : access->line_inner) == 1;
-    if (!contiguous || access->span > INT32_MAX)
+    if (!bsp_is_contiguous(access) || access->span > INT32_MAX)
         return READ_ELEMENTS;
     return operand->has_gaps ? READ_GAPPED : READ_SKEWED;
 }
@@ -60,15 +58,19 @@ void bsp_matrix_define_panels(const bsp_traits *traits, const bsp_matmul_problem
     bsp_matrix_unit_define(traits, spec);
 }
 
-static int64_t stage_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile) {
+int64_t bsp_matrix_stage_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile) {
     return ((int64_t)tile->height + tile->width) * tile->depth *
            (int64_t)blksp_dtype_size(problem->x.dtype);
 }
 
+int64_t bsp_matrix_staged_bytes(const bsp_tile *tile, int rows) {
+    return (int64_t)rows * (tile->width + 8) * 4;
+}
+
 // The result passes through the same memory, one row of fragments from each wave at a time.
 static int64_t pool_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile) {
-    return bsp_max(stage_bytes(problem, tile) * tile->stages,
-                   (int64_t)tile->down * BSP_FRAGMENT * (tile->width + 8) * 4);
+    return bsp_max(bsp_matrix_stage_bytes(problem, tile) * tile->stages,
+                   bsp_matrix_staged_bytes(tile, tile->down * BSP_FRAGMENT));
 }
 
 static void default_waves(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -87,9 +89,9 @@ static void default_waves(const bsp_traits *traits, const bsp_matmul_problem *pr
     bsp_default(&tile->across, across);
     int64_t budget = bsp_min(unit->pool_bytes, (int64_t)traits->chip_local_bytes);
     // With deep steps, more groups in residence hide latency better than more stages do.
-    bool deep = (size_t)tile->depth * blksp_dtype_size(problem->x.dtype) >= CACHE_LINE;
+    bool deep = (size_t)tile->depth * blksp_dtype_size(problem->x.dtype) >= BSP_CACHE_LINE;
     bsp_default(&tile->stages, bsp_max(2, bsp_min(deep || !unit->copies_async ? 2 : 4,
-                                                  budget / stage_bytes(problem, tile))));
+                                                  budget / bsp_matrix_stage_bytes(problem, tile))));
 }
 
 static void default_residents(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -120,7 +122,9 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     BSP_TRY(
         bsp_tile_allow_only(tile, "height width depth stages down across residents panel split"));
 
-    int step_bytes = traits->chip_local_bytes >= DEEP_STEP_POOL ? CACHE_LINE : CACHE_LINE / 2;
+    int step_bytes =
+        traits->chip_local_bytes >= DEEP_STEP_POOL ? BSP_CACHE_LINE : BSP_CACHE_LINE / 2;
+    // A caller's `across` above 8 fits only the wider tile.
     bsp_tile most = {.height = 128,
                      .width = is_wide(problem) || tile->across > 8 ? 256 : 128,
                      .depth = step_bytes / (int)blksp_dtype_size(problem->x.dtype)};

@@ -4,13 +4,7 @@
 #include "ops/matmul/gemm.h"
 #include "ops/matmul/tier.h"
 
-enum {
-    MOST_THREADS = 256,
-    LOCAL_BYTES = 32 * 1024,
-    RUN = 4, // A thread owns squares of this side.
-};
-
-static const bsp_tile least = {.height = RUN, .width = RUN, .depth = RUN};
+static const bsp_tile least = {.height = BSP_RUN, .width = BSP_RUN, .depth = BSP_RUN};
 
 static blksp_status accept(const bsp_traits *traits, const bsp_matmul_problem *problem) {
     if (problem->x.dtype == BLKSP_F64 && !traits->info.has_f64)
@@ -45,12 +39,13 @@ static void default_gpu_tile(const bsp_traits *traits, const bsp_matmul_problem 
         most.height = 64;
     bsp_tile_default_sides(problem, smallest, modest, most, 2 * traits->info.compute_units, tile);
     bool large = !doubles && (int64_t)tile->height * tile->width >= 4096;
-    int columns = large ? 2 * RUN : RUN, rows = traits->has_few_registers ? RUN : columns;
+    int columns = large ? 2 * BSP_RUN : BSP_RUN,
+        rows = traits->has_few_registers ? BSP_RUN : columns;
     bsp_default(&tile->down, bsp_max(1, tile->height / rows));
     bsp_default(&tile->across, bsp_max(1, tile->width / columns));
     // Leaves each thread 168 registers, or 128 in the largest groups.
     int64_t threads = bsp_max(32, (int64_t)tile->down * tile->across);
-    bsp_default(&tile->residents, threads >= MOST_THREADS ? 2 : 384 / threads);
+    bsp_default(&tile->residents, threads >= BSP_PORTABLE_THREADS ? 2 : 384 / threads);
 }
 
 static blksp_status configure_gpu(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -61,16 +56,16 @@ static blksp_status configure_gpu(const bsp_traits *traits, const bsp_matmul_pro
     default_gpu_tile(traits, problem, tile);
     BSP_TRY(bsp_tile_check_sides(problem, tile, least,
                                  (bsp_tile){.height = 128, .width = 512, .depth = 32}));
-    BSP_TRY(bsp_tile_require("down", tile->down, bsp_max(1, tile->height / (4 * RUN)),
-                             tile->height / RUN));
-    BSP_TRY(bsp_tile_require("across", tile->across, bsp_max(1, tile->width / (4 * RUN)),
-                             bsp_min(tile->width / RUN, MOST_THREADS / tile->down)));
+    BSP_TRY(bsp_tile_require("down", tile->down, bsp_max(1, tile->height / (4 * BSP_RUN)),
+                             tile->height / BSP_RUN));
+    BSP_TRY(bsp_tile_require("across", tile->across, bsp_max(1, tile->width / (4 * BSP_RUN)),
+                             bsp_min(tile->width / BSP_RUN, BSP_PORTABLE_THREADS / tile->down)));
     BSP_TRY(bsp_tile_require_range("residents", tile->residents, 1, 16));
-    int local_bytes = (tile->height + tile->width + 2 * RUN) * tile->depth *
+    int local_bytes = (tile->height + tile->width + 2 * BSP_RUN) * tile->depth *
                       (problem->x.dtype == BLKSP_F64 ? 8 : 4);
-    if (local_bytes > LOCAL_BYTES)
+    if (local_bytes > BSP_PORTABLE_LOCAL_BYTES)
         return BSP_UNSUPPORTED("the tile needs %d bytes of local memory, but the limit is %d",
-                               local_bytes, LOCAL_BYTES);
+                               local_bytes, BSP_PORTABLE_LOCAL_BYTES);
     choice->threads = tile->down * tile->across;
     choice->workers = traits->info.compute_units * tile->residents;
     choice->spec = bsp_matmul_spec("kernels/matmul/portable.cl", "matmul_portable", problem);

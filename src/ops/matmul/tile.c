@@ -116,7 +116,7 @@ blksp_status bsp_tile_require_room(const bsp_traits *traits, int threads, size_t
     return BLKSP_OK;
 }
 
-static bsp_tile limit_sides(const bsp_matmul_problem *problem, bsp_tile most) {
+bsp_tile bsp_tile_limit_sides(const bsp_matmul_problem *problem, bsp_tile most) {
     if (problem->x.sparse || problem->c.sparse)
         most.height = (int)bsp_min(most.height, problem->block);
     if (problem->c.sparse)
@@ -130,7 +130,7 @@ static bsp_tile limit_sides(const bsp_matmul_problem *problem, bsp_tile most) {
 
 blksp_status bsp_tile_check_sides(const bsp_matmul_problem *problem, const bsp_tile *tile,
                                   bsp_tile least, bsp_tile most) {
-    most = limit_sides(problem, most);
+    most = bsp_tile_limit_sides(problem, most);
     BSP_TRY(bsp_tile_require("height", tile->height, least.height, most.height));
     BSP_TRY(bsp_tile_require("width", tile->width, least.width, most.width));
     return bsp_tile_require("depth", tile->depth, least.depth, most.depth);
@@ -144,7 +144,7 @@ int bsp_fit_side(int least, int most, int64_t extent) {
 
 void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile modest,
                             bsp_tile most, int workers, bsp_tile *tile) {
-    most = limit_sides(problem, most);
+    most = bsp_tile_limit_sides(problem, most);
     int height = bsp_fit_side(least.height, most.height, problem->rows);
     int width = bsp_fit_side(least.width, most.width, problem->columns);
     double outputs = bsp_stored_share(&problem->c) * (double)problem->c.batch *

@@ -50,6 +50,9 @@ static inline void bsp_default(int *parameter, int64_t value) {
         *parameter = (int)value;
 }
 
+// Cuts `most` down to what the blocks of the sparse operands allow.
+bsp_tile bsp_tile_limit_sides(const bsp_matmul_problem *problem, bsp_tile most);
+
 // Checks the three sides against a tier's limits, and that a step stays within one block of each
 // sparse operand.
 blksp_status bsp_tile_check_sides(const bsp_matmul_problem *problem, const bsp_tile *tile,
