@@ -16,18 +16,31 @@
 // It then has a word for each, which list the present blocks, and a bit for each in this word.
 #define STEP_PLACES STEP_Y_BLOCK
 
-// The words of a tile. A join has the same words, and counts slots in place of steps.
+// The words of a tile.
 #define TILE_FIRST_STEP 0
 #define TILE_STEP_COUNT 1
 #define TILE_BATCH 2
 #define TILE_SLOT 3 // Where in scratch this part of a split sum goes, or -1 for C.
 #define TILE_ROW 4
 #define TILE_COLUMN(segment) (5 + (segment)) // -1 if the segment is unused.
-// Segment by segment. A tall tile has a word for each of its block rows, -1 where C lacks the
-// block.
-#define TILE_C_BLOCK(segments, index) (5 + (segments) + (index))
-#define TALL_TILE_WORDS(segments, block_rows) TILE_C_BLOCK(segments, (segments) * (block_rows))
-#define TILE_WORDS(segments) TALL_TILE_WORDS(segments, 1)
+#define TILE_C_BLOCK(segments, segment) (5 + (segments) + (segment))
+#define TILE_WORDS(segments) TILE_C_BLOCK(segments, segments)
+
+// A tile of several block rows has the first row of each in place of C's blocks, or -1 if it is
+// unused. If C is sparse the tile is tall, and goes on with a block of C for each of its rows,
+// segment by segment, or -1 where it stores none.
+#define TILE_LISTED_ROW(segments, index) (5 + (segments) + (index))
+#define TALL_C_BLOCK(segments, c_rows, index) TILE_LISTED_ROW(segments, (c_rows) + (index))
+#define WORDS_OF_TILE(segments, c_rows, group)                            \
+    ((c_rows) > 1 ? TALL_C_BLOCK(segments, c_rows, (segments) * (c_rows)) \
+                  : TILE_LISTED_ROW(segments, (group) * (segments)))
+
+// The slot of a tile that is there only to take its share of a partner's loads.
+#define SLOT_UNWANTED (-2)
+
+// A join has the words of a tile of one block row, with slots in place of steps. A group's slot
+// counts as one for each of its block rows, so the slots of a join may lie apart.
+#define JOIN_STRIDE TILE_SLOT
 
 // How the matrix tier reads an input.
 #define READ_ELEMENTS 0 // One by one, at any strides.

@@ -10,13 +10,14 @@ KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
     int at = shape.joins_at + group_id() / groups * TILE_WORDS(shape.width / shape.segment);
     output out =
         open_output(shape, schedule, alpha, beta, slots, c, at, shape.width, shape.segment);
+    out.split = false;
     int r = run_row(shape.c.depth_major, index, shape.height, shape.width);
     int n = run_place(shape.c.depth_major, index, shape.height, shape.width);
     int stride = shape.c.depth_major ? 1 : shape.width;
 
     GLOBAL const real *part = slots + (i64)out.tile[TILE_FIRST_STEP] * area + r * shape.width + n;
     run sums = make_run(0, 0, 0, 0);
-    for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area)
+    for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area * out.tile[JOIN_STRIDE])
         sums = add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));
     store_run(shape, out, r, n, sums);
 }

@@ -105,6 +105,27 @@ static blksp_status planned_matmul(scene *s) {
     return status;
 }
 
+// Other tiers lack these parameters, and a spoilt tensor may be valid but not suit them.
+static blksp_status hopper_matmul(scene *s, const blksp_tensor *a, const blksp_tensor *c,
+                                  const char *tile) {
+    bool suits = s->context->traits.info.best_tier == BLKSP_TIER_HOPPER && s->flaw == NO_FLAW;
+    const blksp_matmul_options options = {.struct_size = sizeof options,
+                                          .tile = suits ? tile : NULL};
+    return blksp_matmul(CONTEXT, 1, a, DENSE, 0, c, &options);
+}
+
+static blksp_status grouped_matmul(scene *s) {
+    return hopper_matmul(s, X, DENSE, "group=2");
+}
+
+static blksp_status reordered_tall_matmul(scene *s) {
+    return hopper_matmul(s, DENSE, ON(SMALL_BLOCKS), "height=128,reorder=1");
+}
+
+static blksp_status paired_matmul(scene *s) {
+    return hopper_matmul(s, DENSE, X, "multicast=1");
+}
+
 static blksp_status matmul_after_self_test(scene *s) {
     s->context->is_self_test = false;
     blksp_status status = blksp_matmul(s->context, 1, X, DENSE, 0, DENSE, NULL);
@@ -305,6 +326,9 @@ const step tour[] = {
     STEP(measure_time),
     STEP(take_report),
     STEP(planned_matmul),
+    STEP(grouped_matmul),
+    STEP(reordered_tall_matmul),
+    STEP(paired_matmul),
     STEP(decoding),
     STEP(compressed_attention),
     STEP(attention_with_everything),

@@ -65,6 +65,15 @@ static inline test_problem make_problem(problem_spec spec) {
     return made;
 }
 
+// Gives tensor `index`, which is `operand` to the planner, another pattern.
+static inline void replace_layout(test_problem *made, int index, bsp_operand *operand,
+                                  const uint8_t *mask) {
+    blksp_layout_shape shape = blksp_layout_get_info(made->layouts[index])->shape;
+    blksp_layout_release(made->layouts[index]);
+    assert_ok(blksp_layout_from_mask(shape, mask, &made->layouts[index]));
+    operand->layout = made->layouts[index];
+}
+
 static inline void release_problem(test_problem *made) {
     for (int i = 0; i < 3; i++)
         blksp_layout_release(made->layouts[i]);

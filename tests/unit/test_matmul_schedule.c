@@ -1,42 +1,6 @@
 // The planner: every product is listed once, and tiles are ordered, split and shared as intended.
-#include "matmul_problems.h"
-#include "nvrtc_check.h"
+#include "matmul_schedules.h"
 #include "ops/matmul/plan.h"
-#include "ops/matmul/schedule.h"
-#include "ops/matmul/tall.h"
-
-typedef struct planned {
-    test_problem made;
-    bsp_matmul_choice choice;
-    bsp_schedule schedule;
-    int tile_words, tile_count;
-} planned;
-
-static planned plan_problem(test_problem made, const blksp_matmul_options *options) {
-    bsp_traits traits = nvrtc_traits(90);
-    bsp_matmul_choice choice;
-    bsp_schedule schedule;
-    assert_ok(bsp_matmul_choose(&traits, &made.problem, options, &choice));
-    if (choice.exchanges)
-        made.problem = bsp_matmul_exchanged(&made.problem);
-    assert_ok(bsp_schedule_build(&made.problem, &choice.tile, choice.workers, &schedule));
-    int tile_words = (int)bsp_tile_words(&made.problem, &choice.tile);
-    return (planned){made, choice, schedule, tile_words,
-                     (schedule.joins_at - schedule.tiles_at) / tile_words};
-}
-
-static planned plan_for_hopper(problem_spec spec) {
-    return plan_problem(make_problem(spec), &spec.options);
-}
-
-static void release_planned(planned *p) {
-    free(p->schedule.words.data);
-    release_problem(&p->made);
-}
-
-static const int32_t *tile_at(const planned *p, int index) {
-    return p->schedule.words.data + p->schedule.tiles_at + (ptrdiff_t)index * p->tile_words;
-}
 
 static bool has(const blksp_layout *layout, int64_t batch, int64_t row, int64_t column, int block) {
     return !layout || blksp_layout_find(layout, batch, row / block, column / block) >= 0;
@@ -91,63 +55,13 @@ static void a_tile_that_would_finish_last_starts_first(void **state) {
         mask[i] = i / GRID == FULL_ROW || i / GRID == i % GRID;
     test_problem made = make_problem(
         (problem_spec){"a", 128, BLKSP_BF16, .batch = 1, .m = 8192, .n = 4096, .k = 8192});
-    blksp_layout_release(made.layouts[0]);
-    assert_ok(
-        blksp_layout_from_mask((blksp_layout_shape){1, 8192, 8192, 128}, mask, &made.layouts[0]));
-    made.problem.x.layout = made.layouts[0];
+    replace_layout(&made, 0, &made.problem.x, mask);
     planned p =
         plan_problem(made, &(blksp_matmul_options){.tile = "persistent=0,panel=512,split=0"});
     for (int i = 0; i < p.tile_count; i++)
         assert_int_equal(tile_at(&p, i)[TILE_ROW] == FULL_ROW * 128,
                          i < 4096 / p.choice.tile.width);
     release_planned(&p);
-}
-
-static void tall_tiles_name_each_block_of_c_once(void **state) {
-    (void)state;
-    for (int block = 16; block <= 64; block *= 2) {
-        planned p = plan_for_hopper(
-            (problem_spec){"c", block, BLKSP_F16, .batch = 2, .m = 1000, .n = 1208, .k = 72,
-                           .options = {.transpose_b = true, .tile = "height=128"}});
-        int rows = 128 / block, segments = p.choice.tile.width / block;
-        int64_t named = 0;
-        for (int i = 0; i < p.tile_count * segments * rows; i++) {
-            const int32_t *tile = tile_at(&p, i / (segments * rows));
-            int index = i % (segments * rows), column = tile[TILE_COLUMN(index / rows)];
-            int64_t row = tile[TILE_ROW] / block + index % rows;
-            bool inside = column >= 0 && row * block < 1000;
-            assert_int_equal(
-                tile[TILE_C_BLOCK(segments, index)],
-                inside ? blksp_layout_find(p.made.layouts[2], tile[TILE_BATCH], row, column / block)
-                       : -1);
-            named += tile[TILE_C_BLOCK(segments, index)] >= 0;
-        }
-        assert_int_equal(named, blksp_layout_get_info(p.made.layouts[2])->block_count);
-        release_planned(&p);
-    }
-}
-
-static void every_band_counts_in_the_choice_of_tall_tiles(void **state) {
-    (void)state;
-    enum {
-        GRID = 64,
-        BATCH = 256
-    };
-    // Tall tiles suit the full rows at the top, and not the scattered blocks of all the others.
-    uint8_t *mask = malloc((size_t)BATCH * GRID * GRID);
-    assert_non_null(mask);
-    for (int i = 0; i < BATCH * GRID * GRID; i++)
-        mask[i] = i / GRID % GRID < 4 || (i + i / GRID) % 4 == 0;
-    test_problem made =
-        make_problem((problem_spec){"c", 32, BLKSP_BF16, .batch = BATCH, .m = 2048, .n = 2048,
-                                    .k = 64, .options.transpose_b = true});
-    blksp_layout_release(made.layouts[2]);
-    assert_ok(blksp_layout_from_mask((blksp_layout_shape){BATCH, 2048, 2048, 32}, mask,
-                                     &made.layouts[2]));
-    made.problem.c.layout = made.layouts[2];
-    assert_int_equal(bsp_best_tall_height(&made.problem, 128), 0);
-    free(mask);
-    release_problem(&made);
 }
 
 static void a_sparse_c_gathers_the_input_that_lies_along_k(void **state) {
@@ -160,33 +74,6 @@ static void a_sparse_c_gathers_the_input_that_lies_along_k(void **state) {
         assert_int_equal(made.problem.swapped, i == 0);
         release_problem(&made);
     }
-}
-
-static void deep_steps_list_the_blocks_at_their_places(void **state) {
-    (void)state;
-    planned p = plan_for_hopper(
-        (problem_spec){"a", 16, BLKSP_F16, .batch = 1, .m = 256, .n = 256, .k = 1000,
-                       .options.tile = "width=256,depth=64,group=8,split=0"});
-    int64_t listed = 0;
-    for (int i = 0; i < p.tile_count; i++) {
-        const int32_t *tile = tile_at(&p, i);
-        for (ptrdiff_t s = 0; s < tile[TILE_STEP_COUNT]; s++) {
-            const int32_t *step =
-                p.schedule.words.data + (tile[TILE_FIRST_STEP] + s) * (STEP_X_BLOCK + 32);
-            const int32_t *next = step + STEP_X_BLOCK;
-            for (int place = 0; place < 32; place++) {
-                int64_t column = step[STEP_K] / 16 + place % 4;
-                int64_t wanted = column * 16 < 1000
-                                     ? blksp_layout_find(p.made.layouts[0], 0,
-                                                         tile[TILE_ROW] / 16 + place / 4, column)
-                                     : -1;
-                assert_int_equal((uint32_t)step[STEP_PLACES] >> place & 1 ? *next++ : -1, wanted);
-            }
-            listed += next - (step + STEP_X_BLOCK);
-        }
-    }
-    assert_int_equal(listed, blksp_layout_get_info(p.made.layouts[0])->block_count);
-    release_planned(&p);
 }
 
 // A tile that a program gave before there was a special kernel for its problem still plans.
@@ -268,6 +155,51 @@ static void a_long_sum_is_split_into_parts_that_cover_it(void **state) {
     p = plan_for_hopper(spec);
     assert_int_equal(p.tile_count, 1);
     release_planned(&p);
+}
+
+// Each part has a slot of its own, and a join for each block row finds that row's part in it.
+static void a_split_group_is_joined_row_by_row(void **state) {
+    (void)state;
+    planned p = plan_for_hopper((problem_spec){"a", 32, BLKSP_BF16, .batch = 1, .m = 7 * 32,
+                                               .n = 64, .k = 1 << 16, .options.tile = "group=4"});
+    assert_int_equal(p.schedule.join_count, 7);
+    int joined = 0;
+    for (ptrdiff_t j = 0; j < 7; j++) {
+        const int32_t *join = p.schedule.words.data + p.schedule.joins_at + j * TILE_WORDS(1);
+        int parts = 0;
+        for (int i = 0; i < p.tile_count * 4; i++) {
+            const int32_t *tile = tile_at(&p, i / 4);
+            if (tile[TILE_LISTED_ROW(1, i % 4)] == join[TILE_ROW])
+                assert_int_equal(tile[TILE_SLOT] * 4 + i % 4,
+                                 join[TILE_FIRST_STEP] + parts++ * join[JOIN_STRIDE]);
+        }
+        assert_true(parts > 1);
+        assert_int_equal(parts, join[TILE_STEP_COUNT]);
+        joined |= 1 << join[TILE_ROW] / 32;
+    }
+    assert_int_equal(joined, 0x7f);
+    release_planned(&p);
+}
+
+// The device has 128 units, and each matrix is one tile.
+static void a_short_last_round_is_split_if_its_sums_are_long(void **state) {
+    (void)state;
+    const struct {
+        int batch, k, joins, slots;
+    } cases[] = {{256 + 8, 4096, 8, 32}, {256 + 40, 8192, 40, 120}, {256 + 8, 2048, 0, 0},
+                 {256 + 65, 8192, 0, 0}, {256, 8192, 0, 0},         {13 * 128 + 8, 8192, 0, 0}};
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
+        planned p = plan_for_hopper((problem_spec){"", 0, BLKSP_BF16, .batch = cases[i].batch,
+                                                   .m = 128, .n = 256, .k = cases[i].k,
+                                                   .options.tile = "height=128,width=256"});
+        assert_int_equal(p.schedule.join_count, cases[i].joins);
+        assert_int_equal(p.schedule.slot_count, cases[i].slots);
+        int64_t steps = 0;
+        for (int t = 0; t < p.tile_count; t++)
+            steps += tile_at(&p, t)[TILE_STEP_COUNT];
+        assert_int_equal(steps, cases[i].batch * cases[i].k / p.choice.tile.depth);
+        release_planned(&p);
+    }
 }
 
 static void the_table_of_two_sparse_inputs_is_counted_to_the_byte(void **state) {
@@ -387,13 +319,12 @@ int main(void) {
         cmocka_unit_test(flops_count_the_products_of_present_elements),
         cmocka_unit_test(panels_come_in_order_and_their_longest_rows_first),
         cmocka_unit_test(a_tile_that_would_finish_last_starts_first),
-        cmocka_unit_test(tall_tiles_name_each_block_of_c_once),
-        cmocka_unit_test(every_band_counts_in_the_choice_of_tall_tiles),
         cmocka_unit_test(a_sparse_c_gathers_the_input_that_lies_along_k),
-        cmocka_unit_test(deep_steps_list_the_blocks_at_their_places),
         cmocka_unit_test(special_tiles_are_chosen_and_give_way),
         cmocka_unit_test(persistent_groups_get_even_shares),
         cmocka_unit_test(a_long_sum_is_split_into_parts_that_cover_it),
+        cmocka_unit_test(a_split_group_is_joined_row_by_row),
+        cmocka_unit_test(a_short_last_round_is_split_if_its_sums_are_long),
         cmocka_unit_test(the_table_of_two_sparse_inputs_is_counted_to_the_byte),
         cmocka_unit_test(a_table_beyond_4_gib_is_refused_at_once),
         cmocka_unit_test(a_plan_s_tile_text_gives_the_same_tile),

@@ -52,6 +52,11 @@ static void sparse_output(void **state) {
     compile_for_every_target(large("c", 16, BLKSP_BF16), BLKSP_TIER_HOPPER); // A tall tile there.
 }
 
+static void paired_tiles(void **state) {
+    (void)state;
+    compile_for_every_target(large("A", 32, BLKSP_F16), BLKSP_TIER_HOPPER);
+}
+
 static void both_inputs_sparse(void **state) {
     (void)state;
     compile_for_every_target(large("abc", 64, BLKSP_BF16), BLKSP_TIER_HOPPER);
@@ -98,6 +103,7 @@ int main(void) {
         cmocka_unit_test(transposed_f16_into_f32),
         cmocka_unit_test(the_product_of_the_self_test),
         cmocka_unit_test(sparse_output),
+        cmocka_unit_test(paired_tiles),
         cmocka_unit_test(both_inputs_sparse),
         cmocka_unit_test(unaligned_tf32),
         cmocka_unit_test(plain_arithmetic),

@@ -59,6 +59,18 @@ FUNCTION void barrier_arrive(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+// At the same barrier of the cluster's group `rank`.
+FUNCTION void barrier_arrive_in(int rank, u32 barrier) {
+    asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
+                 "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+
+FUNCTION void cluster_barrier() {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
 // The phase then also waits for `bytes` of transfers.
 FUNCTION void barrier_arrive_expecting(u32 barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
@@ -92,6 +104,15 @@ FUNCTION void load_box(u32 target, const tensor_map *map, coordinates box, u32 b
                  "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(target),
                  "l"(map), "r"(box.at[0]), "r"(box.at[1]), "r"(box.at[2]), "r"(box.at[3]),
                  "r"(box.at[4]), "r"(barrier)
+                 : "memory");
+}
+
+// Fills `target` in both groups of a cluster, and tells the barrier of each.
+FUNCTION void load_box_for_both(u32 target, const tensor_map *map, coordinates box, u32 barrier) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(target),
+                 "l"(map), "r"(box.at[0]), "r"(box.at[1]), "r"(box.at[2]), "r"(box.at[3]),
+                 "r"(box.at[4]), "r"(barrier), "h"((u16)3)
                  : "memory");
 }
 

@@ -26,13 +26,16 @@ FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int
 
 // Fills `lines` lines of a panel, from shared address `target`.
 FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
-                         matmul_map_axes axes, bool sparse, int line, int k, int slice,
-                         u32 barrier) {
+                         matmul_map_axes axes, bool sparse, bool for_both, int line, int k,
+                         int slice, u32 barrier) {
     int inner = p.depth_major ? k : line, outer = p.depth_major ? line : k;
     UNROLL
     for (int chunk = 0; chunk < (p.depth_major ? p.depth : lines) / p.span; chunk++) {
-        load_box(target + chunk * chunk_bytes(p), &map,
-                 locate(axes, sparse, inner + chunk * p.span, outer, slice), barrier);
+        coordinates box = locate(axes, sparse, inner + chunk * p.span, outer, slice);
+        if (for_both)
+            load_box_for_both(target + chunk * chunk_bytes(p), &map, box, barrier);
+        else
+            load_box(target + chunk * chunk_bytes(p), &map, box, barrier);
         if (axes.box_chunks > 1)
             break;
     }
@@ -66,7 +69,13 @@ FUNCTION void load_places(u32 target, const tensor_map &map, const step &steps, 
 FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
                            const operand_maps &maps, u8 *pool, int tile, step steps,
                            ring &position) {
-    int count = step_count(shape, tile), row = from_lane(tile, TILE_ROW);
+    const int pieces = HEIGHT / X_PIECE;
+    int count = step_count(shape, tile), rows[pieces], x_bytes = 0;
+    UNROLL
+    for (int p = 0; p < pieces; p++) {
+        rows[p] = row_at(tile, p * X_PIECE);
+        x_bytes += p == 0 || rows[p] >= 0 ? X_BYTES / pieces : 0;
+    }
     int first_batch = from_lane(tile, TILE_BATCH), columns[SEGMENTS], y_bytes = 0;
     UNROLL
     for (int s = 0; s < SEGMENTS; s++) {
@@ -83,18 +92,23 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
             u32 stage = shared_address(pool) + position.stage * STAGE_BYTES;
             u32 full = shared_address(pool) + FULL_AT + 8 * position.stage;
             barrier_wait(full + (EMPTY_AT - FULL_AT), position.parity ^ 1);
+            bool loads_y = loader_of(position.stage) == cluster_rank();
             if (elected()) {
                 if (PLACES > 1)
                     ((u32 *)(pool + MASKS_AT))[position.stage] = mask;
-                barrier_arrive_expecting(full, y_bytes + __popc(mask) * X_BYTES);
+                barrier_arrive_expecting(full, y_bytes + __popc(mask) * x_bytes);
                 UNROLL
                 for (int s = 0; s < SEGMENTS; s++)
-                    if (s == 0 || columns[s] >= 0)
+                    if (loads_y && (s == 0 || columns[s] >= 0))
                         load_lines(Y_PANEL, SEGMENT, stage + panel_offset(Y_PANEL, s * SEGMENT, 0),
-                                   maps.y, maps.y_axes, Y_SPARSE, columns[s], k, y_slice, full);
-                if (PLACES == 1)
-                    load_lines(X_PANEL, HEIGHT, stage + Y_BYTES, maps.x, maps.x_axes, X_SPARSE, row,
-                               k, x_slice, full);
+                                   maps.y, maps.y_axes, Y_SPARSE, MULTICAST, columns[s], k, y_slice,
+                                   full);
+                UNROLL
+                for (int p = 0; p < pieces && PLACES == 1; p++)
+                    if (p == 0 || rows[p] >= 0)
+                        load_lines(X_PANEL, X_PIECE,
+                                   stage + Y_BYTES + panel_offset(X_PANEL, p * X_PIECE, 0), maps.x,
+                                   maps.x_axes, X_SPARSE, false, rows[p], k, x_slice, full);
             }
             if (PLACES > 1)
                 load_places(stage + Y_BYTES, maps.x, steps, i, mask, k, full);
@@ -143,6 +157,8 @@ FUNCTION void multiply_block(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u64 x, u6
 FUNCTION void multiply_stage(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u32 stage, int consumer,
                              u32 mask) {
     spot own = fragment_origin(consumer, 0);
+    if (CLUSTER > 1)
+        stage &= 0x3ffff; // The higher bits hold the group's rank.
     u64 x = describe(X_PANEL, stage + Y_BYTES + own.r / HEIGHT * X_BYTES +
                                   panel_offset(X_PANEL, own.r % HEIGHT, 0));
     u64 y = describe(Y_PANEL, stage + panel_offset(Y_PANEL, own.n, 0));
@@ -165,45 +181,72 @@ FUNCTION void pin_sums(float (&sums)[FRAGMENTS][FRAGMENT_N / 2]) {
         pin(sums[fragment]);
 }
 
+// The stage's loader also waits for the other group of a cluster.
+FUNCTION void release_stage(u32 pool, int stage) {
+    if (stage < 0 || local_id() % 32 != 0)
+        return;
+    barrier_arrive(pool + EMPTY_AT + 8 * stage);
+    if (loader_of(stage) != cluster_rank())
+        barrier_arrive_in(loader_of(stage), pool + EMPTY_AT + 8 * stage);
+}
+
+// For a consumer whose half of a tall tile is unused.
+FUNCTION void pass_steps(u32 pool, int count, ring &position) {
+    for (int i = 0; i < count; i++, advance(position)) {
+        barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
+        release_stage(pool, position.stage);
+    }
+}
+
 FUNCTION void consume(writer &out, float *slots, share tiles) {
     u32 pool = shared_address(out.pool);
     ring position = {0, 0};
-    for (int tile = peek_tile(tiles, 0); tiles.left > 0; drop_tile(tiles)) {
-        int next_tile = peek_tile(tiles, 1), count = step_count(out.shape, tile);
+    for (int tile = peek_tile(tiles, 0), next_tile; tiles.left > 0;
+         tile = next_tile, drop_tile(tiles)) {
+        next_tile = peek_tile(tiles, 1);
+        int count = step_count(out.shape, tile);
+        if (IS_TALL && row_at(tile, 64 * out.consumer) < 0) {
+            pass_steps(pool, count, position);
+            continue;
+        }
         if (IS_TALL)
             fetch_tall_blocks(out, tiles.next);
         float sums[FRAGMENTS][FRAGMENT_N / 2] = {};
         pin_sums(sums);
         // One step's products stay in flight while the stage before them is given back.
-        u32 held = 0;
+        int held = -1;
         for (int i = 0; i < count; i++, advance(position)) {
             barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
             int mask =
                 PLACES > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
             multiply_stage(sums, pool + position.stage * STAGE_BYTES, out.consumer, mask);
             WGMMA_WAIT(1);
-            if (held && local_id() % 32 == 0)
-                barrier_arrive(held);
-            held = pool + EMPTY_AT + 8 * position.stage;
+            release_stage(pool, held);
+            held = position.stage;
         }
         WGMMA_WAIT(0);
         pin_sums(sums);
-        if (held && local_id() % 32 == 0)
-            barrier_arrive(held);
+        release_stage(pool, held);
 
         int slot = from_lane(tile, TILE_SLOT);
-        if (IS_TALL || slot < 0)
-            write_tile(out, tile, sums);
-        else
+        if (!IS_TALL && CLUSTER == 1 && slot >= 0)
             write_slot(out, slots + (i64)slot * (GROUP * HEIGHT * WIDTH), sums);
-        tile = next_tile;
+        else if (CLUSTER == 1 || slot != SLOT_UNWANTED)
+            write_tile(out, tile, sums);
     }
     if (out.warp < MOVERS && elected())
         WAIT_FOR_STORES(0);
 }
 
+#if CLUSTER > 1
+#define IN_CLUSTERS __cluster_dims__(CLUSTER, 1, 1)
+#else
+#define IN_CLUSTERS
+#endif
+
 // C is reached through its map.
 RESIDENT_KERNEL(THREADS, RESIDENTS)
+IN_CLUSTERS
 matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
               float alpha, float beta, float *RESTRICT slots, const u8 *,
               const __grid_constant__ operand_maps maps) {
@@ -212,12 +255,16 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
     int warp = from_lane(local_id() / 32, 0);
     if (local_id() < STAGES) {
         barrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), 1);
-        barrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(), 4 * CONSUMERS);
+        barrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(),
+                     4 * CONSUMERS * (loader_of(local_id()) == cluster_rank() ? CLUSTER : 1));
         if (local_id() < CONSUMERS)
             barrier_init(shared_address(pool) + OLD_C_AT + 8 * local_id(), 1);
         fence_for_transfers();
     }
-    group_barrier();
+    if (CLUSTER > 1)
+        cluster_barrier();
+    else
+        group_barrier();
     if (warp == 4 * CONSUMERS) {
         produce(shape, schedule, maps, pool, tiles);
     } else {
@@ -225,4 +272,7 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
                       warp % 4, 0,    0,    {-1, -1}};
         consume(out, slots, tiles);
     }
+    // The other group may still arrive at this one's barriers.
+    if (CLUSTER > 1)
+        cluster_barrier();
 }

@@ -77,7 +77,7 @@ FUNCTION void fetch_tall_blocks(writer &out, const int *tile_words) {
         int own = i * 32 + local_id() % 32;
         int index = own / OWN_C_ROWS * C_ROWS + out.consumer * OWN_C_ROWS + own % OWN_C_ROWS;
         if (own < SEGMENTS * OWN_C_ROWS)
-            out.tall_blocks[i] = __ldg(tile_words + TILE_C_BLOCK(SEGMENTS, index));
+            out.tall_blocks[i] = __ldg(tile_words + TALL_C_BLOCK(SEGMENTS, C_ROWS, index));
     }
 }
 
@@ -114,10 +114,10 @@ FUNCTION void move_boxes(const writer &out, int tile, spot origin, u32 patch, bo
         int slice = slice_at(out, tile, at.r - origin.r, at.n);
         if (IS_TALL && slice < 0)
             continue;
-        int row = from_lane(tile, TILE_ROW) + at.r, column = column_at(tile, at.n);
+        int row = row_at(tile, at.r), column = column_at(tile, at.n);
         coordinates place = locate(out.maps.c_axes, C_SPARSE, C_DEPTH_MAJOR ? column : row,
                                    C_DEPTH_MAJOR ? row : column, slice);
-        if (column < 0)
+        if (row < 0 || column < 0)
             continue;
         bytes += BOX_BYTES;
         if (!elected())
@@ -162,7 +162,7 @@ FUNCTION void add_old_c(writer &out, int tile, spot origin, u8 *patch,
 FUNCTION void clear_overhang(const writer &out, int tile, spot origin,
                              float (&values)[PATCH_SUMS]) {
     spot own = moved(origin, out.warp * 16, 0);
-    int rows = out.shape.rows - from_lane(tile, TILE_ROW) - own.r;
+    int rows = out.shape.rows - row_at(tile, own.r);
     UNROLL
     for (int square = 0; square < PATCH_SIDE / 16; square++) {
         // In a tall tile, each square may lie in another segment.

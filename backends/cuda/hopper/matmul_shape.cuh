@@ -11,7 +11,8 @@
 #define SEGMENTS (WIDTH / SEGMENT)
 // A tall tile covers several block rows of a sparse C, and stores only the blocks that C has.
 #define IS_TALL (C_ROWS > 1)
-#define WORDS TALL_TILE_WORDS(SEGMENTS, C_ROWS)
+#define WORDS WORDS_OF_TILE(SEGMENTS, C_ROWS, GROUP)
+#define CLUSTER (MULTICAST ? 2 : 1)
 
 // wgmma's m is always 64, so shorter blocks of X lie along its n, and Y along its m.
 #define X_ON_M (HEIGHT >= 64)
@@ -66,6 +67,15 @@ FUNCTION void advance(ring &position) {
     }
 }
 
+FUNCTION int cluster_rank() {
+    return group_id() % CLUSTER;
+}
+
+// The groups of a cluster take turns at loading Y, always at the same stages.
+FUNCTION int loader_of(int stage) {
+    return stage % CLUSTER;
+}
+
 // A group's tiles. A warp holds the first words of a tile, one in each lane.
 struct share {
     const int *next;
@@ -73,19 +83,30 @@ struct share {
 };
 
 FUNCTION share open_share(const matmul_arguments &shape, const int *schedule) {
-    const int *bounds = schedule + shape.shares_at + group_id();
-    return {schedule + shape.tiles_at + bounds[0] * WORDS, bounds[1] - bounds[0]};
+    const int *bounds = schedule + shape.shares_at + group_id() / CLUSTER;
+    return {schedule + shape.tiles_at + (bounds[0] * CLUSTER + cluster_rank()) * WORDS,
+            bounds[1] - bounds[0]};
 }
 
 // Past the end, a tile without steps.
 FUNCTION int peek_tile(share tiles, int ahead) {
     int lane = local_id() % 32;
-    return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * WORDS + lane) : 0;
+    return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * CLUSTER * WORDS + lane)
+                                              : 0;
 }
 
 FUNCTION void drop_tile(share &tiles) {
-    tiles.next += WORDS;
+    tiles.next += CLUSTER * WORDS;
     tiles.left--;
+}
+
+// The row of C at row `r` of the tile. Negative if that is unused.
+FUNCTION int row_at(int tile, int r) {
+    const int together = IS_TALL ? SEGMENT : HEIGHT;
+    if (C_ROWS * GROUP == 1)
+        return from_lane(tile, TILE_ROW) + r;
+    int first = from_lane(tile, TILE_LISTED_ROW(SEGMENTS, r / together));
+    return first < 0 ? -1 : first + r % together;
 }
 
 FUNCTION int step_count(const matmul_arguments &shape, int tile) {

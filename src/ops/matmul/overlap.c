@@ -77,11 +77,11 @@ int bsp_overlap_next(bsp_overlap *overlap) {
     return walk_shorter(overlap, shorter, longer);
 }
 
-bsp_union bsp_union_start(const bsp_operand *operand, int64_t batch, int64_t first_line,
+bsp_union bsp_union_start(const bsp_operand *operand, int64_t batch, const int32_t *block_lines,
                           int count) {
     bsp_union walk = {.count = count};
     for (int g = 0; g < count; g++)
-        walk.lines[g] = bsp_line_of(operand, batch, first_line + g);
+        walk.lines[g] = bsp_line_of(operand, batch, block_lines[g]);
     return walk;
 }
 

@@ -47,8 +47,8 @@ typedef struct bsp_union {
     int next[BSP_LARGEST_GROUP];
 } bsp_union;
 
-// Of `count` neighbouring lines.
-bsp_union bsp_union_start(const bsp_operand *operand, int64_t batch, int64_t first_line, int count);
+bsp_union bsp_union_start(const bsp_operand *operand, int64_t batch, const int32_t *block_lines,
+                          int count);
 
 // Gives the next position, or -1 after the last. `blocks` receives each line's block there, or -1.
 int64_t bsp_union_next(bsp_union *walk, int32_t *blocks);

@@ -66,7 +66,7 @@ static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const 
         .stored_rows = (i32)problem->stored_rows,
         .stored_columns = (i32)problem->stored_columns,
         .block_shift = bsp_log2(problem->block),
-        .height = tile->height * bsp_tile_group(tile),
+        .height = tile->height,
         .width = tile->width,
         .segment = bsp_tile_segment(problem, tile),
         .step_depth = tile->depth,
@@ -88,8 +88,8 @@ static blksp_status adopt_schedule(blksp_context *context, const bsp_matmul_prob
     plan->info.table_bytes = schedule->words.count * sizeof *schedule->words.data;
     int64_t area = (int64_t)plan->arguments.height * plan->arguments.width;
     plan->join_groups = schedule->join_count * bsp_ceil_div(area / 4, BSP_JOIN_THREADS);
-    plan->info.scratch_bytes =
-        (size_t)(schedule->slot_count * area) * (problem->c.dtype == BLKSP_F64 ? 8 : 4);
+    plan->info.scratch_bytes = (size_t)(schedule->slot_count * area * bsp_tile_group(tile)) *
+                               (problem->c.dtype == BLKSP_F64 ? 8 : 4);
     if (tile->pack > 0)
         BSP_TRY(bsp_pack_prepare(context, problem, &plan->info.scratch_bytes, &plan->pack));
     if (plan->join_groups) {

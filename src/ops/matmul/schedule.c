@@ -3,12 +3,15 @@
 
 #include "error.h"
 #include "host.h"
+#include "ops/matmul/tall.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    SHORTEST_PART = 1024 // Values of k. A shorter part costs more to store than to compute.
+    SHORTEST_PART = 1024, // Values of k. A shorter part costs more to store than to compute.
+    LEAST_SAVED = 2048,   // Values of k, by splitting a last round.
+    MOST_ROUNDS = 12,     // Beyond that, the last one counts for little.
 };
 
 blksp_status bsp_sort_records(int32_t *records, size_t count, size_t size, const int32_t *keys,
@@ -30,35 +33,67 @@ blksp_status bsp_sort_records(int32_t *records, size_t count, size_t size, const
     return BLKSP_OK;
 }
 
-// What the records of a schedule's tiles have in common.
+// What the records of a schedule have in common. A record is a tile, or the two of a cluster, which
+// counts as one worker.
 typedef struct tile_list {
     const bsp_tile *tile;
     size_t size;
     int segments, workers;
-    bool is_tall; // Then all of it is computed, and it cannot be split.
+    bool is_tall; // Then all of it is computed.
+    bool may_split, has_equal_tiles;
 } tile_list;
 
-// Appends the tiles to the schedule. One that is at least twice a worker's fair share becomes
-// several that write to slots, and a join that adds those up. So slots never outnumber workers.
+// One for each block row of the tile, whose parts take the next slots.
+static void append_joins(const tile_list *list, const int32_t *record, int64_t first_slot,
+                         int64_t parts, bsp_words *joins) {
+    int group = bsp_tile_group(list->tile);
+    for (int g = 0; g < group && (group == 1 || record[TILE_LISTED_ROW(1, g)] >= 0); g++) {
+        int32_t *join = bsp_words_extend(joins, (size_t)TILE_WORDS(list->segments));
+        if (!join)
+            return;
+        memcpy(join, record, (size_t)TILE_WORDS(list->segments) * sizeof *join);
+        join[TILE_FIRST_STEP] = (int32_t)(first_slot * group + g);
+        join[TILE_STEP_COUNT] = (int32_t)parts;
+        join[JOIN_STRIDE] = group;
+        if (group > 1) {
+            join[TILE_ROW] = record[TILE_LISTED_ROW(1, g)];
+            join[TILE_C_BLOCK(1, 0)] = 0;
+        }
+    }
+}
+
+// Tiles of one length end in a round that may leave most workers idle. Gives the parts into which
+// each of its tiles is split, where that saves enough to pay for the join.
+static int64_t last_round_parts(const tile_list *list, int64_t count, int64_t steps) {
+    int64_t last = count % list->workers, depth = steps * list->tile->depth;
+    if (!list->has_equal_tiles || last == 0 || count > (int64_t)MOST_ROUNDS * list->workers)
+        return 1;
+    int64_t parts = bsp_min(list->workers / last, depth / SHORTEST_PART);
+    return parts > 1 && depth - depth / parts >= LEAST_SAVED ? parts : 1;
+}
+
+// Appends the tiles to the schedule. One that is at least twice a worker's fair share, or of a
+// short last round, becomes several that write to slots. Slots never outnumber workers.
 static void append_split(const tile_list *list, const bsp_words *tiles, bsp_words *joins,
                          bsp_schedule *out) {
     size_t size = list->size;
-    int64_t total = 0;
+    int64_t total = 0, tile_count = (int64_t)(tiles->count / size);
     for (size_t at = 0; at < tiles->count; at += size)
         total += tiles->data[at + TILE_STEP_COUNT];
     int64_t part_steps =
         bsp_max(bsp_ceil_div(total, list->workers), SHORTEST_PART / list->tile->depth);
-    for (size_t at = 0; at < tiles->count; at += size) {
-        int32_t *record = tiles->data + at;
+    int64_t in_full_rounds = tile_count - tile_count % list->workers;
+    for (int64_t i = 0; i < tile_count; i++) {
+        int32_t *record = tiles->data + (size_t)i * size;
         int64_t first = record[TILE_FIRST_STEP], count = record[TILE_STEP_COUNT];
-        int64_t parts = list->tile->split && !list->is_tall ? count / part_steps : 1;
-        if (parts < 2) {
+        int64_t parts = in_full_rounds > 0 && i >= in_full_rounds && list->has_equal_tiles
+                            ? last_round_parts(list, tile_count, count)
+                            : count / part_steps;
+        if (parts < 2 || !list->may_split) {
             bsp_words_append(&out->words, record, size);
             continue;
         }
-        record[TILE_FIRST_STEP] = (int32_t)out->slot_count;
-        record[TILE_STEP_COUNT] = (int32_t)parts;
-        bsp_words_append(joins, record, size);
+        append_joins(list, record, out->slot_count, parts, joins);
         for (int64_t part = 0; part < parts; part++) {
             int64_t begin = count * part / parts, end = count * (part + 1) / parts;
             record[TILE_FIRST_STEP] = (int32_t)(first + begin);
@@ -167,18 +202,29 @@ static blksp_status append_shares(const tile_list *list, bsp_schedule *out) {
 
 blksp_status bsp_schedule_build(const bsp_matmul_problem *problem, const bsp_tile *tile,
                                 int workers, bsp_schedule *out) {
-    size_t size = bsp_tile_words(problem, tile);
-    const tile_list list = {tile, size, tile->width / bsp_tile_segment(problem, tile), workers,
-                            .is_tall = bsp_tile_c_rows(problem, tile) > 1};
+    int cluster = bsp_tile_cluster(tile);
+    size_t size = bsp_tile_words(problem, tile) * (size_t)cluster;
+    bool is_tall = bsp_tile_c_rows(problem, tile) > 1;
+    const tile_list list = {tile,
+                            size,
+                            tile->width / bsp_tile_segment(problem, tile),
+                            (int)bsp_max(1, workers / cluster),
+                            is_tall,
+                            .may_split = tile->split && !is_tall && cluster == 1,
+                            .has_equal_tiles = !problem->x.sparse};
     bsp_words tiles = {0}, joins = {0};
     *out = (bsp_schedule){0};
     blksp_status status = bsp_list_tiles(problem, tile, &out->words, &tiles, &out->flops);
+    if (status == BLKSP_OK && is_tall) {
+        bsp_halve_last_round(problem, tile, workers, &tiles);
+        status = tiles.status;
+    }
     if (status == BLKSP_OK) {
         out->tiles_at = (int32_t)out->words.count;
         append_split(&list, &tiles, &joins, out);
         out->joins_at = (int32_t)out->words.count;
         out->groups = (out->joins_at - out->tiles_at) / (int64_t)size;
-        out->join_count = (int64_t)(joins.count / size);
+        out->join_count = (int64_t)joins.count / TILE_WORDS(list.segments);
         bsp_words_append(&out->words, joins.data, joins.count);
         out->shares_at = (int32_t)out->words.count;
         status = joins.status != BLKSP_OK ? joins.status : out->words.status;
@@ -188,6 +234,7 @@ blksp_status bsp_schedule_build(const bsp_matmul_problem *problem, const bsp_til
             start_long_tiles_early(&list, out->words.data + out->tiles_at, (size_t)out->groups);
     if (status == BLKSP_OK && tile->persistent != BSP_UNSET)
         status = append_shares(&list, out);
+    out->groups *= cluster;
     free(tiles.data);
     free(joins.data);
     return status;

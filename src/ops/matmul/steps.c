@@ -42,25 +42,29 @@ static void list_places(uint32_t places, const int32_t *blocks, int count, int32
         *word++ = blocks[__builtin_ctz(places)];
 }
 
-// Walks the union of a group's block rows.
-static void add_group(const bsp_step_writer *writer, int64_t batch, int64_t summed, int64_t row,
-                      bsp_step_list *list) {
+// Walks the union of the band's block rows.
+static void add_group(const bsp_step_writer *writer, int64_t batch, int64_t summed,
+                      const bsp_band_rows *band, bsp_step_list *list) {
     const bsp_matmul_problem *problem = writer->problem;
     int group = bsp_tile_group(writer->tile), deep = bsp_tile_blocks_deep(problem, writer->tile);
-    int64_t height = writer->tile->height, block = problem->block;
-    bsp_union walk = bsp_union_start(&problem->x, batch + summed, row / block, group);
+    int64_t block = problem->block, heights[BSP_LARGEST_GROUP] = {0};
+    int32_t lines[BSP_LARGEST_GROUP], column[BSP_LARGEST_GROUP], blocks[BSP_MOST_PLACES];
+    for (int g = 0; g < band->count; g++) {
+        lines[g] = band->rows[g] / problem->block;
+        heights[g] = bsp_within(band->rows[g], writer->tile->height, problem->rows);
+    }
+    bsp_union walk = bsp_union_start(&problem->x, batch + summed, lines, band->count);
     int32_t step[STEP_X_BLOCK + BSP_MOST_PLACES] = {[STEP_BATCH] = (int32_t)summed};
-    int32_t column[BSP_LARGEST_GROUP], blocks[BSP_MOST_PLACES];
     for (int64_t position = bsp_union_next(&walk, column); position >= 0;) {
         int64_t first = position & -(int64_t)deep;
         uint32_t places = 0;
         for (; position >= first && position < first + deep;
              position = bsp_union_next(&walk, column)) {
             int64_t rows = 0;
-            for (int g = 0, place = (int)(position - first); g < group; g++, place += deep) {
+            for (int g = 0, place = (int)(position - first); g < band->count; g++, place += deep) {
                 blocks[place] = column[g];
-                places |= (uint32_t)(column[g] >= 0) << place;
-                rows += column[g] >= 0 ? bsp_within(row + g * height, height, problem->rows) : 0;
+                places |= (uint32_t)(blocks[place] >= 0) << place;
+                rows += blocks[place] >= 0 ? heights[g] : 0;
             }
             list->products += (double)(rows * bsp_within(position * block, block, problem->depth));
         }
@@ -69,10 +73,11 @@ static void add_group(const bsp_step_writer *writer, int64_t batch, int64_t summ
     }
 }
 
-bsp_step_list bsp_steps_for_row(const bsp_step_writer *writer, int64_t batch, int64_t row) {
+bsp_step_list bsp_steps_for_rows(const bsp_step_writer *writer, int64_t batch,
+                                 const bsp_band_rows *band) {
     bsp_step_list list = begin_list(writer);
     for (int64_t summed = 0; summed < bsp_summed_batches(writer->problem); summed++)
-        add_group(writer, batch, summed, row, &list);
+        add_group(writer, batch, summed, band, &list);
     return list;
 }
 
@@ -116,4 +121,19 @@ bsp_step_list bsp_steps_for_block(const bsp_step_writer *writer, int64_t batch, 
             add_matches(writer, &overlap, found, summed, rows, &list);
     }
     return list;
+}
+
+int32_t *bsp_add_tile(bsp_words *tiles, size_t size, int64_t batch, int32_t row,
+                      bsp_step_list steps) {
+    int32_t *words = bsp_words_extend(tiles, size);
+    if (!words)
+        return NULL;
+    words[TILE_FIRST_STEP] = steps.first;
+    words[TILE_STEP_COUNT] = steps.count;
+    words[TILE_BATCH] = (int32_t)batch;
+    words[TILE_SLOT] = -1;
+    words[TILE_ROW] = row;
+    for (size_t i = TILE_COLUMN(0); i < size; i++)
+        words[i] = -1;
+    return words;
 }

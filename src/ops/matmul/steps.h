@@ -25,12 +25,23 @@ typedef struct bsp_step_writer {
 // For inputs that lack no block. `products` is for one row.
 bsp_step_list bsp_steps_for_all(const bsp_step_writer *writer);
 
-// For the tiles that start at `row`, when X alone is sparse.
-bsp_step_list bsp_steps_for_row(const bsp_step_writer *writer, int64_t batch, int64_t row);
+// The first row of each member of a group, which has a tile's `height` of them.
+typedef struct bsp_band_rows {
+    int count;
+    int32_t rows[BSP_LARGEST_GROUP];
+} bsp_band_rows;
+
+// For the tiles of those rows, when X alone is sparse.
+bsp_step_list bsp_steps_for_rows(const bsp_step_writer *writer, int64_t batch,
+                                 const bsp_band_rows *band);
 
 // For those within one block column, when Y is sparse too. The tile's group is then 1.
 bsp_step_list bsp_steps_for_block(const bsp_step_writer *writer, int64_t batch, int64_t row,
                                   int64_t block_column);
+
+// Appends a tile of `size` words without columns, and gives them, or NULL after a failure.
+int32_t *bsp_add_tile(bsp_words *tiles, size_t size, int64_t batch, int32_t row,
+                      bsp_step_list steps);
 
 // How many of the `size` places from `start` lie below `extent`.
 static inline int64_t bsp_within(int64_t start, int64_t size, int64_t extent) {

@@ -1,64 +1,95 @@
-// The weights are fitted to `blksp-bench sweep 'operands-*-c-*' 'pattern-*-c-*'` on an H100.
 #include "ops/matmul/tall.h"
 
+#include "error.h"
 #include "host.h"
-#include "ops/matmul/overlap.h"
+#include "ops/matmul/cover.h"
 
-#include <math.h>
+#include <string.h>
 
-#define GOLDEN_RATIO 1.618033988749895
+typedef struct tall_lister {
+    const bsp_matmul_problem *problem;
+    int c_rows, segments;
+    int64_t batch;
+    bsp_step_list steps;
+    bsp_words *tiles;
+    int64_t elements; // Of C, that the tiles so far store.
+} tall_lister;
 
-enum {
-    MOST_BANDS = 256 // That are looked at, to keep planning quick.
-};
-
-// A tile's time is proportional to `weight` times its depth plus `writing`.
-typedef struct tile_kind {
-    int height;
-    double weight, writing;
-} tile_kind;
-
-// Counted at the tall width. A tile of one block row also comes at half of that, and so costs half.
-static double count_tiles(const bsp_matmul_problem *problem, int height) {
-    int rows = height / problem->block, halves = rows == 1 ? 2 : 1;
-    int segments = BSP_TALL_WIDTH / problem->block / halves;
-    int64_t bands = bsp_ceil_div(problem->rows, height), all = problem->c.batch * bands;
-    int64_t seen = bsp_min(all, MOST_BANDS), tiles = 0;
-    for (int64_t i = 0; i < seen; i++) {
-        // Even steps could meet the same band of every batch.
-        int64_t index = all > seen ? (int64_t)(fmod((double)i * GOLDEN_RATIO, 1) * (double)all) : i;
-        int64_t columns = 0;
-        bsp_union walk = bsp_union_start(&problem->c, index / bands, index % bands * rows, rows);
-        int32_t blocks[BSP_LARGEST_GROUP];
-        while (rows > 1 && bsp_union_next(&walk, blocks) >= 0)
-            columns++;
-        tiles += bsp_ceil_div(rows > 1 ? columns : walk.lines[0].count, segments);
+static void add_selection(void *user, const bsp_selection *chosen) {
+    tall_lister *self = user;
+    const bsp_matmul_problem *problem = self->problem;
+    int block = problem->block, segments = self->segments, c_rows = self->c_rows;
+    int32_t *words = bsp_add_tile(self->tiles, (size_t)WORDS_OF_TILE(segments, c_rows, 1),
+                                  self->batch, chosen->rows[0] * block, self->steps);
+    for (int g = 0; words && g < chosen->row_count; g++) {
+        int32_t row = chosen->rows[g] * block;
+        words[TILE_LISTED_ROW(segments, g)] = row;
+        for (int s = 0; s < chosen->column_count; s++) {
+            if (chosen->blocks[s][g] < 0)
+                continue;
+            int32_t column = chosen->columns[s] * block;
+            words[TILE_COLUMN(s)] = column;
+            words[TALL_C_BLOCK(segments, c_rows, s * c_rows + g)] = chosen->blocks[s][g];
+            self->elements +=
+                bsp_within(row, block, problem->rows) * bsp_within(column, block, problem->columns);
+        }
     }
-    return (double)tiles * (double)all / (double)(seen * halves);
 }
 
-static double time_of(const bsp_matmul_problem *problem, tile_kind kind, int units) {
-    double rounds = count_tiles(problem, kind.height) / units;
-    double depth = (double)problem->depth * (double)bsp_summed_batches(problem);
-    // Lower tiles are bound by the cache, and so run faster in a last round that leaves units idle.
-    // Those of one block row are made smaller, or split, until none is idle.
-    if (kind.height == BSP_TALL_HEIGHT)
-        rounds = ceil(rounds);
-    else if (kind.height > problem->block || rounds > 1)
-        rounds = fmax(1, (rounds + ceil(rounds)) / 2);
-    return rounds * kind.weight * (depth + kind.writing);
+blksp_status bsp_list_tall_tiles(const bsp_matmul_problem *problem, const bsp_tile *tile,
+                                 int64_t batch, bsp_step_list steps, bsp_words *tiles,
+                                 double *products) {
+    tall_lister self = {
+        problem, tile->height / problem->block, tile->width / problem->block, batch, steps, tiles,
+        0};
+    const bsp_cover cover = {problem,           self.c_rows,   self.segments,
+                             tile->reorder > 0, add_selection, &self};
+    for (int64_t strip = 0; strip < bsp_cover_strips(&cover); strip++)
+        BSP_TRY(bsp_cover_strip(&cover, batch, strip));
+    *products +=
+        (double)self.elements * (double)problem->depth * (double)bsp_summed_batches(problem);
+    return BLKSP_OK;
 }
 
-int bsp_best_tall_height(const bsp_matmul_problem *problem, int units) {
-    static const tile_kind kinds[] = {{BSP_TALL_HEIGHT, 1.25, 160}, {BSP_TALL_HEIGHT / 2, 1, 300}};
-    if (!bsp_may_be_tall(problem) || problem->c.bytes == 0)
-        return 0;
-    double least = time_of(problem, (tile_kind){problem->block, 1.02, 40}, units);
-    int best = 0;
-    for (size_t i = 0; i < BSP_COUNT(kinds) && kinds[i].height > problem->block; i++) {
-        double time = time_of(problem, kinds[i], units);
-        best = time < least ? kinds[i].height : best;
-        least = fmin(least, time);
+// Makes `target` a tile of half of the rows of `source`, from `first` on, with the columns in
+// which those have blocks. False if they have none.
+static bool take_half(const int32_t *source, int segments, int c_rows, int first, int32_t *target) {
+    memcpy(target, source, TILE_ROW * sizeof *target);
+    target[TILE_ROW] = source[TILE_LISTED_ROW(segments, first)];
+    for (int i = TILE_COLUMN(0); i < WORDS_OF_TILE(segments, c_rows, 1); i++)
+        target[i] = -1;
+    for (int g = 0; g < c_rows / 2; g++)
+        target[TILE_LISTED_ROW(segments, g)] = source[TILE_LISTED_ROW(segments, first + g)];
+    int used = 0;
+    for (int s = 0; s < segments; s++) {
+        bool has_blocks = false;
+        for (int g = 0; g < c_rows / 2; g++) {
+            int32_t block = source[TALL_C_BLOCK(segments, c_rows, s * c_rows + first + g)];
+            target[TALL_C_BLOCK(segments, c_rows, used * c_rows + g)] = block;
+            has_blocks |= block >= 0;
+        }
+        if (has_blocks)
+            target[TILE_COLUMN(used++)] = source[TILE_COLUMN(s)];
     }
-    return best;
+    return used > 0;
+}
+
+void bsp_halve_last_round(const bsp_matmul_problem *problem, const bsp_tile *tile, int workers,
+                          bsp_words *tiles) {
+    enum {
+        MOST_WORDS = WORDS_OF_TILE(BSP_MOST_TALL_COLUMNS, BSP_LARGEST_GROUP, 1)
+    };
+    size_t size = bsp_tile_words(problem, tile), end = tiles->count;
+    size_t last = end / size % (size_t)workers;
+    if (tile->height < BSP_TALL_HEIGHT || 2 * last > (size_t)workers)
+        return;
+    int c_rows = tile->height / problem->block, segments = tile->width / problem->block;
+    for (size_t at = end - last * size; at < end; at += size) {
+        int32_t halves[2][MOST_WORDS];
+        if (!take_half(tiles->data + at, segments, c_rows, 0, halves[0]) ||
+            !take_half(tiles->data + at, segments, c_rows, c_rows / 2, halves[1]))
+            continue;
+        memcpy(tiles->data + at, halves[0], size * sizeof(int32_t));
+        bsp_words_append(tiles, halves[1], size);
+    }
 }

@@ -1,10 +1,9 @@
-// Tall tiles cover several block rows of a sparse C. Their segments are the block columns that any
-// of those rows has, so the rows share each load of Y. All of a tile is computed, and only the
-// blocks that C has are stored.
+// Tall tiles cover several block rows of a sparse C, which share each load of Y. All of a tile is
+// computed, and only blocks that C has are stored.
 #ifndef BSP_MATMUL_TALL_H
 #define BSP_MATMUL_TALL_H
 
-#include "ops/matmul/problem.h"
+#include "ops/matmul/steps.h"
 
 enum {
     BSP_TALL_HEIGHT = 128,
@@ -15,7 +14,19 @@ static inline bool bsp_may_be_tall(const bsp_matmul_problem *problem) {
     return problem->c.sparse && !problem->x.sparse && problem->block < BSP_TALL_HEIGHT;
 }
 
-// The height that would finish first on an H100 with that many units, or 0 if that is one block.
-int bsp_best_tall_height(const bsp_matmul_problem *problem, int units);
+// Appends the tiles of one batch, which all have these steps, and adds their useful products.
+blksp_status bsp_list_tall_tiles(const bsp_matmul_problem *problem, const bsp_tile *tile,
+                                 int64_t batch, bsp_step_list steps, bsp_words *tiles,
+                                 double *products);
+
+// If the last round would leave half of the workers idle, its tiles are cut into an upper and a
+// lower half.
+void bsp_halve_last_round(const bsp_matmul_problem *problem, const bsp_tile *tile, int workers,
+                          bsp_words *tiles);
+
+// Gives the parameters of the tall tile that would finish first on an H100 with that many units, or
+// NULL if a tile of one block row would.
+blksp_status bsp_best_tall_tile(const bsp_matmul_problem *problem, int units,
+                                const char **parameters);
 
 #endif

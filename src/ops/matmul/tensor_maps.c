@@ -26,7 +26,7 @@ bsp_boxes bsp_matmul_boxes(const bsp_matmul_problem *problem, const bsp_tile *ti
     int block = problem->block, segment = bsp_tile_segment(problem, tile);
     bool x_on_m = tile->height >= WGMMA_M;
     bsp_boxes boxes = {
-        .x = box_of(&problem->x, block, tile->height,
+        .x = box_of(&problem->x, block, bsp_x_piece(problem, tile),
                     tile->depth / bsp_tile_blocks_deep(problem, tile)),
         .y = box_of(&problem->y, block, segment, tile->depth),
         .patch_side = (int)bsp_min(x_on_m ? tile->width / tile->across : tile->height,
@@ -35,6 +35,8 @@ bsp_boxes bsp_matmul_boxes(const bsp_matmul_problem *problem, const bsp_tile *ti
     // A panel interleaves the chunks of its segments, which one box cannot.
     if (problem->y.access.depth_major && segment < tile->width)
         boxes.y.chunks = 1;
+    if (problem->x.access.depth_major && bsp_x_piece(problem, tile) < tile->height)
+        boxes.x.chunks = 1;
     int piece = problem->c.layout ? block : WGMMA_M;
     int rows = (int)bsp_min(x_on_m ? WGMMA_M : boxes.patch_side, piece);
     int columns = (int)bsp_min(x_on_m ? boxes.patch_side : WGMMA_M, piece);

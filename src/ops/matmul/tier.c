@@ -45,7 +45,9 @@ static blksp_status configure_preferred(const bsp_traits *traits, const bsp_matm
                                         bsp_matmul_choice *choice) {
     const bsp_matmul_tier *tier = tiers[choice->tier];
     bool is_open = choice->tile.height == BSP_UNSET && choice->tile.group == BSP_UNSET;
-    const char *preferred = tier->prefers && is_open ? tier->prefers(traits, problem) : NULL;
+    const char *preferred = NULL;
+    if (tier->prefers && is_open)
+        BSP_TRY(tier->prefers(traits, problem, &preferred));
     const bsp_matmul_choice given = *choice;
     if (preferred && bsp_tile_default_from(preferred, &choice->tile) == BLKSP_OK &&
         configure(traits, problem, false, choice) == BLKSP_OK)
@@ -62,7 +64,7 @@ static blksp_status choose(const bsp_traits *traits, const bsp_matmul_problem *p
     if (status == BLKSP_OK)
         status = narrow ? configure(traits, problem, true, out)
                         : configure_preferred(traits, problem, out);
-    if (status != BLKSP_OK)
+    if (status != BLKSP_OK && status != BLKSP_ERROR_HOST_MEMORY)
         bsp_set_error("the %s tier declines: %s", blksp_tier_name(out->tier), blksp_last_error());
     return status;
 }

@@ -27,7 +27,8 @@ typedef struct bsp_matmul_tier {
     // Optional: whether the tier below is faster on a problem that this one accepts.
     bool (*is_outrun)(const bsp_matmul_problem *problem);
     // Optional: parameters that beat the usual ones on a problem that this tier accepts, or NULL.
-    const char *(*prefers)(const bsp_traits *traits, const bsp_matmul_problem *problem);
+    blksp_status (*prefers)(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                            const char **parameters);
     // Completes a choice whose tile holds the caller's overrides.
     blksp_status (*configure)(const bsp_traits *traits, const bsp_matmul_problem *problem,
                               bsp_matmul_choice *choice);

@@ -1,6 +1,7 @@
 // The Hopper tier: backends/cuda/hopper/matmul.cu.
 #include "error.h"
 #include "host.h"
+#include "ops/matmul/pairs.h"
 #include "ops/matmul/steps.h"
 #include "ops/matmul/tall.h"
 #include "ops/matmul/tensor_maps.h"
@@ -96,11 +97,11 @@ static const char *deep_steps(const bsp_matmul_problem *problem, int units) {
                                                                    : NULL;
 }
 
-static const char *prefers(const bsp_traits *traits, const bsp_matmul_problem *problem) {
-    int height = bsp_best_tall_height(problem, traits->info.compute_units);
-    if (height)
-        return height == BSP_TALL_HEIGHT ? "height=128" : "height=64";
-    return deep_steps(problem, traits->info.compute_units);
+static blksp_status prefers(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                            const char **parameters) {
+    *parameters = deep_steps(problem, traits->info.compute_units);
+    return *parameters ? BLKSP_OK
+                       : bsp_best_tall_tile(problem, traits->info.compute_units, parameters);
 }
 
 static blksp_status apply_preset(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -215,13 +216,26 @@ static blksp_status configure_pipeline(const bsp_traits *traits, const bsp_matmu
     return bsp_tile_require_range("persistent", tile->persistent, 0, 1);
 }
 
+static blksp_status configure_sharing(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                      bsp_tile *tile) {
+    bool is_tall = bsp_tile_c_rows(problem, tile) > 1, may_pair = !is_tall && !problem->x.sparse;
+    bsp_default(&tile->reorder, tile->group > 1 && !problem->sum_batches);
+    BSP_TRY(bsp_tile_require_range("reorder", tile->reorder, 0, tile->group > 1 || is_tall));
+    // Such tiles differ in what they find in the cache, so none is given to a group in advance.
+    if (is_tall && tile->reorder && problem->depth > 1024)
+        bsp_default(&tile->persistent, 0);
+    if (tile->multicast == BSP_UNSET)
+        tile->multicast = may_pair && bsp_pairs_pay(problem, tile, traits->info.compute_units);
+    return bsp_tile_require_range("multicast", tile->multicast, 0, may_pair);
+}
+
 static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem *problem,
                               bsp_matmul_choice *choice) {
     bsp_tile *tile = &choice->tile;
-    BSP_TRY(bsp_tile_allow_only(
-        tile,
-        "height width depth group stages down across residents persistent patches panel split"));
+    BSP_TRY(bsp_tile_allow_only(tile, "height width depth group reorder multicast stages down "
+                                      "across residents persistent patches panel split"));
     BSP_TRY(configure_shape(traits, problem, tile));
+    BSP_TRY(configure_sharing(traits, problem, tile));
     BSP_TRY(configure_pipeline(traits, problem, tile));
     choice->threads = consumers(tile) * WARPGROUP + PRODUCER;
     choice->workers = traits->info.compute_units * tile->residents;
@@ -233,6 +247,8 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     bsp_matmul_define_shape(traits, problem, choice);
     bsp_define(spec, "GROUP", tile->group);
     bsp_define(spec, "C_ROWS", bsp_tile_c_rows(problem, tile));
+    bsp_define(spec, "X_PIECE", bsp_x_piece(problem, tile));
+    bsp_define(spec, "MULTICAST", tile->multicast);
     bsp_define(spec, "BLOCKS_DEEP", bsp_tile_blocks_deep(problem, tile));
     bsp_define(spec, "STAGES", tile->stages);
     bsp_define(spec, "PATCHES", tile->patches);

@@ -25,7 +25,8 @@ static const struct {
     PARAMETER(stages),     PARAMETER(down),    PARAMETER(across), PARAMETER(residents),
     PARAMETER(persistent), PARAMETER(patches), PARAMETER(panel),  PARAMETER(split),
     PARAMETER(turns),      PARAMETER(fused),   PARAMETER(held),   PARAMETER(parts),
-    PARAMETER(clblast),    PARAMETER(slices),  PARAMETER(pack),
+    PARAMETER(clblast),    PARAMETER(slices),  PARAMETER(pack),   PARAMETER(reorder),
+    PARAMETER(multicast),
 };
 
 static int get_parameter(const bsp_tile *tile, size_t index) {
@@ -189,5 +190,6 @@ int bsp_tile_c_rows(const bsp_matmul_problem *problem, const bsp_tile *tile) {
 
 size_t bsp_tile_words(const bsp_matmul_problem *problem, const bsp_tile *tile) {
     size_t segments = (size_t)(tile->width / bsp_tile_segment(problem, tile));
-    return TALL_TILE_WORDS(segments, (size_t)bsp_tile_c_rows(problem, tile));
+    return WORDS_OF_TILE(segments, (size_t)bsp_tile_c_rows(problem, tile),
+                         (size_t)bsp_tile_group(tile));
 }

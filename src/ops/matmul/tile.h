@@ -12,6 +12,8 @@ enum {
 typedef struct bsp_tile {
     int height, width, depth;
     int group;        // Block rows of `height` that share each load of Y.
+    int reorder;      // 1: the block rows of a group or a tall tile need not be neighbours.
+    int multicast;    // 1: two work-groups share each load of Y.
     int stages;       // Steps held in local memory at once.
     int down, across; // How the tile is divided among threads, waves or warpgroups.
     int slices;       // Waves or teams that take a narrow tile's steps in turn.
@@ -76,6 +78,11 @@ int bsp_tile_segment(const bsp_matmul_problem *problem, const bsp_tile *tile);
 // The block rows of a sparse C that a tall tile covers. 1 for any other tile.
 int bsp_tile_c_rows(const bsp_matmul_problem *problem, const bsp_tile *tile);
 
+// The rows of X that lie together, of those in a tile's `height`.
+static inline int bsp_x_piece(const bsp_matmul_problem *problem, const bsp_tile *tile) {
+    return tile->height / (tile->reorder > 0 ? bsp_tile_c_rows(problem, tile) : 1);
+}
+
 // The blocks of a sparse X that lie along the depth of a step. At least 1.
 static inline int bsp_tile_blocks_deep(const bsp_matmul_problem *problem, const bsp_tile *tile) {
     return problem->x.sparse && tile->depth > problem->block ? tile->depth / problem->block : 1;
@@ -86,6 +93,11 @@ size_t bsp_tile_words(const bsp_matmul_problem *problem, const bsp_tile *tile);
 
 static inline int bsp_tile_group(const bsp_tile *tile) {
     return tile->group == BSP_UNSET ? 1 : tile->group;
+}
+
+// The work-groups that run side by side and share loads.
+static inline int bsp_tile_cluster(const bsp_tile *tile) {
+    return tile->multicast > 0 ? 2 : 1;
 }
 
 #endif

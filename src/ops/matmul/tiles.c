@@ -1,14 +1,17 @@
 // Covers C with tiles, in an order that keeps Y in the cache and leaves short work for last.
 #include "error.h"
 #include "host.h"
+#include "ops/matmul/grouping.h"
+#include "ops/matmul/pairs.h"
 #include "ops/matmul/schedule.h"
 #include "ops/matmul/steps.h"
+#include "ops/matmul/tall.h"
 
 #include <stdlib.h>
 
 // The rows of C that one line of tiles covers.
 typedef struct band {
-    int32_t row;
+    bsp_band_rows members;
     int32_t length;      // In steps, or in blocks of X if Y is sparse too.
     bsp_step_list steps; // Unused if Y is sparse.
 } band;
@@ -18,10 +21,11 @@ typedef struct lister {
     const bsp_tile *tile;
     bsp_step_writer writer;
     bsp_words *tiles;
-    int segment, segments, c_rows;
+    int segment, segments, group;
     size_t tile_words;
+    int32_t *order; // Of the members.
     band *bands;
-    int64_t band_count;
+    int64_t member_count, band_count;
     double products;
 } lister;
 
@@ -29,46 +33,48 @@ static int longest_first(const void *left, const void *right) {
     const band *a = left, *b = right;
     if (a->length != b->length)
         return a->length > b->length ? -1 : 1;
-    return (a->row > b->row) - (a->row < b->row);
+    return (a->members.rows[0] > b->members.rows[0]) - (a->members.rows[0] < b->members.rows[0]);
 }
 
-static void list_bands(lister *self, int64_t batch) {
+static void list_steps(lister *self, int64_t batch, bsp_step_list all, band *next) {
     const bsp_matmul_problem *problem = self->problem;
-    int64_t height = (int64_t)self->tile->height * bsp_tile_group(self->tile);
+    int32_t row = next->members.rows[0];
+    if (problem->y.sparse) {
+        next->length = bsp_line_of(&problem->x, batch, row / problem->block).count;
+        return;
+    }
+    all.products *= (double)bsp_within(row, self->tile->height, problem->rows);
+    next->steps =
+        problem->x.sparse ? bsp_steps_for_rows(&self->writer, batch, &next->members) : all;
+    next->length = next->steps.count;
+}
+
+static blksp_status list_bands(lister *self, int64_t batch) {
+    const bsp_matmul_problem *problem = self->problem;
+    for (int64_t i = 0; i < self->member_count; i++)
+        self->order[i] = (int32_t)i;
+    if (self->tile->reorder > 0 && problem->x.sparse)
+        BSP_TRY(bsp_group_rows(problem, batch, self->group,
+                               bsp_tile_blocks_deep(problem, self->tile), self->order,
+                               self->member_count));
     bsp_step_list all = problem->x.sparse ? (bsp_step_list){0} : bsp_steps_for_all(&self->writer);
     for (int64_t i = 0; i < self->band_count; i++) {
         band *next = &self->bands[i];
-        *next = (band){.row = (int32_t)(i * height), .length = all.count, .steps = all};
-        if (problem->y.sparse) {
-            next->length = bsp_line_of(&problem->x, batch, next->row / problem->block).count;
-        } else if (problem->x.sparse) {
-            next->steps = bsp_steps_for_row(&self->writer, batch, next->row);
-            next->length = next->steps.count;
-        } else {
-            next->steps.products *= (double)bsp_within(next->row, height, problem->rows);
-        }
+        int64_t first = i * self->group;
+        next->members.count = (int)bsp_within(first, self->group, self->member_count);
+        for (int g = 0; g < next->members.count; g++)
+            next->members.rows[g] = self->order[first + g] * self->tile->height;
+        list_steps(self, batch, all, next);
     }
     if (problem->x.sparse)
         qsort(self->bands, (size_t)self->band_count, sizeof *self->bands, longest_first);
-}
-
-static int32_t *add_tile(lister *self, int64_t batch, int32_t row, bsp_step_list steps) {
-    int32_t *words = bsp_words_extend(self->tiles, self->tile_words);
-    if (!words)
-        return NULL;
-    words[TILE_FIRST_STEP] = steps.first;
-    words[TILE_STEP_COUNT] = steps.count;
-    words[TILE_BATCH] = (int32_t)batch;
-    words[TILE_SLOT] = -1;
-    words[TILE_ROW] = row;
-    for (size_t i = TILE_COLUMN(0); i < self->tile_words; i++)
-        words[i] = -1;
-    return words;
+    return BLKSP_OK;
 }
 
 // A stretch is a block of C if C or Y is sparse, else a whole row.
 static void list_band(lister *self, int64_t batch, const band *rows) {
     const bsp_matmul_problem *problem = self->problem;
+    int32_t row = rows->members.rows[0];
     bsp_line blocks = {0};
     int64_t stretches = 1, stretch = problem->stored_columns;
     if (problem->c.sparse || problem->y.sparse) {
@@ -76,7 +82,7 @@ static void list_band(lister *self, int64_t batch, const band *rows) {
         stretches = bsp_ceil_div(problem->columns, stretch);
     }
     if (problem->c.sparse) {
-        blocks = bsp_line_of(&problem->c, batch, rows->row / problem->block);
+        blocks = bsp_line_of(&problem->c, batch, row / problem->block);
         stretches = blocks.count;
     }
     int32_t *words = NULL;
@@ -84,12 +90,12 @@ static void list_band(lister *self, int64_t batch, const band *rows) {
     for (int i = 0; i < stretches; i++) {
         int64_t position = blocks.positions ? blocks.positions[i] : i;
         bsp_step_list steps = problem->y.sparse
-                                  ? bsp_steps_for_block(&self->writer, batch, rows->row, position)
+                                  ? bsp_steps_for_block(&self->writer, batch, row, position)
                                   : rows->steps;
         int64_t end = bsp_min((position + 1) * stretch, problem->stored_columns);
         for (int64_t column = position * stretch; column < end; column += self->segment, used++) {
             if (used == self->segments) {
-                words = add_tile(self, batch, rows->row, steps);
+                words = bsp_add_tile(self->tiles, self->tile_words, batch, row, steps);
                 used = 0;
             }
             if (!words)
@@ -97,37 +103,16 @@ static void list_band(lister *self, int64_t batch, const band *rows) {
             words[TILE_COLUMN(used)] = (int32_t)column;
             words[TILE_C_BLOCK(self->segments, used)] =
                 blocks.positions ? bsp_line_block(&blocks, i) : 0;
+            for (int g = 0; self->group > 1 && g < rows->members.count; g++)
+                words[TILE_LISTED_ROW(1, g)] = rows->members.rows[g];
             self->products +=
                 steps.products * (double)bsp_within(column, self->segment, problem->columns);
         }
     }
 }
 
-static void list_tall_band(lister *self, int64_t batch, const band *rows) {
-    const bsp_matmul_problem *problem = self->problem;
-    int64_t block = problem->block;
-    double terms =
-        rows->steps.products / (double)bsp_within(rows->row, self->tile->height, problem->rows);
-    bsp_union walk = bsp_union_start(&problem->c, batch, rows->row / block, self->c_rows);
-    int32_t blocks[BSP_LARGEST_GROUP], *words = NULL;
-    for (int64_t position, count = 0; (position = bsp_union_next(&walk, blocks)) >= 0; count++) {
-        int s = (int)(count % self->segments);
-        words = s == 0 ? add_tile(self, batch, rows->row, rows->steps) : words;
-        if (!words)
-            return;
-        words[TILE_COLUMN(s)] = (int32_t)(position * block);
-        int64_t height = 0;
-        for (int g = 0; g < self->c_rows; g++) {
-            words[TILE_C_BLOCK(self->segments, s * self->c_rows + g)] = blocks[g];
-            height += blocks[g] < 0 ? 0 : bsp_within(rows->row + g * block, block, problem->rows);
-        }
-        self->products +=
-            terms * (double)(height * bsp_within(position * block, block, problem->columns));
-    }
-}
-
 static blksp_status sort_by_panel(const lister *self, size_t first_word) {
-    size_t size = self->tile_words;
+    size_t size = self->tile_words * (size_t)bsp_tile_cluster(self->tile);
     size_t count = (self->tiles->count - first_word) / size;
     int64_t panels = bsp_ceil_div(self->problem->stored_columns, self->tile->panel);
     if (panels <= 1 || count <= 1)
@@ -146,13 +131,20 @@ static blksp_status sort_by_panel(const lister *self, size_t first_word) {
 static blksp_status list_batch(lister *self, int64_t batch) {
     const bsp_operand *x = &self->problem->x;
     if (batch == 0 || (x->sparse && x->batch > 1))
-        list_bands(self, batch);
+        BSP_TRY(list_bands(self, batch));
     size_t first_word = self->tiles->count;
-    for (int64_t i = 0; i < self->band_count; i++)
-        (self->c_rows > 1 ? list_tall_band : list_band)(self, batch, &self->bands[i]);
+    bool is_tall = bsp_tile_c_rows(self->problem, self->tile) > 1;
+    if (is_tall)
+        BSP_TRY(bsp_list_tall_tiles(self->problem, self->tile, batch, self->bands[0].steps,
+                                    self->tiles, &self->products));
+    for (int64_t i = 0; i < self->band_count && !is_tall; i++)
+        list_band(self, batch, &self->bands[i]);
     BSP_TRY(self->writer.words->status);
     BSP_TRY(self->tiles->status);
-    return sort_by_panel(self, first_word);
+    if (bsp_tile_cluster(self->tile) > 1)
+        BSP_TRY(bsp_pair_tiles(self->problem, self->tile, first_word, self->tiles));
+    // Reordered tall tiles come region by region.
+    return is_tall && self->tile->reorder > 0 ? BLKSP_OK : sort_by_panel(self, first_word);
 }
 
 blksp_status bsp_list_tiles(const bsp_matmul_problem *problem, const bsp_tile *tile,
@@ -164,17 +156,19 @@ blksp_status bsp_list_tiles(const bsp_matmul_problem *problem, const bsp_tile *t
         .tiles = tiles,
         .segment = bsp_tile_segment(problem, tile),
         .segments = tile->width / bsp_tile_segment(problem, tile),
-        .c_rows = bsp_tile_c_rows(problem, tile),
+        .group = bsp_tile_group(tile),
         .tile_words = bsp_tile_words(problem, tile),
-        .band_count =
-            bsp_ceil_div(problem->stored_rows, (int64_t)tile->height * bsp_tile_group(tile)),
+        .member_count = bsp_ceil_div(problem->stored_rows, tile->height),
     };
     if (problem->c.bytes == 0)
         return BLKSP_OK;
+    self.band_count = bsp_ceil_div(self.member_count, self.group);
+    self.order = bsp_allocate((size_t)self.member_count, sizeof *self.order);
     self.bands = bsp_allocate((size_t)self.band_count, sizeof *self.bands);
-    blksp_status status = self.bands ? BLKSP_OK : BLKSP_ERROR_HOST_MEMORY;
+    blksp_status status = self.order && self.bands ? BLKSP_OK : BLKSP_ERROR_HOST_MEMORY;
     for (int64_t batch = 0; batch < problem->c.batch && status == BLKSP_OK; batch++)
         status = list_batch(&self, batch);
+    free(self.order);
     free(self.bands);
     *flops = 2 * self.products;
     return status;

@@ -1,4 +1,5 @@
-// Problems that reach the kernels and tiles of special shapes: narrow, tall, deep and skewed.
+// Problems that reach the kernels and tiles of special shapes: narrow, tall, deep, grouped,
+// paired and skewed.
 #include "matmul/scenario.h"
 #include "operations.h"
 
@@ -57,10 +58,14 @@ static void tall(matmul_recipe *recipe, generator *random, const matmul_draw *dr
     recipe->n = random_between(random, 260, 700);
     recipe->k = random_between(random, LEAST_EXTENT, 400);
     recipe_set_patterns(recipe, PATTERN_FULL);
-    recipe->operands[C].pattern = patterns[draw->number % COUNT_OF(patterns)];
-    recipe->tile = draw->number == 3 ? "height=64,width=128" : "height=128";
-    if (draw->number == 3 && recipe->form.block == 64)
-        recipe->tile = "height=128,width=64";
+    recipe->operands[C].pattern = patterns[draw->number / 2 % COUNT_OF(patterns)];
+    static const char *const tiles[][2] = {
+        {"height=128,reorder=1", "height=128"},
+        {"height=64,width=128,reorder=1", "height=64,width=128"},
+        {"height=128,width=64,reorder=1", "height=128,width=64"},
+    };
+    int shape = draw->number / 2 != 3 ? 0 : recipe->form.block < 64 ? 1 : 2;
+    recipe->tile = tiles[shape][draw->number % 2];
     recipe->tile_tier = BLKSP_TIER_HOPPER;
 }
 
@@ -84,6 +89,43 @@ static void deep(matmul_recipe *recipe, generator *random, const matmul_draw *dr
     recipe->tile = recipe->form.block == 16 && draw->number == 0 ? "depth=64,width=256,group=8"
                                                                  : tiles[draw->number % 3];
     recipe->tile_tier = BLKSP_TIER_HOPPER;
+}
+
+// Groups of block rows that are no neighbours. The last draw's sums are long enough to be split.
+static void grouped(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const pattern_kind patterns[] = {PATTERN_HALF, PATTERN_EMPTY_LINES, PATTERN_HALF};
+    bool is_long = draw->number == 2;
+    recipe->m = 8 * random_between(random, 40, is_long ? 50 : 120);
+    recipe->n = 8 * random_between(random, 40, is_long ? 50 : 120);
+    recipe->k = is_long ? random_between(random, 5000, 6000) : random_between(random, 300, 900);
+    recipe_set_batches(recipe, is_long ? 1 : 2, is_long ? 1 : 2, is_long ? 1 : 2);
+    recipe_set_patterns(recipe, patterns[draw->number]);
+    recipe->tile = recipe->form.block == 64 ? "height=64,group=2" : "group=4";
+    recipe->tile_tier = BLKSP_TIER_HOPPER;
+}
+
+// Two work-groups share their loads, over several rounds. Odd counts leave tiles without a partner.
+static void paired(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const pattern_kind patterns[] = {PATTERN_HALF, PATTERN_THICK, PATTERN_EMPTY_LINES,
+                                            PATTERN_BAND};
+    int64_t side = draw->number < 2 ? 40 : 300;
+    recipe->m = 8 * random_between(random, side, side + 40);
+    recipe->n = 8 * random_between(random, side, side + 40);
+    recipe->k = random_between(random, 200, draw->number < 2 ? 1500 : 300);
+    recipe_set_batches(recipe, 1, draw->number ? 1 : 3, draw->number ? 1 : 3);
+    recipe_set_patterns(recipe, PATTERN_FULL);
+    recipe->operands[C].pattern = patterns[draw->number];
+    recipe->tile = recipe->form.block < 64 ? "multicast=1" : "multicast=1,height=128";
+    recipe->tile_tier = BLKSP_TIER_HOPPER;
+}
+
+// Long sums in tiles of one length. On most devices, one of the draws leaves few for a last round.
+static void last_round(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    int64_t batch = 17 << draw->number;
+    recipe->m = recipe->n = 128;
+    recipe->k = 8 * random_between(random, 400, 420);
+    recipe_set_batches(recipe, batch, 1, batch);
+    recipe->tile = "height=64,width=64,residents=1";
 }
 
 // Dense operands without gaps and with odd extents, so that rows start at every place of 16 bytes.
@@ -157,14 +199,33 @@ void add_matmul_kernel_cases(case_registry *registry) {
         {TF32, 128, {DENSE_T, SPARSE_N, DENSE_N}, false},
     };
     static const matmul_scenario tall_scenarios[] = {
-        {"tall", tall, .draws = 5, .scope = ON_GPU},
+        {"tall", tall, .draws = 10, .scope = ON_GPU},
         {"tall-non-finite", tall, plant_non_finite, .draws = 2, .scope = ON_GPU},
     };
     static const matmul_scenario by_default = {"tall-by-default", tall_by_default, .draws = 1,
                                                .scope = ON_GPU};
     static const matmul_scenario rows = {"skewed-rows", skewed_rows, plant_non_finite, .draws = 2,
                                          .scope = ON_GPU};
+    static const matmul_form groups[] = {
+        {BF16, 16, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F16_TO_F32, 32, {DENSE_N, SPARSE_N, DENSE_N}, true},
+        {F16, 64, {SPARSE_T, DENSE_T, DENSE_N}, true},
+    };
+    static const matmul_form pairs[] = {
+        {BF16, 128, {DENSE_N, DENSE_N, DENSE_N}, true},
+        {F16, 128, {DENSE_N, DENSE_T, SPARSE_N}, true},
+        {BF16_TO_F32, 256, {DENSE_T, DENSE_N, SPARSE_N}, true},
+        {F16, 32, {SPARSE_N, SPARSE_N, DENSE_N}, true}, // On full layouts.
+    };
+    static const matmul_scenario reordered = {"grouped", grouped, plant_non_finite, .draws = 3,
+                                              .scope = ON_GPU};
+    static const matmul_scenario multicast = {"paired", paired, plant_non_finite, .draws = 4,
+                                              .scope = ON_GPU};
+    static const matmul_scenario leftover = {"last-round", last_round, .draws = 2, .scope = ON_GPU};
     add_narrow_cases(registry);
+    add_draws(registry, &leftover, pairs, 1);
+    add_draws(registry, &reordered, groups, COUNT_OF(groups));
+    add_draws(registry, &multicast, pairs, COUNT_OF(pairs));
     for (int i = 0; i < COUNT_OF(tall_scenarios); i++)
         add_draws(registry, &tall_scenarios[i], sampled, COUNT_OF(sampled));
     add_draws(registry, &deep_steps, small_blocks, COUNT_OF(small_blocks));
