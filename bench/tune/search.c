@@ -55,8 +55,7 @@ static void propose_move(search *s, tile_item from, int value) {
 static void propose_neighbours(search *s, const char *tile) {
     for (tile_item item; tile_next(&tile, &item);) {
         int value = item.value;
-        // Whether sums should be split depends on the pattern, which no rule can tell.
-        if (strcmp(tile_parameter(&item), "split") == 0)
+        if (tile_follows_pattern(&item))
             continue;
         propose_move(s, item, value / 2);
         propose_move(s, item, value > INT32_MAX / 2 ? value : value * 2);

@@ -20,6 +20,11 @@ const char *tile_parameter(const tile_item *item) {
     return dot ? dot + 1 : item->name;
 }
 
+bool tile_follows_pattern(const tile_item *item) {
+    return strcmp(tile_parameter(item), "split") == 0 ||
+           strcmp(tile_parameter(item), "multicast") == 0;
+}
+
 static bool is_side(const tile_item *item) {
     static const char *const sides[] = {"height", "width", "depth", "group", "fused", NULL};
     const char *const *side = sides;
@@ -60,7 +65,8 @@ void tile_for_rule(const char *full, const char *untuned, char out[TILE_TEXT]) {
     out[0] = '\0';
     for (tile_item item; tile_next(&full, &item);) {
         const char *name = tile_parameter(&item);
-        if (strcmp(name, "split") != 0 && (strcmp(name, "panel") != 0 || !has_item(untuned, &item)))
+        if (!tile_follows_pattern(&item) &&
+            (strcmp(name, "panel") != 0 || !has_item(untuned, &item)))
             append(out, &item);
     }
 }

@@ -15,12 +15,15 @@ bool tile_next(const char **text, tile_item *out);
 // The name without its prefix.
 const char *tile_parameter(const tile_item *item);
 
+// Whether its best value depends on the pattern, which no rule can tell.
+bool tile_follows_pattern(const tile_item *item);
+
 // `base` with one item changed or added. What the library derives from the tile's sides is left for
 // it to derive again if a side changes.
 void tile_change(const char *base, tile_item change, char out[TILE_TEXT]);
 
-// Every parameter of `full`, but for those that follow from the size: `split`, and a `panel` that
-// is as in `untuned`.
+// Every parameter of `full`, but for those that follow the pattern, and a `panel` that is as in
+// `untuned`.
 void tile_for_rule(const char *full, const char *untuned, char out[TILE_TEXT]);
 
 #endif

@@ -129,7 +129,7 @@ static void a_new_side_frees_what_follows_from_it_in_its_own_pass(void **state) 
                         "grad_q.width=64,grad_q.stages=4,grad_kv.height=32,grad_kv.width=128");
     tile_change("width=64,stages=4", (tile_item){"stages", 2}, tile);
     assert_string_equal(tile, "width=64,stages=2");
-    tile_for_rule("width=64,panel=512,split=1", "width=32,panel=5120,split=2", tile);
+    tile_for_rule("width=64,panel=512,split=1,multicast=1", "width=32,panel=5120,split=2", tile);
     assert_string_equal(tile, "width=64,panel=512");
 }
 

@@ -155,6 +155,30 @@ static void a_problem_gets_the_fastest_tier_that_takes_it(void **state) {
     assert_int_equal(tier_of(BLKSP_F32, 80, 0), BLKSP_TIER_PORTABLE);
 }
 
+static void small_blocks_get_the_matrix_tier_unless_the_tile_is_for_hopper(void **state) {
+    (void)state;
+    const struct {
+        int block;
+        const char *tile;
+        blksp_tier tier;
+    } cases[] = {{16, NULL, BLKSP_TIER_MATRIX},
+                 {32, NULL, BLKSP_TIER_MATRIX},
+                 {32, "held=1", BLKSP_TIER_MATRIX},
+                 {32, "persistent=0", BLKSP_TIER_HOPPER},
+                 {64, NULL, BLKSP_TIER_HOPPER}};
+    for (size_t i = 0; i < 3 * sizeof cases / sizeof cases[0]; i++) {
+        blksp_layout *layout = NULL;
+        assert_ok(
+            blksp_layout_full((blksp_layout_shape){1, 512, 512, cases[i / 3].block}, &layout));
+        planned made;
+        assert_ok(choose(
+            (attention_spec){BLKSP_F16, 2, 2, 512, 512, 128, layout, {.tile = cases[i / 3].tile}},
+            (int)(i % 3), &made));
+        assert_int_equal(made.tier, cases[i / 3].tier);
+        blksp_layout_release(layout);
+    }
+}
+
 static void a_huge_soft_cap_gets_the_exact_tanh(void **state) {
     (void)state;
     attention_spec spec = long_sequence;
@@ -175,6 +199,7 @@ int main(void) {
         cmocka_unit_test(decoding_packs_heads_and_splits_long_walks),
         cmocka_unit_test(a_prefix_addresses_one_pass),
         cmocka_unit_test(a_problem_gets_the_fastest_tier_that_takes_it),
+        cmocka_unit_test(small_blocks_get_the_matrix_tier_unless_the_tile_is_for_hopper),
         cmocka_unit_test(a_huge_soft_cap_gets_the_exact_tanh),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

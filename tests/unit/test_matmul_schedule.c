@@ -94,6 +94,7 @@ static void special_tiles_are_chosen_and_give_way(void **state) {
         {"a", 64, 8, false, "slices=0", "persistent=", BLKSP_TIER_HOPPER},
         {"a", 64, 8, false, "patches=3", "patches=3", BLKSP_TIER_HOPPER},
         {"c", 16, 8192, true, NULL, "height=128,width=256", BLKSP_TIER_HOPPER},
+        {"c", 16, 8192, true, NULL, "reorder=1", BLKSP_TIER_HOPPER},
         {"c", 16, 8192, true, "residents=4", "height=16,width=128", BLKSP_TIER_HOPPER},
         {"a", 16, 4096, true, NULL, "depth=64,group=8", BLKSP_TIER_HOPPER},
         {"a", 16, 4096, true, "stages=10", "depth=16,group=4", BLKSP_TIER_HOPPER},

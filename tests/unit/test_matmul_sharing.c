@@ -103,7 +103,9 @@ static void every_band_counts_in_the_choice_of_tall_tiles(void **state) {
                                     .k = 64, .options.transpose_b = true});
     replace_layout(&made, 2, &made.problem.c, mask);
     const char *parameters = "";
-    assert_ok(bsp_best_tall_tile(&made.problem, 128, &parameters));
+    assert_ok(bsp_best_tall_tile(&made.problem, 128, false, &parameters));
+    assert_null(parameters);
+    assert_ok(bsp_best_tall_tile(&made.problem, 128, true, &parameters));
     // Rows that are four apart have the same columns.
     assert_string_equal(parameters, "height=128,reorder=1");
     free(mask);

@@ -35,13 +35,20 @@ static blksp_status accept(const bsp_traits *traits, const bsp_attention_problem
 }
 
 static bool suits(const bsp_traits *traits, const bsp_attention_problem *problem, unsigned passes,
-                  blksp_tier tier) {
+                  blksp_tier tier, const char *tile) {
     bool suited = accept(traits, problem, passes, tier) == BLKSP_OK;
     bsp_attention_choice choice;
     for (int pass = 0; pass < EVERY_PASS && suited; pass++)
         if (passes >> pass & 1)
-            suited = bsp_attention_choose(traits, problem, tier, pass, NULL, &choice) == BLKSP_OK;
+            suited = bsp_attention_choose(traits, problem, tier, pass, tile, &choice) == BLKSP_OK;
     return suited;
+}
+
+// A small block fills only part of wgmma's 64 rows. A parameter that only Hopper has keeps that
+// tier.
+static bool is_hopper_outrun(const bsp_attention_problem *problem, const char *tile) {
+    return problem->block <= 32 && !(tile && (strstr(tile, "persistent") || strstr(tile, "turns") ||
+                                              strstr(tile, "fused")));
 }
 
 blksp_status bsp_attention_choose_tier(const bsp_traits *traits,
@@ -54,8 +61,11 @@ blksp_status bsp_attention_choose_tier(const bsp_traits *traits,
         bsp_message earlier;
         bsp_save_error(&earlier);
         *out = traits->info.best_tier;
-        while (*out > BLKSP_TIER_PORTABLE && !suits(traits, problem, passes, *out))
+        while (*out > BLKSP_TIER_PORTABLE && !suits(traits, problem, passes, *out, NULL))
             (*out)--;
+        if (*out == BLKSP_TIER_HOPPER && is_hopper_outrun(problem, options->tile) &&
+            suits(traits, problem, passes, BLKSP_TIER_MATRIX, options->tile))
+            *out = BLKSP_TIER_MATRIX;
         bsp_restore_error(&earlier);
     }
     return declined(*out, accept(traits, problem, passes, *out));

@@ -26,7 +26,7 @@ void bsp_halve_last_round(const bsp_matmul_problem *problem, const bsp_tile *til
 
 // Gives the parameters of the tall tile that would finish first on an H100 with that many units, or
 // NULL if a tile of one block row would.
-blksp_status bsp_best_tall_tile(const bsp_matmul_problem *problem, int units,
+blksp_status bsp_best_tall_tile(const bsp_matmul_problem *problem, int units, bool may_reorder,
                                 const char **parameters);
 
 #endif

@@ -63,7 +63,7 @@ static double time_of(const bsp_matmul_problem *problem, tile_kind kind, double 
     return rounds * kind.weight * (depth + kind.writing);
 }
 
-blksp_status bsp_best_tall_tile(const bsp_matmul_problem *problem, int units,
+blksp_status bsp_best_tall_tile(const bsp_matmul_problem *problem, int units, bool may_reorder,
                                 const char **parameters) {
     const tile_kind kinds[] = {
         {NULL, problem->block, false, 1.02, 40},
@@ -76,7 +76,7 @@ blksp_status bsp_best_tall_tile(const bsp_matmul_problem *problem, int units,
         return BLKSP_OK;
     double least = INFINITY;
     double area = (double)problem->c.layout->info.block_count * problem->block * problem->block;
-    for (size_t i = 0; i < BSP_COUNT(kinds); i++) {
+    for (size_t i = 0; i < BSP_COUNT(kinds) && (may_reorder || !kinds[i].reorders); i++) {
         // A kind that would lose even with full tiles is not counted.
         double tiles = area / (kinds[i].height * BSP_TALL_WIDTH);
         if (i > 0 && (kinds[i].height <= problem->block ||

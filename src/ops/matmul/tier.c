@@ -47,7 +47,7 @@ static blksp_status configure_preferred(const bsp_traits *traits, const bsp_matm
     bool is_open = choice->tile.height == BSP_UNSET && choice->tile.group == BSP_UNSET;
     const char *preferred = NULL;
     if (tier->prefers && is_open)
-        BSP_TRY(tier->prefers(traits, problem, &preferred));
+        BSP_TRY(tier->prefers(traits, problem, &choice->tile, &preferred));
     const bsp_matmul_choice given = *choice;
     if (preferred && bsp_tile_default_from(preferred, &choice->tile) == BLKSP_OK &&
         configure(traits, problem, false, choice) == BLKSP_OK)

@@ -28,7 +28,7 @@ typedef struct bsp_matmul_tier {
     bool (*is_outrun)(const bsp_matmul_problem *problem);
     // Optional: parameters that beat the usual ones on a problem that this tier accepts, or NULL.
     blksp_status (*prefers)(const bsp_traits *traits, const bsp_matmul_problem *problem,
-                            const char **parameters);
+                            const bsp_tile *given, const char **parameters);
     // Completes a choice whose tile holds the caller's overrides.
     blksp_status (*configure)(const bsp_traits *traits, const bsp_matmul_problem *problem,
                               bsp_matmul_choice *choice);

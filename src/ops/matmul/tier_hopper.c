@@ -98,10 +98,11 @@ static const char *deep_steps(const bsp_matmul_problem *problem, int units) {
 }
 
 static blksp_status prefers(const bsp_traits *traits, const bsp_matmul_problem *problem,
-                            const char **parameters) {
-    *parameters = deep_steps(problem, traits->info.compute_units);
+                            const bsp_tile *given, const char **parameters) {
+    int units = traits->info.compute_units;
+    *parameters = deep_steps(problem, units);
     return *parameters ? BLKSP_OK
-                       : bsp_best_tall_tile(problem, traits->info.compute_units, parameters);
+                       : bsp_best_tall_tile(problem, units, given->reorder != 0, parameters);
 }
 
 static blksp_status apply_preset(const bsp_traits *traits, const bsp_matmul_problem *problem,
