@@ -179,6 +179,17 @@ static void small_blocks_get_the_matrix_tier_unless_the_tile_is_for_hopper(void 
     }
 }
 
+static void decoding_with_small_blocks_stays_on_hopper(void **state) {
+    (void)state;
+    blksp_layout *layout = NULL;
+    assert_ok(blksp_layout_full((blksp_layout_shape){1, 1, 4096, 32}, &layout));
+    planned made;
+    assert_ok(
+        choose((attention_spec){BLKSP_F16, 8, 2, 1, 4096, 128, layout, {0}}, PASS_FORWARD, &made));
+    assert_int_equal(made.tier, BLKSP_TIER_HOPPER);
+    blksp_layout_release(layout);
+}
+
 static void a_huge_soft_cap_gets_the_exact_tanh(void **state) {
     (void)state;
     attention_spec spec = long_sequence;
@@ -200,6 +211,7 @@ int main(void) {
         cmocka_unit_test(a_prefix_addresses_one_pass),
         cmocka_unit_test(a_problem_gets_the_fastest_tier_that_takes_it),
         cmocka_unit_test(small_blocks_get_the_matrix_tier_unless_the_tile_is_for_hopper),
+        cmocka_unit_test(decoding_with_small_blocks_stays_on_hopper),
         cmocka_unit_test(a_huge_soft_cap_gets_the_exact_tanh),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

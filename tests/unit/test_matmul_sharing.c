@@ -177,8 +177,8 @@ static void pairs_are_the_default_where_nearly_all_tiles_find_a_partner(void **s
     const struct {
         const char *sparse;
         int block, m, multicast;
-    } cases[] = {{"", 0, 16384, 1},  {"", 0, 2048, 0},     {"A", 32, 2048, 1},
-                 {"A", 32, 1152, 0}, {"c", 128, 65536, 0}, {"a", 128, 16384, 0}};
+    } cases[] = {{"", 128, 16384, 1}, {"", 128, 2048, 0},   {"A", 32, 2048, 1},
+                 {"A", 32, 1152, 0},  {"c", 128, 65536, 0}, {"a", 128, 16384, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         planned p =
             plan_for_hopper((problem_spec){cases[i].sparse, cases[i].block, BLKSP_BF16, .batch = 1,

@@ -44,11 +44,14 @@ static bool suits(const bsp_traits *traits, const bsp_attention_problem *problem
     return suited;
 }
 
-// A small block fills only part of wgmma's 64 rows. A parameter that only Hopper has keeps that
-// tier.
-static bool is_hopper_outrun(const bsp_attention_problem *problem, const char *tile) {
-    return problem->block <= 32 && !(tile && (strstr(tile, "persistent") || strstr(tile, "turns") ||
-                                              strstr(tile, "fused")));
+// A small block fills only part of wgmma's 64 rows. Decoding is bound by memory instead, which
+// Hopper reads faster. A parameter that only Hopper has keeps that tier.
+static bool is_hopper_outrun(const bsp_attention_problem *problem, unsigned passes,
+                             const char *tile) {
+    bool is_decoding = passes >> PASS_FORWARD & 1 && problem->passes[PASS_FORWARD].queries <= 16;
+    bool names_hopper =
+        tile && (strstr(tile, "persistent") || strstr(tile, "turns") || strstr(tile, "fused"));
+    return problem->block <= 32 && !is_decoding && !names_hopper;
 }
 
 blksp_status bsp_attention_choose_tier(const bsp_traits *traits,
@@ -63,7 +66,7 @@ blksp_status bsp_attention_choose_tier(const bsp_traits *traits,
         *out = traits->info.best_tier;
         while (*out > BLKSP_TIER_PORTABLE && !suits(traits, problem, passes, *out, NULL))
             (*out)--;
-        if (*out == BLKSP_TIER_HOPPER && is_hopper_outrun(problem, options->tile) &&
+        if (*out == BLKSP_TIER_HOPPER && is_hopper_outrun(problem, passes, options->tile) &&
             suits(traits, problem, passes, BLKSP_TIER_MATRIX, options->tile))
             *out = BLKSP_TIER_MATRIX;
         bsp_restore_error(&earlier);

@@ -160,8 +160,13 @@ static blksp_status configure_portable(const bsp_traits *traits, const bsp_matmu
     BSP_TRY(bsp_tile_allow_only(tile, "height width depth slices residents panel split"));
     bool doubles = problem->x.dtype == BLKSP_F64;
     const bsp_tile least = {.height = BSP_RUN, .width = BSP_RUN, .depth = BSP_RUN};
-    bsp_tile most = {
-        .height = 16, .width = 16 >> doubles >> traits->has_few_registers, .depth = 16};
+    // Doubles leave room for so few groups that each must use its Y on more rows.
+    // A caller's `slices` may not fit the larger tile.
+    bool is_large = doubles && !traits->has_few_registers && problem->stored_columns > BSP_RUN &&
+                    tile->slices == BSP_UNSET && tile->height == BSP_UNSET;
+    bsp_tile most = {.height = is_large ? 32 : 16,
+                     .width = is_large ? 16 : 16 >> doubles >> traits->has_few_registers,
+                     .depth = 16};
     default_sides(problem, (bsp_tile){.height = 16, .width = BSP_RUN}, most, 0, tile);
     BSP_TRY(bsp_tile_check_sides(problem, tile, least,
                                  (bsp_tile){.height = 64, .width = 16, .depth = 64}));
