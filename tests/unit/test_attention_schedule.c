@@ -183,10 +183,12 @@ static void decoding_with_small_blocks_stays_on_hopper(void **state) {
     (void)state;
     blksp_layout *layout = NULL;
     assert_ok(blksp_layout_full((blksp_layout_shape){1, 1, 4096, 32}, &layout));
-    planned made;
-    assert_ok(
-        choose((attention_spec){BLKSP_F16, 8, 2, 1, 4096, 128, layout, {0}}, PASS_FORWARD, &made));
-    assert_int_equal(made.tier, BLKSP_TIER_HOPPER);
+    for (int heads = 2; heads <= 128; heads *= 4) {
+        planned made;
+        assert_ok(choose((attention_spec){BLKSP_F16, heads, 2, 1, 4096, 128, layout, {0}},
+                         PASS_FORWARD, &made));
+        assert_int_equal(made.tier, BLKSP_TIER_HOPPER);
+    }
     blksp_layout_release(layout);
 }
 

@@ -118,6 +118,17 @@ static void special_tiles_are_chosen_and_give_way(void **state) {
     }
 }
 
+static void narrow_doubles_get_a_wide_tile_only_with_more_rows(void **state) {
+    (void)state;
+    for (int block = 8; block <= 64; block *= 2) {
+        planned p = plan_for_hopper(
+            (problem_spec){"a", block, BLKSP_F64, .batch = 1, .m = 8192, .n = 16, .k = 4096});
+        assert_int_equal(p.choice.tile.height, block >= 32 ? 32 : block);
+        assert_int_equal(p.choice.tile.width, block >= 32 ? 16 : 8);
+        release_planned(&p);
+    }
+}
+
 static void persistent_groups_get_even_shares(void **state) {
     (void)state;
     planned p = plan_for_hopper(
@@ -322,6 +333,7 @@ int main(void) {
         cmocka_unit_test(a_tile_that_would_finish_last_starts_first),
         cmocka_unit_test(a_sparse_c_gathers_the_input_that_lies_along_k),
         cmocka_unit_test(special_tiles_are_chosen_and_give_way),
+        cmocka_unit_test(narrow_doubles_get_a_wide_tile_only_with_more_rows),
         cmocka_unit_test(persistent_groups_get_even_shares),
         cmocka_unit_test(a_long_sum_is_split_into_parts_that_cover_it),
         cmocka_unit_test(a_split_group_is_joined_row_by_row),

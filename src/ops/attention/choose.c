@@ -48,7 +48,8 @@ static bool suits(const bsp_traits *traits, const bsp_attention_problem *problem
 // Hopper reads faster. A parameter that only Hopper has keeps that tier.
 static bool is_hopper_outrun(const bsp_attention_problem *problem, unsigned passes,
                              const char *tile) {
-    bool is_decoding = passes >> PASS_FORWARD & 1 && problem->passes[PASS_FORWARD].queries <= 16;
+    const attention_arguments *forward = &problem->passes[PASS_FORWARD];
+    bool is_decoding = passes >> PASS_FORWARD & 1 && (forward->packed || forward->queries <= 16);
     bool names_hopper =
         tile && (strstr(tile, "persistent") || strstr(tile, "turns") || strstr(tile, "fused"));
     return problem->block <= 32 && !is_decoding && !names_hopper;

@@ -162,12 +162,14 @@ static blksp_status configure_portable(const bsp_traits *traits, const bsp_matmu
     const bsp_tile least = {.height = BSP_RUN, .width = BSP_RUN, .depth = BSP_RUN};
     // Doubles leave room for so few groups that each must use its Y on more rows.
     // A caller's `slices` may not fit the larger tile.
+    const bsp_tile large = {.height = 32, .width = 16, .depth = 16};
+    const bsp_tile small = {
+        .height = 16, .width = 16 >> doubles >> traits->has_few_registers, .depth = 16};
     bool is_large = doubles && !traits->has_few_registers && problem->stored_columns > BSP_RUN &&
+                    bsp_tile_limit_sides(problem, large).height == large.height &&
                     tile->slices == BSP_UNSET && tile->height == BSP_UNSET;
-    bsp_tile most = {.height = is_large ? 32 : 16,
-                     .width = is_large ? 16 : 16 >> doubles >> traits->has_few_registers,
-                     .depth = 16};
-    default_sides(problem, (bsp_tile){.height = 16, .width = BSP_RUN}, most, 0, tile);
+    default_sides(problem, (bsp_tile){.height = 16, .width = BSP_RUN}, is_large ? large : small, 0,
+                  tile);
     BSP_TRY(bsp_tile_check_sides(problem, tile, least,
                                  (bsp_tile){.height = 64, .width = 16, .depth = 64}));
     int team = tile->height / BSP_RUN * (tile->depth / BSP_RUN);
