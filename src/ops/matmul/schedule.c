@@ -66,7 +66,7 @@ static void append_joins(const tile_list *list, const int32_t *record, int64_t f
 // each of its tiles is split, where that saves enough to pay for the join.
 static int64_t last_round_parts(const tile_list *list, int64_t count, int64_t steps) {
     int64_t last = count % list->workers, depth = steps * list->tile->depth;
-    if (!list->has_equal_tiles || last == 0 || count > (int64_t)MOST_ROUNDS * list->workers)
+    if (last == 0 || count > (int64_t)MOST_ROUNDS * list->workers)
         return 1;
     int64_t parts = bsp_min(list->workers / last, depth / SHORTEST_PART);
     return parts > 1 && depth - depth / parts >= LEAST_SAVED ? parts : 1;
@@ -86,9 +86,9 @@ static void append_split(const tile_list *list, const bsp_words *tiles, bsp_word
     for (int64_t i = 0; i < tile_count; i++) {
         int32_t *record = tiles->data + (size_t)i * size;
         int64_t first = record[TILE_FIRST_STEP], count = record[TILE_STEP_COUNT];
-        int64_t parts = in_full_rounds > 0 && i >= in_full_rounds && list->has_equal_tiles
-                            ? last_round_parts(list, tile_count, count)
-                            : count / part_steps;
+        bool is_left_over = list->has_equal_tiles && in_full_rounds > 0 && i >= in_full_rounds;
+        int64_t parts =
+            is_left_over ? last_round_parts(list, tile_count, count) : count / part_steps;
         if (parts < 2 || !list->may_split) {
             bsp_words_append(&out->words, record, size);
             continue;

@@ -40,7 +40,7 @@ blksp_status bsp_list_tall_tiles(const bsp_matmul_problem *problem, const bsp_ti
                                  int64_t batch, bsp_step_list steps, bsp_words *tiles,
                                  double *products) {
     tall_lister self = {
-        problem, tile->height / problem->block, tile->width / problem->block, batch, steps, tiles,
+        problem, bsp_tile_c_rows(problem, tile), tile->width / problem->block, batch, steps, tiles,
         0};
     const bsp_cover cover = {problem,           self.c_rows,   self.segments,
                              tile->reorder > 0, add_selection, &self};
@@ -83,7 +83,7 @@ void bsp_halve_last_round(const bsp_matmul_problem *problem, const bsp_tile *til
     size_t last = end / size % (size_t)workers;
     if (tile->height < BSP_TALL_HEIGHT || 2 * last > (size_t)workers)
         return;
-    int c_rows = tile->height / problem->block, segments = tile->width / problem->block;
+    int c_rows = bsp_tile_c_rows(problem, tile), segments = tile->width / problem->block;
     for (size_t at = end - last * size; at < end; at += size) {
         int32_t halves[2][MOST_WORDS];
         if (!take_half(tiles->data + at, segments, c_rows, 0, halves[0]) ||
