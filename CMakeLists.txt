@@ -32,6 +32,8 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c backends/*.c)
 add_library(blksp_objects OBJECT ${library_sources} ${BLKSP_EMBEDDED_SOURCE})
 set_target_properties(blksp_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                C_VISIBILITY_PRESET hidden)
+# The static library is made by objcopy, which cannot hide the symbols of intermediate code.
+target_compile_options(blksp_objects PRIVATE -fno-lto)
 target_include_directories(blksp_objects PUBLIC include src .)
 target_compile_definitions(blksp_objects PUBLIC $<$<NOT:$<BOOL:${BLKSP_USE_HWLOC}>>:BSP_WITHOUT_HWLOC>)
 target_link_libraries(blksp_objects PUBLIC ${system_libraries})

@@ -45,8 +45,11 @@ git -C source init --quiet --initial-branch main
 git -C source add --all
 git -C source -c user.name=test -c user.email= -c commit.gpgsign=false commit --quiet -m Sources
 
-echo "FetchContent"
-build_and_run_consumers fetched -DBLKSP_URL="file://$work/source" -DCMAKE_INSTALL_LIBDIR=lib
+echo "FetchContent, with link-time optimisation"
+build_and_run_consumers fetched -DBLKSP_URL="file://$work/source" -DCMAKE_INSTALL_LIBDIR=lib \
+    -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON
+expect " blksp_matmul" nm --extern-only --defined-only fetched/_deps/blksp-build/lib/libblksp.a
+! grep " bsp_" "$work/log" || fail "The static library exports those"
 [[ ! -e fetched/_deps/blksp-build/bin ]] || fail "The tools were built unasked"
 
 echo "Installing, deleting the build and moving the prefix"
