@@ -11,7 +11,7 @@
 #define LONGEST_CALL_SHARE 0.05 // Of the budget.
 
 static void print_summary(const session *s, const tuned_problem *problems, int count,
-                          const char *path) {
+                          const char *path, bool has_failed) {
     int saved = 0, waiting = 0;
     printf("%s  %s\n%-32s %10s %10s %6s  %s\n", s->device->selector, s->device->name, "problem",
            "untuned ms", "tuned ms", "tiles", "choice");
@@ -25,10 +25,10 @@ static void print_summary(const session *s, const tuned_problem *problems, int c
         printf("%-32s %10.4f %10.4f %6d  %s %s\n", p->label, found->untuned.ms, found->best.ms,
                found->timed + 1, found->is_improved ? blksp_tier_name(found->best.tier) : "the",
                found->is_improved ? tile : "default");
-        saved++;
+        saved += p->is_saved;
     }
     printf("%d rule%s saved in %s\n", saved, saved == 1 ? "" : "s", path);
-    if (waiting)
+    if (waiting && !has_failed)
         printf("The time ran out before %d of the problems. Another run goes on from here.\n",
                waiting);
 }
@@ -49,8 +49,8 @@ static bool tune(session *s, tuned_problem *problems, int count) {
     for (tuned_problem *p = problems; p < problems + count; p++)
         p->options.time_cap_seconds = fmax(1, LONGEST_CALL_SHARE * chosen->budget_seconds);
     bool ok = tune_problems(s, problems, count, path, chosen->budget_seconds);
-    print_summary(s, problems, count, path);
-    if (!is_read)
+    print_summary(s, problems, count, path, !ok);
+    if (ok && !is_read)
         printf("To use them: export BLKSP_TUNING=%s\n", path);
     return ok;
 }

@@ -15,6 +15,7 @@ typedef struct tuned_problem {
     bool is_opened, has_own_rule;
     char problem_class[TILE_TEXT];
     search search;
+    bool is_saved;
 } tuned_problem;
 
 // Those that the command line names, or else the usual ones. Release with free().

@@ -112,7 +112,7 @@ static void describe_result(const search *found, char *text, size_t size) {
 }
 
 // A default that has won is saved too, since it overrules older rules.
-static bool save_result(const tuner *t, const tuned_problem *p) {
+static bool save_result(const tuner *t, tuned_problem *p) {
     const search *found = &p->search;
     if (!search_has_result(found))
         return true;
@@ -124,7 +124,8 @@ static bool save_result(const tuner *t, const tuned_problem *p) {
              found->is_improved ? " " : "", found->is_improved ? tile : "", p->label, result);
     begin_progress(t);
     fprintf(stderr, "%s: %s\n", p->label, result);
-    return succeeded(blksp_tuning_save(t->path, t->session->device, rule));
+    p->is_saved = succeeded(blksp_tuning_save(t->path, t->session->device, rule));
+    return p->is_saved;
 }
 
 static bool judge_problem(const tuner *t, tuned_problem *p) {

@@ -263,6 +263,11 @@ test_tune() {
 
         bench 0 tune $own --budget 0.000001 -o late.txt
         has out 1 'The time ran out before 1 of'
+        # No rule fits into a file that is as large as a tuning file may be.
+        { echo 'blksp-tuning 1' && yes '# ' | head -c $((16 * 1024 * 1024 - 16)); } >full.txt
+        bench 1 tune $own -o full.txt
+        has out 1 '^0 rules saved'
+        has out 0 'To use them'
         echo 'a letter' >letter.txt
         bench 1 tune $own -o letter.txt
         has err 1 '^blksp-bench: letter.txt:1: a tuning file must start with'
