@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 enum {
+    MOST_LINKS = 40,  // As in Linux.
     NOT_REGULAR = -1, // No errno says this.
     LARGEST_OWN_FILE = 256 << 20
 };
@@ -202,11 +203,31 @@ void bsp_folder_list(const char *folder, bsp_text *out) {
     closedir(listing);
 }
 
+// Unlike realpath(), this follows a link to a file that is yet to be made.
+static int follow_links(const char *path, char out[BSP_PATH_SIZE]) {
+    if (access(path, F_OK) != 0 && errno != ENOENT)
+        return errno;
+    char target[BSP_PATH_SIZE];
+    size_t kept = 0;
+    for (int links = 0; links <= MOST_LINKS; links++) {
+        if (!bsp_format(out + kept, BSP_PATH_SIZE - kept, "%s", links ? target : path))
+            return ENAMETOOLONG;
+        ssize_t length = readlink(out, target, sizeof target - 1);
+        if (length < 0)
+            return 0;
+        target[length] = '\0';
+        const char *slash = strrchr(out, '/');
+        kept = target[0] == '/' || slash == NULL ? 0 : (size_t)(slash + 1 - out);
+    }
+    return ELOOP;
+}
+
 int bsp_file_claim_for_writing(const char *path, bsp_file_claim *out) {
-    if (!realpath(path, out->path) && !bsp_format(out->path, sizeof out->path, "%s", path))
-        return ENAMETOOLONG;
     if (!path[0] || path[strlen(path) - 1] == '/')
         return NOT_REGULAR;
+    int error = follow_links(path, out->path);
+    if (error)
+        return error;
     char copy[BSP_PATH_SIZE];
     memcpy(copy, out->path, sizeof copy);
     create_parent_folders(copy);

@@ -1,5 +1,6 @@
 #include "files/save.h"
 
+#include "files/interruption.h"
 #include "files/npy.h"
 #include "numbers.h"
 #include "outcome.h"
@@ -28,7 +29,21 @@ static bool cannot_save(const char *path) {
     return FAIL("cannot save %s: %s", path, strerror(errno));
 }
 
-// Follows a link, so that the file behind it is replaced and the link stays.
+// The file behind a link is written, whether or not it exists, and the link stays. stat() has ruled
+// out a loop.
+static bool follow_links(char path[PATH_MAX]) {
+    char target[PATH_MAX];
+    for (ssize_t length; (length = readlink(path, target, sizeof target)) > 0;) {
+        char *name = target[0] == '/' ? NULL : strrchr(path, '/');
+        char *rest = name ? name + 1 : path;
+        if (rest - path + length >= PATH_MAX)
+            return false;
+        memcpy(rest, target, (size_t)length);
+        rest[length] = '\0';
+    }
+    return true;
+}
+
 static bool locate(const char *path, destination *out) {
     out->exists = stat(path, &out->status) == 0;
     if (!out->exists && errno != ENOENT)
@@ -36,7 +51,9 @@ static bool locate(const char *path, destination *out) {
     if (path[strlen(path) - 1] == '/' || (out->exists && !S_ISREG(out->status.st_mode)))
         return FAIL("cannot save %s: not a regular file", path);
     snprintf(out->path, sizeof out->path, "%s", path);
-    if (out->exists && (!realpath(path, out->path) || access(path, W_OK) != 0))
+    if (!follow_links(out->path))
+        return FAIL("cannot save %s: its links make too long a path", path);
+    if (out->exists && access(path, W_OK) != 0)
         return cannot_save(path);
     char copy[PATH_MAX];
     memcpy(copy, out->path, sizeof copy);
@@ -135,10 +152,12 @@ bool save_file(const char *path, file_writer *write, const void *user) {
     int descriptor = mkstemp(temporary);
     if (descriptor < 0)
         return cannot_save(path);
+    remove_if_interrupted(temporary);
     bool ok = write_file(descriptor, &to, write, user) &&
               (rename(temporary, to.path) == 0 || cannot_save(path));
     if (!ok)
         unlink(temporary);
+    restore_interruptions();
     return ok;
 }
 

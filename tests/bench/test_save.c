@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #define PATH "result.npy"
 
@@ -57,6 +58,48 @@ static void keeps_a_link_and_the_permissions(void **state) {
     assert_int_equal(status.st_mode & 0777, 0640);
 }
 
+static void follows_links_to_a_file_that_is_yet_to_be_made(void **state) {
+    (void)state;
+    unlink(PATH);
+    assert_int_equal(mkdir("folder", 0700), 0);
+    assert_int_equal(symlink("../" PATH, "folder/link"), 0);
+    assert_int_equal(symlink("folder/link", "link"), 0);
+    assert_works(save_sample("link", BLKSP_F32));
+    assert_int_equal(unlink("link") || unlink("folder/link") || rmdir("folder"), 0);
+    expect_sample();
+}
+
+static void expect_only_the_sample(void) {
+    expect_sample();
+    glob_t files;
+    assert_int_equal(glob("*", 0, NULL, &files), 0);
+    assert_int_equal(files.gl_pathc, 1);
+    globfree(&files);
+}
+
+static bool write_until_signal(FILE *file, const void *number) {
+    return fputs("half", file) >= 0 && raise(*(const int *)number) == 0;
+}
+
+static void an_interruption_leaves_only_the_old_file(void **state) {
+    (void)state;
+    assert_works(save_sample(PATH, BLKSP_F32));
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            signal(signals[i], SIG_DFL);
+            _exit(save_file(PATH, write_until_signal, &signals[i]));
+        }
+        int status;
+        assert_int_equal(waitpid(child, &status, 0), child);
+        assert_true(WIFSIGNALED(status) && WTERMSIG(status) == signals[i]);
+        expect_only_the_sample();
+    }
+    signal(SIGHUP, SIG_IGN); // As under nohup.
+    assert_works(save_file(PATH, write_until_signal, &(int){SIGHUP}));
+}
+
 static void a_failed_write_leaves_only_the_old_file(void **state) {
     (void)state;
     assert_works(save_sample(PATH, BLKSP_F32));
@@ -68,11 +111,7 @@ static void a_failed_write_leaves_only_the_old_file(void **state) {
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
     assert_false(ok);
     assert_message_has("cannot save");
-    expect_sample();
-    glob_t files;
-    assert_int_equal(glob("*", 0, NULL, &files), 0);
-    assert_int_equal(files.gl_pathc, 1);
-    globfree(&files);
+    expect_only_the_sample();
 }
 
 static void refuses_inputs_and_impossible_paths(void **state) {
@@ -98,6 +137,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(saves_the_logical_matrix_in_every_dtype),
         cmocka_unit_test(keeps_a_link_and_the_permissions),
+        cmocka_unit_test(follows_links_to_a_file_that_is_yet_to_be_made),
+        cmocka_unit_test(an_interruption_leaves_only_the_old_file),
         cmocka_unit_test(a_failed_write_leaves_only_the_old_file),
         cmocka_unit_test(refuses_inputs_and_impossible_paths),
     };

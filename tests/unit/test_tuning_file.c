@@ -209,6 +209,16 @@ static void saving_replaces_one_rule_and_keeps_the_rest(void **state) {
     assert_tile(plan_on(&card, BLKSP_TIER_AUTO, NULL), "width=2");
 }
 
+static void saving_follows_links_to_a_file_that_is_yet_to_be_made(void **state) {
+    (void)state;
+    test_path first = path_within(tuning_folder.text, "first");
+    test_path second = path_within(tuning_folder.text, "second");
+    assert_int_equal(symlink(second.text, first.text), 0);
+    assert_int_equal(symlink("tuning.txt", second.text), 0);
+    assert_ok(blksp_tuning_save(first.text, &card, "matmul -> auto width=2"));
+    assert_tile(plan_on(&card, BLKSP_TIER_AUTO, NULL), "width=2");
+}
+
 enum {
     SAVERS = 8,
     RULES_EACH = 4
@@ -302,6 +312,7 @@ int main(void) {
         FILE_TEST(a_faulty_line_is_named_and_costs_no_sound_rule),
         FILE_TEST(what_is_no_tuning_file_is_neither_used_nor_overwritten),
         FILE_TEST(saving_replaces_one_rule_and_keeps_the_rest),
+        FILE_TEST(saving_follows_links_to_a_file_that_is_yet_to_be_made),
         FILE_TEST(savers_at_the_same_time_lose_no_rule),
         FILE_TEST(nor_do_processes),
         FILE_TEST(a_full_or_read_only_disk_keeps_the_old_file),
