@@ -54,6 +54,9 @@ static bool expect_line_end(reader *r, const char *contents) {
 static bool parse_number(const char *word, const char *what, double *out) {
     if (!word)
         return FAIL("the %s is missing", what);
+    if (strlen(word) + 1 == sizeof((text *)0)->word)
+        return FAIL("the %s '%.20s...' is longer than %zu characters", what, word,
+                    strlen(word) - 1);
     // Fortran writes 1.5D+03, and drops the letter from an exponent of three digits: 1.5-103.
     char spelled[2 * sizeof((text *)0)->word];
     size_t length = 0;

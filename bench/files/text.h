@@ -15,9 +15,9 @@ typedef enum encoding {
 typedef struct text {
     FILE *file;
     encoding encoding;
-    int next;     // The first character not yet used, or EOF.
-    int64_t line; // Of that character, from 1.
-    char word[128];
+    int next;       // The first character not yet used, or EOF.
+    int64_t line;   // Of that character, from 1.
+    char word[512]; // "%f" spells the largest double in 316 characters.
 } text;
 
 // Passes over a byte order mark, and decodes UTF-16 if that is what it announces.

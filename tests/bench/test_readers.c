@@ -105,6 +105,17 @@ static void market_fields_and_symmetries(void **state) {
     }
 }
 
+static void market_numbers_may_be_long(void **state) {
+    (void)state;
+    char file[1024];
+    snprintf(file, sizeof file, "%s1 1 1\n1 1 %f\n", REAL, -1e308);
+    write_text(file);
+    expect_matrix((dense){1, 1, {-1e308}});
+    snprintf(file, sizeof file, "%s1 1 1\n1 1 %.600f\n", REAL, 1.5);
+    write_text(file);
+    expect_refusal("line 3: the value '1.500000000000000000...' is longer than 510 characters");
+}
+
 static void market_errors_name_line_and_cause(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -228,6 +239,7 @@ int main(void) {
         cmocka_unit_test(market_spellings_agree),
         cmocka_unit_test(market_in_utf16),
         cmocka_unit_test(market_fields_and_symmetries),
+        cmocka_unit_test(market_numbers_may_be_long),
         cmocka_unit_test(market_errors_name_line_and_cause),
         cmocka_unit_test(npy_dtypes_orders_and_versions),
         cmocka_unit_test(npy_errors_name_the_cause),
