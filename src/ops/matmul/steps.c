@@ -27,7 +27,8 @@ static void add_steps(const bsp_step_writer *writer, int32_t *step, int64_t star
 
 bsp_step_list bsp_steps_for_all(const bsp_step_writer *writer) {
     bsp_step_list list = begin_list(writer);
-    for (int64_t batch = 0; batch < bsp_summed_batches(writer->problem); batch++) {
+    int64_t batches = writer->problem->depth > 0 ? bsp_summed_batches(writer->problem) : 0;
+    for (int64_t batch = 0; batch < batches; batch++) {
         int32_t step[STEP_X_BLOCK + 1] = {[STEP_BATCH] = (int32_t)batch};
         add_steps(writer, step, 0, writer->problem->depth, &list);
         list.products += (double)writer->problem->depth;
@@ -108,12 +109,21 @@ static void add_matches(const bsp_step_writer *writer, const bsp_overlap *overla
     list->products += (double)products;
 }
 
+void bsp_find_row_batches(const bsp_matmul_problem *problem, int64_t batch, int64_t row,
+                          bsp_row_batches *out) {
+    out->count = 0;
+    for (int64_t summed = 0; summed < bsp_summed_batches(problem); summed++)
+        if (bsp_line_of(&problem->x, batch + summed, row / problem->block).count > 0)
+            out->summed[out->count++] = (int32_t)summed;
+}
+
 bsp_step_list bsp_steps_for_block(const bsp_step_writer *writer, int64_t batch, int64_t row,
-                                  int64_t block_column) {
+                                  const bsp_row_batches *batches, int64_t block_column) {
     const bsp_matmul_problem *problem = writer->problem;
     int64_t rows = bsp_within(row, writer->tile->height, problem->rows);
     bsp_step_list list = begin_list(writer);
-    for (int64_t summed = 0; summed < bsp_summed_batches(problem); summed++) {
+    for (int64_t i = 0; i < batches->count; i++) {
+        int64_t summed = batches->summed[i];
         bsp_overlap overlap;
         bsp_overlap_start(&overlap, bsp_line_of(&problem->x, batch + summed, row / problem->block),
                           bsp_line_of(&problem->y, batch + summed, block_column));

@@ -35,9 +35,19 @@ typedef struct bsp_band_rows {
 bsp_step_list bsp_steps_for_rows(const bsp_step_writer *writer, int64_t batch,
                                  const bsp_band_rows *band);
 
-// For those within one block column, when Y is sparse too. The tile's group is then 1.
+// The summed batches in which X has blocks in one row. A shared weight's gradient may have many
+// others, which would cost time for each block of C.
+typedef struct bsp_row_batches {
+    int64_t count;
+    int32_t *summed; // With room for all.
+} bsp_row_batches;
+
+void bsp_find_row_batches(const bsp_matmul_problem *problem, int64_t batch, int64_t row,
+                          bsp_row_batches *out);
+
+// For the tiles within one block column, when Y is sparse too. The tile's group is then 1.
 bsp_step_list bsp_steps_for_block(const bsp_step_writer *writer, int64_t batch, int64_t row,
-                                  int64_t block_column);
+                                  const bsp_row_batches *batches, int64_t block_column);
 
 // Appends a tile of `size` words without columns, and gives them, or NULL after a failure.
 int32_t *bsp_add_tile(bsp_words *tiles, size_t size, int64_t batch, int32_t row,

@@ -25,6 +25,7 @@ typedef struct lister {
     size_t tile_words;
     int32_t *order; // Of the members.
     band *bands;
+    bsp_row_batches batches; // Of the present band, if Y is sparse.
     int64_t member_count, band_count;
     double products;
 } lister;
@@ -85,13 +86,15 @@ static void list_band(lister *self, int64_t batch, const band *rows) {
         blocks = bsp_line_of(&problem->c, batch, row / problem->block);
         stretches = blocks.count;
     }
+    if (problem->y.sparse && stretches > 0)
+        bsp_find_row_batches(problem, batch, row, &self->batches);
     int32_t *words = NULL;
     int used = self->segments;
     for (int i = 0; i < stretches; i++) {
         int64_t position = blocks.positions ? blocks.positions[i] : i;
-        bsp_step_list steps = problem->y.sparse
-                                  ? bsp_steps_for_block(&self->writer, batch, row, position)
-                                  : rows->steps;
+        bsp_step_list steps = problem->y.sparse ? bsp_steps_for_block(&self->writer, batch, row,
+                                                                      &self->batches, position)
+                                                : rows->steps;
         int64_t end = bsp_min((position + 1) * stretch, problem->stored_columns);
         for (int64_t column = position * stretch; column < end; column += self->segment, used++) {
             if (used == self->segments) {
@@ -165,11 +168,15 @@ blksp_status bsp_list_tiles(const bsp_matmul_problem *problem, const bsp_tile *t
     self.band_count = bsp_ceil_div(self.member_count, self.group);
     self.order = bsp_allocate((size_t)self.member_count, sizeof *self.order);
     self.bands = bsp_allocate((size_t)self.band_count, sizeof *self.bands);
-    blksp_status status = self.order && self.bands ? BLKSP_OK : BLKSP_ERROR_HOST_MEMORY;
+    self.batches.summed = bsp_allocate(problem->y.sparse ? (size_t)bsp_summed_batches(problem) : 0,
+                                       sizeof *self.batches.summed);
+    blksp_status status =
+        self.order && self.bands && self.batches.summed ? BLKSP_OK : BLKSP_ERROR_HOST_MEMORY;
     for (int64_t batch = 0; batch < problem->c.batch && status == BLKSP_OK; batch++)
         status = list_batch(&self, batch);
     free(self.order);
     free(self.bands);
+    free(self.batches.summed);
     *flops = 2 * self.products;
     return status;
 }
