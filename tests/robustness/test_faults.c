@@ -100,6 +100,46 @@ static void staging_fails_in_turn(void **state) {
     isolate(NULL);
 }
 
+// One global row gives tiles that start early or are split. The tour's layouts are too even.
+static blksp_status plan_skewed(scene *s, int64_t columns, const char *tile) {
+    const int64_t side = 16384;
+    const blksp_pattern_options band = {.window = BLOCK};
+    blksp_layout *layout;
+    BSP_TRY(blksp_layout_longformer((blksp_layout_shape){1, side, side, BLOCK}, 1,
+                                    (const int32_t[]){5}, &band, &layout));
+    const blksp_tensor a = blksp_tensor_compressed(NULL, BLKSP_BF16, layout);
+    const blksp_tensor b = blksp_tensor_dense(NULL, BLKSP_BF16, 1, side, columns);
+    const blksp_matmul_options options = {sizeof options, .tile = tile};
+    blksp_matmul_plan *plan;
+    blksp_status status = blksp_matmul_plan_create(s->context, &a, &b, &b, &options, &plan);
+    blksp_matmul_plan_destroy(plan);
+    blksp_layout_release(layout);
+    return status;
+}
+
+static blksp_status long_tiles_in_panels(scene *s) {
+    return plan_skewed(s, 512, "split=0,panel=256");
+}
+
+static blksp_status split_groups(scene *s) {
+    bool has_groups = s->context->traits.info.best_tier == BLKSP_TIER_HOPPER;
+    return plan_skewed(s, 128, has_groups ? "split=1,group=2" : "split=1");
+}
+
+static blksp_status one_row_times_sparse(scene *s) {
+    return blksp_matmul(s->context, 1, dense(s, BLKSP_BF16, BATCH, 1, SIDE),
+                        sparse(s, BLKSP_BF16, SQUARE), 0, dense(s, BLKSP_BF16, BATCH, 1, SIDE),
+                        NULL);
+}
+
+static void rarer_schedules_fail_in_turn(void **state) {
+    static const step steps[] = {{"long_tiles_in_panels", long_tiles_in_panels, false},
+                                 {"split_groups", split_groups, false},
+                                 {"one_row_times_sparse", one_row_times_sparse, false}};
+    for (size_t i = 0; i < BSP_COUNT(steps); i++)
+        assert_true(inject_everywhere(*state, &steps[i]) > 20);
+}
+
 static const blksp_matmul_options with_clblast = {sizeof with_clblast, .tile = "clblast=1"};
 
 static blksp_status planned_clblast(scene *s) {
@@ -211,6 +251,7 @@ static void a_full_device_recovers_once_memory_is_freed(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         ON_BOTH_BACKENDS(each_call_fails_in_turn),
+        ON_BOTH_BACKENDS(rarer_schedules_fail_in_turn),
         ON_BOTH_BACKENDS(staging_fails_in_turn),
         cmocka_unit_test(clblast_fails_in_turn),
         ON_BOTH_BACKENDS(work_with_files_fails_in_turn),
