@@ -31,7 +31,8 @@ BLKSP_API blksp_status blksp_context_set_tuning(blksp_context *context, const ch
 // Adds `rule`, one line of the file, for the device and its present driver, in place of any with
 // the same conditions. All other lines stay. Readers see the old file or the new one, and several
 // processes may save at once. A file that is no tuning file of this version is refused and left as
-// it is. If `rule` is NULL, only checks that, and that the file can be written.
+// it is. If `rule` is NULL, only checks that, and that the file can be written. A rule that would
+// take the file past 16 MiB is refused too.
 BLKSP_API blksp_status blksp_tuning_save(const char *path, const blksp_device_info *device,
                                          const char *rule);
 

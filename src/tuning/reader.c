@@ -11,8 +11,7 @@
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 enum {
-    LONGEST_LINE = 1024,
-    LARGEST_FILE = 16 << 20
+    LONGEST_LINE = 1024
 };
 
 // Copies up to a comment, with each run of white space as one blank and none at either end.
@@ -121,7 +120,7 @@ bool bsp_tuning_next_line(bsp_tuning_reader *reader) {
 blksp_status bsp_tuning_read_file(const char *path, bsp_text *out, bool *exists) {
     void *data;
     size_t bytes = 0;
-    int error = bsp_file_load(path, LARGEST_FILE, &data, &bytes);
+    int error = bsp_file_load(path, BSP_LARGEST_TUNING_FILE, &data, &bytes);
     *exists = error != ENOENT;
     if (error == ENOMEM)
         return BSP_FAIL(BLKSP_ERROR_HOST_MEMORY, "%s: out of host memory", path);

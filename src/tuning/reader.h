@@ -9,7 +9,8 @@
 #define BSP_TUNING_HEADER "blksp-tuning 1"
 
 enum {
-    BSP_PATTERN_TEXT = 256
+    BSP_PATTERN_TEXT = 256,
+    BSP_LARGEST_TUNING_FILE = 16 << 20
 };
 
 // The devices that the rules below a `device` line are for. The texts are patterns with '*'.

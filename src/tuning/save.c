@@ -85,6 +85,9 @@ static blksp_status rewrite(const char *path, const bsp_file_claim *claim,
     blksp_status status = bsp_tuning_read_file(path, &old, &exists);
     if (status == BLKSP_OK)
         status = merge(path, old.data, device, line, rule, &merged);
+    if (status == BLKSP_OK && merged.length > BSP_LARGEST_TUNING_FILE)
+        status = BSP_INVALID("%s cannot be written: with this rule it would exceed %d MiB", path,
+                             BSP_LARGEST_TUNING_FILE >> 20);
     if (status == BLKSP_OK && line) {
         int error = bsp_file_replace(claim, merged.data, merged.length);
         if (error)

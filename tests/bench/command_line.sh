@@ -266,6 +266,7 @@ test_tune() {
         # No rule fits into a file that is as large as a tuning file may be.
         { echo 'blksp-tuning 1' && yes '# ' | head -c $((16 * 1024 * 1024 - 16)); } >full.txt
         bench 1 tune $own -o full.txt
+        has err 1 'would exceed 16 MiB'
         has out 1 '^0 rules saved'
         has out 0 'To use them'
         echo 'a letter' >letter.txt

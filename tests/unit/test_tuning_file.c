@@ -219,6 +219,21 @@ static void saving_follows_links_to_a_file_that_is_yet_to_be_made(void **state) 
     assert_tile(plan_on(&card, BLKSP_TIER_AUTO, NULL), "width=2");
 }
 
+static void saving_never_makes_a_file_too_large_to_read(void **state) {
+    (void)state;
+    static const char start[] = HEADER SECTION "matmul -> auto width=1\n#";
+    static char text[BSP_LARGEST_TUNING_FILE + 1];
+    memset(text, '-', BSP_LARGEST_TUNING_FILE - 1);
+    text[BSP_LARGEST_TUNING_FILE - 1] = '\n';
+    memcpy(text, start, sizeof start - 1);
+    write_tuning(text);
+    assert_invalid(blksp_tuning_save(tuning_file.text, &card, "matmul -> auto width=16"),
+                   "would exceed 16 MiB");
+    assert_tile(plan_on(&card, BLKSP_TIER_AUTO, NULL), "width=1");
+    assert_ok(blksp_tuning_save(tuning_file.text, &card, "matmul -> auto width=2"));
+    assert_tile(plan_on(&card, BLKSP_TIER_AUTO, NULL), "width=2");
+}
+
 enum {
     SAVERS = 8,
     RULES_EACH = 4
@@ -313,6 +328,7 @@ int main(void) {
         FILE_TEST(what_is_no_tuning_file_is_neither_used_nor_overwritten),
         FILE_TEST(saving_replaces_one_rule_and_keeps_the_rest),
         FILE_TEST(saving_follows_links_to_a_file_that_is_yet_to_be_made),
+        FILE_TEST(saving_never_makes_a_file_too_large_to_read),
         FILE_TEST(savers_at_the_same_time_lose_no_rule),
         FILE_TEST(nor_do_processes),
         FILE_TEST(a_full_or_read_only_disk_keeps_the_old_file),
