@@ -32,8 +32,7 @@ static bool find_folder(char folder[BSP_PATH_SIZE]) {
                   {bsp_environment_xdg("XDG_CACHE_HOME"), "/blksp"},
                   {bsp_environment("HOME"), "/.cache/blksp"}};
 
-    const char *setting = bsp_environment("BLKSP_DISK_CACHE");
-    if (setting != NULL && strcmp(setting, "0") == 0)
+    if (bsp_environment_switch("BLKSP_DISK_CACHE") == BSP_SWITCH_OFF)
         return false;
     for (size_t i = 0; i < BSP_COUNT(places); i++)
         if (places[i].root != NULL)

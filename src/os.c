@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -30,6 +31,23 @@ const char *bsp_environment(const char *name) {
 const char *bsp_environment_xdg(const char *name) {
     const char *value = bsp_environment(name);
     return value != NULL && value[0] == '/' ? value : NULL;
+}
+
+bsp_switch bsp_environment_switch(const char *name) {
+    static const struct {
+        const char *off, *on;
+    } spellings[] = {{"0", "1"}, {"off", "on"}, {"no", "yes"}, {"false", "true"}};
+
+    const char *value = bsp_environment(name);
+    if (value == NULL)
+        return BSP_SWITCH_UNSET;
+    for (size_t i = 0; i < BSP_COUNT(spellings); i++) {
+        if (strcasecmp(value, spellings[i].off) == 0)
+            return BSP_SWITCH_OFF;
+        if (strcasecmp(value, spellings[i].on) == 0)
+            return BSP_SWITCH_ON;
+    }
+    return BSP_SWITCH_OTHER;
 }
 
 void *bsp_library_open(const char *name) {

@@ -14,6 +14,15 @@ const char *bsp_environment(const char *name);
 // Likewise for an XDG variable, which by their specification counts only if the path is absolute.
 const char *bsp_environment_xdg(const char *name);
 
+typedef enum bsp_switch {
+    BSP_SWITCH_UNSET,
+    BSP_SWITCH_OFF, // 0, off, no or false, in any letter case.
+    BSP_SWITCH_ON,  // 1, on, yes or true.
+    BSP_SWITCH_OTHER
+} bsp_switch;
+
+bsp_switch bsp_environment_switch(const char *name);
+
 // Libraries are never closed: drivers leave threads and exit handlers behind. On failure this
 // gives NULL, and bsp_library_problem() the reason. A NULL name stands for the program itself, with
 // all that it links or preloads.

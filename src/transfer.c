@@ -24,9 +24,9 @@ static void free_memory(bsp_staging *staging) {
 
 // Only CUDA can tell whether the caller's memory is pinned already, and needs no staging.
 static void set_up(const bsp_device *device, const blksp_device_info *info, bsp_staging *out) {
-    const char *setting = bsp_environment("BLKSP_STAGING");
-    bool is_forced = setting != NULL && strcmp(setting, "1") == 0;
-    if (!is_forced && (setting != NULL || device->backend->is_pinned == NULL ||
+    bsp_switch setting = bsp_environment_switch("BLKSP_STAGING");
+    bool is_forced = setting == BSP_SWITCH_ON;
+    if (!is_forced && (setting != BSP_SWITCH_UNSET || device->backend->is_pinned == NULL ||
                        !bsp_has_nearby_memory(info->pci_address)))
         return;
     out->memory = bsp_nearby_allocate(info->pci_address, STAGING_BYTES);

@@ -112,8 +112,13 @@ static void a_folder_that_cannot_be_made_is_a_miss(void **state) {
 static void the_cache_can_be_switched_off(void **state) {
     (void)state;
     store("key");
-    setenv("BLKSP_DISK_CACHE", "0", 1);
-    assert_false(hits("key"));
+    const char *const on[] = {"", "1", "On", "true"}, *const off[] = {"0", "OFF", "no", "False"};
+    for (size_t i = 0; i < BSP_COUNT(off); i++) {
+        setenv("BLKSP_DISK_CACHE", on[i], 1);
+        assert_true(hits("key"));
+        setenv("BLKSP_DISK_CACHE", off[i], 1);
+        assert_false(hits("key"));
+    }
     store_only_entry("other");
 }
 

@@ -71,8 +71,10 @@ static void copy_both_ways(blksp_context *context) {
 
 static void copies_arrive_whole_with_and_without_staging(void **state) {
     (void)state;
-    for (int staged = 0; staged < 2; staged++) {
-        setenv("BLKSP_STAGING", staged ? "1" : "0", 1);
+    const char *const settings[] = {"0", "1", "off", "ON"};
+    for (size_t i = 0; i < BSP_COUNT(settings); i++) {
+        bool staged = i % 2;
+        setenv("BLKSP_STAGING", settings[i], 1);
         blksp_context *context = open_context();
         copy_both_ways(context);
         assert_int_equal(context->staging->memory != NULL, staged);
