@@ -8,6 +8,7 @@ foreach(shard RANGE 1 ${shards})
   add_test(NAME conformance-${shard} COMMAND blksp-conformance --shard ${shard}/${shards})
   set_tests_properties(conformance-${shard} PROPERTIES LABELS conformance TIMEOUT 1200)
 endforeach()
+add_test(NAME conformance-once COMMAND blksp-conformance --once --emulate none --filter /tiny)
 
 # A run that checks nothing must fail, and say why.
 function(add_refusal_test name message)

@@ -3,6 +3,7 @@
 #include "harness/planning.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void describe(test_trial *trial, const attention_problem *problem) {
     const attention_recipe *recipe = &problem->recipe;
@@ -196,25 +197,35 @@ void attention_expect_bits(test_trial *trial, const attention_call *call,
             expect_bits(trial, &call->tensors[operand], expected->tensors[operand]);
 }
 
-static void check_plan(test_trial *trial, const attention_call *call) {
+// Returns the plan's tile. Under --once, a plan whose tile is `checked_tile` does not run.
+static const char *check_plan(test_trial *trial, const attention_call *call,
+                              const char *checked_tile) {
     if (call->problem->recipe.backward)
         trial_note(trial, "the %s backward",
                    call->options.deterministic ? "deterministic" : "fast");
-    EXPECT_OK(trial, attention_run_plan(call, attention_plan(trial, call)));
+    blksp_attention_plan *plan = attention_plan(trial, call);
+    const char *tile = blksp_attention_plan_get_info(plan)->tile;
+    if (trial->target->once && checked_tile && strcmp(tile, checked_tile) == 0)
+        return tile;
+    EXPECT_OK(trial, attention_run_plan(call, plan));
     attention_expect_result(trial, call);
+    return tile;
 }
 
 void check_attention(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
+    const char *checked_tile = NULL;
     // A GPU has other kernels for the fast backward, and would split most of these small forwards.
     if (trial->target->place == ON_GPU) {
         attention_call other = call;
         other.options.deterministic = !call.options.deterministic;
         other.options.tile = call.options.tile ? call.options.tile : "split=1";
-        check_plan(trial, &other);
+        checked_tile = check_plan(trial, &other, NULL);
         attention_restore_outputs(trial, &call);
     }
-    check_plan(trial, &call);
+    check_plan(trial, &call, checked_tile);
+    if (trial->target->once)
+        return;
     attention_outputs first = attention_download(trial, &call);
 
     trial_note(trial, "the plan's result was right; this is the one-call form, repeating it");

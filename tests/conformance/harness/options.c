@@ -24,6 +24,8 @@ void options_print_help(void) {
          "                 more of them on that unit; 'none' leaves them out.\n"
          "  --full         Every combination of options: thousands of programs, meant for a GPU\n"
          "                 and --shard.\n"
+         "  --once         Matmul and attention leave out the calls that only repeat a launch.\n"
+         "                 Meant for race checkers, under which a launch takes seconds.\n"
          "  --seed N       Other random shapes, layouts and values. The default is 1.\n"
          "  --filter TEXT  The case of this name, or else those whose name contains TEXT.\n"
          "  --except TEXT  Leave out the cases whose name contains TEXT.\n"
@@ -117,6 +119,8 @@ static const valued_option *find_valued_option(const char *name) {
 static bool *find_switch(run_options *options, const char *name) {
     if (strcmp(name, "--full") == 0)
         return &options->full;
+    if (strcmp(name, "--once") == 0)
+        return &options->once;
     if (strcmp(name, "--list") == 0)
         return &options->list;
     if (strcmp(name, "--verbose") == 0)

@@ -15,7 +15,7 @@ typedef struct run_options {
     blksp_tier tier;
     bool native, emulated; // Which kinds of context take part.
     const char *unit;      // The one matrix unit to emulate, or NULL for each.
-    bool full, list, verbose, help;
+    bool full, once, list, verbose, help;
     uint64_t seed;
     uint64_t shard, shard_count; // `shard` counts from 1.
 } run_options;

@@ -35,6 +35,7 @@ static blksp_context *open_context(arena *owner, const char *selector, const cha
 static void add_tiers(target_list *list, test_target target) {
     target.device = blksp_context_device(target.context);
     target.tile = list->options->tile;
+    target.once = list->options->once;
     for (; target.tier <= target.device->best_tier; target.tier++) {
         snprintf(target.label, sizeof target.label, "%s%s%s %s", target.device->selector,
                  target.unit ? " as " : "", target.unit ? target.unit : "",

@@ -29,6 +29,7 @@ typedef struct test_target {
     const blksp_device_info *device;
     blksp_tier tier;
     const char *tile;
+    bool once; // Calls that only repeat a launch are left out.
     bool lost; // The context stopped working after a failure.
     int passed, failed, skipped;
 } test_target;

@@ -56,6 +56,8 @@ void check_matmul(test_trial *trial, const void *problem) {
     blksp_matmul_plan *plan = call_plan(trial, &call);
     EXPECT_OK(trial, call_run_plan(&call, plan));
     const host_tensor *first = call_expect_result(trial, &call);
+    if (trial->target->once)
+        return;
 
     trial_note(trial, "the plan's result was right; this is the one-call form, repeating it");
     device_tensor_restore(trial, &call.c);
