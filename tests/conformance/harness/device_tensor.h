@@ -35,7 +35,7 @@ device_tensor device_tensor_upload_far(test_trial *trial, const host_tensor *hos
 // How many rows take `host` far enough: a multiple of `block`.
 int64_t far_row_count(const host_tensor *host, int block);
 
-// Fills the rows that FAR_ROWS passes over, for a result that depends on them.
+// Fills the rows that FAR_ROWS passes over, for a call that depends on what they hold.
 void device_tensor_fill_far_rows(test_trial *trial, const device_tensor *tensor, uint8_t byte);
 
 // Puts the uploaded bytes back.

@@ -1,5 +1,4 @@
-// Gathers and scatters beyond 2^31 elements and 2^32 bytes. The indices that are passed over may
-// hold anything, which is safe on the last axis: they stay within their own rows.
+// Gathers and scatters beyond 2^31 elements and 2^32 bytes.
 #include "index/problem.h"
 
 #include <string.h>
@@ -34,9 +33,9 @@ static void check_far(test_trial *trial, const void *data) {
     bool gathers = reads_through_index(problem->form.operation);
     int64_t rows = far_row_count(problem->index, problem->index->pattern.block);
     device_tensor index = device_tensor_upload_far(trial, problem->index, parameters->index, rows);
-    // Fresh memory is often zero. Whole rows would then contend for one float, and a race checker
-    // would follow every retry. An index of -1 adds nothing.
-    if (problem->form.operation == SCATTER_SUM && parameters->index == FAR_ROWS)
+    // The rows that are passed over hold -1, which moves nothing. Fresh memory is often zero, and
+    // whole rows would then contend for one element.
+    if (parameters->index == FAR_ROWS)
         device_tensor_fill_far_rows(trial, &index, UINT8_MAX);
     device_tensor source = device_tensor_upload_far(
         trial, problem->source, gathers ? parameters->indexed : parameters->index, rows);
