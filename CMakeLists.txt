@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(blksp VERSION 0.1.0 LANGUAGES C)
+project(blksp VERSION 0.2.0 LANGUAGES C)
 
 # Within another project, only the libraries are built unless it asks for more.
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" stands_alone)
@@ -43,8 +43,9 @@ add_library(blksp::blksp ALIAS blksp)
 target_link_libraries(blksp PRIVATE $<BUILD_INTERFACE:blksp_objects>)
 # Open devices last as long as the process, so dlclose() must not make the library forget them.
 target_link_options(blksp PRIVATE LINKER:-z,nodelete)
+# Structs may grow from one minor release to the next, so each has its own soname.
 set_target_properties(blksp PROPERTIES VERSION ${PROJECT_VERSION}
-                                       SOVERSION ${PROJECT_VERSION_MAJOR})
+                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # One object whose hidden symbols are local, so that they cannot clash with a program's own.
 add_custom_command(

@@ -11,8 +11,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#define FIRST_OPTIONS_SIZE (offsetof(blksp_context_options, emulate) + sizeof(const char *))
-
 enum {
     // The choice of the device, and each tier that has a self-test.
     MOST_NOTICES = 1 + BSP_TIER_COUNT - BLKSP_TIER_MATRIX
@@ -77,7 +75,7 @@ blksp_status blksp_context_create(const char *device, const blksp_context_option
     BSP_REQUIRE(out);
     *out = NULL;
     blksp_context_options settings;
-    BSP_TRY(bsp_read_options(options, FIRST_OPTIONS_SIZE, &settings, sizeof settings));
+    BSP_TRY(bsp_read_struct("options", options, &settings, sizeof settings));
     bsp_matrix_unit emulated = BSP_MATRIX_UNIT_NONE;
     if (settings.emulate != NULL && settings.emulate[0] != '\0')
         BSP_TRY(bsp_matrix_unit_find("options.emulate", settings.emulate, &emulated));

@@ -7,9 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// No option struct will grow this large; a greater size is an uninitialised field.
-#define MAX_OPTIONS_SIZE 4096
-
 // Never 0, so that NULL always means failure.
 static bool allocation_size(size_t count, size_t size, size_t *bytes) {
     if (__builtin_mul_overflow(count, size, bytes) || *bytes > PTRDIFF_MAX)
@@ -36,31 +33,18 @@ void *bsp_reallocate(void *old, size_t count, size_t size) {
     return report_if_null(fits ? realloc(old, bytes) : NULL, count, size);
 }
 
-blksp_status bsp_read_struct(const char *name, const void *given, size_t first_size, void *options,
-                             size_t size) {
-    memset(options, 0, size);
-    if (given != NULL) {
-        size_t given_size;
-        memcpy(&given_size, given, sizeof given_size);
-        if (given_size == 0)
-            given_size = first_size;
-        if (given_size < first_size || given_size > MAX_OPTIONS_SIZE)
-            return BSP_INVALID("%s.struct_size is %zu, but must be 0 or the struct's size, "
-                               "which is %zu in this release",
-                               name, given_size, size);
-        for (size_t at = size; at < given_size; at++)
-            if (((const unsigned char *)given)[at] != 0)
-                return BSP_INVALID("%s sets a field at byte %zu, but release " BLKSP_VERSION
-                                   " knows only the first %zu bytes",
-                                   name, at, size);
-        memcpy(options, given, given_size < size ? given_size : size);
-    }
-    memcpy(options, &size, sizeof size);
+blksp_status bsp_read_struct(const char *name, const void *given, void *out, size_t size) {
+    memset(out, 0, size);
+    if (given == NULL)
+        return BLKSP_OK;
+    size_t given_size;
+    memcpy(&given_size, given, sizeof given_size);
+    if (given_size != 0 && given_size != size)
+        return BSP_INVALID("%s.struct_size is %zu, but must be 0 or %zu, the struct's size in "
+                           "release " BLKSP_VERSION ". Compile with that release's headers",
+                           name, given_size, size);
+    memcpy(out, given, size);
     return BLKSP_OK;
-}
-
-blksp_status bsp_read_options(const void *given, size_t first_size, void *options, size_t size) {
-    return bsp_read_struct("options", given, first_size, options, size);
 }
 
 // Makes room for `bytes` more and a terminator.

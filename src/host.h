@@ -9,12 +9,8 @@
 void *bsp_allocate(size_t count, size_t size); // Zeroed.
 void *bsp_reallocate(void *old, size_t count, size_t size);
 
-// Copies the caller's options, which may be NULL, older or newer, into a struct of `size` bytes.
-// `first_size` is the struct's size in release 0.1. Unknown fields that are set are refused.
-blksp_status bsp_read_options(const void *given, size_t first_size, void *options, size_t size);
-// The same for an argument of another name.
-blksp_status bsp_read_struct(const char *name, const void *given, size_t first_size, void *options,
-                             size_t size);
+// Copies a caller's struct that begins with `struct_size`, or zeros if `given` is NULL.
+blksp_status bsp_read_struct(const char *name, const void *given, void *out, size_t size);
 
 // Text that grows. A zeroed one is empty; release `data` with free(). Once memory has run out,
 // appending does nothing, so `status` need only be read at the end.

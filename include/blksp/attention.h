@@ -128,7 +128,7 @@ BLKSP_API blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
                                                 const blksp_attention_tensors *tensors,
                                                 const blksp_attention_gradients *gradients);
 
-// Owned by the plan. The library may add fields at the end.
+// Owned by the plan.
 typedef struct blksp_attention_plan_info {
     blksp_tier tier;
     const char *kernel; // The tier and tiles, such as "hopper-128x128".

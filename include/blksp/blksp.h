@@ -7,8 +7,10 @@
 // - A context, and the plans made from it, serve one thread at a time. Layouts serve any number.
 // - Handles may be released in any order, also while work that uses them is still queued.
 //   Releasing NULL does nothing.
-// - Options are structs whose zero value is the default; NULL stands for that value. Set their
-//   `struct_size` to their sizeof so that they can grow: 0 stands for the fields of release 0.1.
+// - Options are structs whose zero value is the default; NULL stands for that value. Their
+//   `struct_size` is 0 or their sizeof. Any other size, as from another release, is refused.
+// - A release with a new soname may add fields at the end of any struct. Their zero value keeps the
+//   old meaning, so initialise whole structs, as `= {...}` does.
 //
 // blksp/cuda.h and blksp/opencl.h, for sharing streams and memory, are included separately.
 #ifndef BLKSP_H

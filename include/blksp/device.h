@@ -21,7 +21,7 @@ typedef enum blksp_tier {
     BLKSP_TIER_HOPPER = 3    // wgmma and TMA: sm_90 through CUDA.
 } blksp_tier;
 
-// Owned by the library, which may add fields at the end.
+// Owned by the library.
 typedef struct blksp_device_info {
     blksp_backend backend;
     char selector[24]; // "cuda:0", "opencl:1".

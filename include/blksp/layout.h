@@ -25,7 +25,7 @@ typedef struct blksp_layout_shape {
     int block;                    // A power of two from 4 to 1024.
 } blksp_layout_shape;
 
-// Owned by the layout. The library may add fields at the end.
+// Owned by the layout.
 typedef struct blksp_layout_info {
     blksp_layout_shape shape;
     int64_t block_rows, block_columns; // Of one batch, rounded up.

@@ -69,7 +69,7 @@ BLKSP_API blksp_status blksp_matmul_plan_run(blksp_matmul_plan *plan, double alp
                                              const blksp_tensor *a, const blksp_tensor *b,
                                              double beta, const blksp_tensor *c);
 
-// Owned by the plan. The library may add fields at the end.
+// Owned by the plan.
 typedef struct blksp_matmul_plan_info {
     blksp_tier tier;
     const char *kernel; // The tier and tile, such as "hopper-128x256x64".

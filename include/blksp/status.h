@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#define BLKSP_VERSION "0.1.0"
+#define BLKSP_VERSION "0.2.0"
 
 #define BLKSP_API __attribute__((visibility("default")))
 

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-// Owned by the context, which may add fields at the end.
+// Owned by the context.
 typedef struct blksp_tuning_info {
     const char *path;       // Of the file, which need not exist; or NULL.
     int rules;              // Of the file, for this device and driver.

@@ -35,6 +35,16 @@ def test_importing_changes_nothing_and_a_missing_device_is_named():
     assert "opencl:99" in last_line
 
 
+def test_a_library_of_another_release_is_refused(tmp_path):
+    source, library = tmp_path / "old.c", tmp_path / "libblksp.so"
+    source.write_text('const char *blksp_version(void) { return "0.1.0"; }')
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    environment = os.environ | {"BLKSP_LIBRARY": str(library)}
+    command = [sys.executable, "-c", "import blksp"]
+    result = subprocess.run(command, env=environment, text=True, capture_output=True)
+    assert f"ImportError: {library} is of release 0.1.0" in result.stderr
+
+
 def test_a_notice_that_arises_after_the_first_call_is_a_warning_once(device, monkeypatch):
     layout = random_layout(device, 2, 3, 4)
     x = blocks(layout)

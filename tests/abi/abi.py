@@ -41,9 +41,7 @@ def describe_fields(struct: str, body: str, path: str = "") -> Iterator[str]:
 
 def describe_types(code: str) -> Iterator[str]:
     for struct, body in re.findall(r"typedef struct (\w+) \{ (.*?) \} \1;", code):
-        # Options carry their size and the library owns each info, so those may grow.
-        if "struct_size" not in body and not struct.endswith("_info"):
-            yield say(f"struct {struct}: {{}} bytes", f"sizeof({struct})")
+        yield say(f"struct {struct}: {{}} bytes", f"sizeof({struct})")
         callback = r"(\w+) \(\*(\w+)\)\((.*?)\)"
         for result, name, parameters in re.findall(callback, body):
             yield say(f"callback {struct}.{name}: {signature(result, parameters)}")

@@ -30,7 +30,7 @@ build_and_run_consumers() {
         expect ": 20 3" "$1/c-$library"
         expect "$version: 5 11 25" "$1/cxx-$library"
     done
-    expect "[libblksp.so.${version%%.*}]" readelf --dynamic "$1/c-blksp"
+    expect "[libblksp.so.${version%.*}]" readelf --dynamic "$1/c-blksp"
     [[ $(readelf --dynamic "$1/c-static") != *libblksp* ]] || fail "c-static needs libblksp.so"
 }
 

@@ -55,34 +55,32 @@ static void allocation_refuses_overflow_and_allows_nothing(void **state) {
     free(empty);
 }
 
-// The first release had `first`, this one adds `second`, and a later one `third`.
 typedef struct options {
     size_t struct_size;
-    int64_t first, second, third;
+    int64_t first, last;
 } options;
 
 static blksp_status read_options(const options *given, options *out) {
-    *out = (options){9, 9, 9, 9};
-    return bsp_read_options(given, offsetof(options, second), out, offsetof(options, third));
+    *out = (options){9, 9, 9};
+    return bsp_read_struct("options", given, out, sizeof *out);
 }
 
-static void options_may_be_absent_older_or_newer(void **state) {
+static void options_are_read_whole_with_or_without_a_size(void **state) {
     (void)state;
     options read;
     assert_ok(read_options(NULL, &read));
-    assert_true(read.first == 0 && read.second == 0);
-    assert_ok(read_options(&(options){0, 1, 2, 3}, &read));
-    assert_true(read.first == 1 && read.second == 0);
-    assert_ok(read_options(&(options){sizeof(options), 1, 2, 0}, &read));
-    assert_true(read.first == 1 && read.second == 2 && read.third == 9);
+    assert_true(read.first == 0 && read.last == 0);
+    assert_ok(read_options(&(options){0, 1, 2}, &read));
+    assert_true(read.first == 1 && read.last == 2);
+    assert_ok(read_options(&(options){sizeof(options), 3, 4}, &read));
+    assert_true(read.first == 3 && read.last == 4);
 }
 
-static void options_refuse_unknown_fields_and_wrong_sizes(void **state) {
+static void options_of_another_release_are_refused(void **state) {
     (void)state;
     options read;
-    assert_invalid(read_options(&(options){sizeof(options), 1, 2, 3}, &read), "at byte 24");
-    assert_invalid(read_options(&(options){.struct_size = 4}, &read), "struct_size is 4");
-    assert_invalid(read_options(&(options){.struct_size = SIZE_MAX}, &read), "struct_size");
+    assert_invalid(read_options(&(options){.struct_size = 16}, &read), "struct_size is 16");
+    assert_invalid(read_options(&(options){.struct_size = 32}, &read), "struct_size is 32");
 }
 
 static void text_grows(void **state) {
@@ -118,8 +116,8 @@ int main(void) {
         cmocka_unit_test(each_thread_has_its_own_message),
         cmocka_unit_test(every_status_has_its_own_name),
         cmocka_unit_test(allocation_refuses_overflow_and_allows_nothing),
-        cmocka_unit_test(options_may_be_absent_older_or_newer),
-        cmocka_unit_test(options_refuse_unknown_fields_and_wrong_sizes),
+        cmocka_unit_test(options_are_read_whole_with_or_without_a_size),
+        cmocka_unit_test(options_of_another_release_are_refused),
         cmocka_unit_test(text_grows),
         cmocka_unit_test(a_hash_depends_on_every_byte_and_the_length),
     };

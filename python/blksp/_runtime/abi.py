@@ -19,6 +19,8 @@ from typing import Any
 
 import torch
 
+RELEASE = "0.2"  # Whose headers these follow. Structs may differ in any other.
+
 OK, INVALID_ARGUMENT, UNSUPPORTED, NO_DEVICE, HOST_MEMORY, DEVICE_MEMORY = range(6)
 PRODUCT_EXACT, PRODUCT_FAST, PRODUCT_OUTER = range(3)
 MAX_RANK = 4
@@ -48,7 +50,7 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-# A struct_size of 0 stands for the fields of release 0.1, which are those declared here.
+# Left 0, since the library's version is checked as it loads.
 _SIZE = ("struct_size", c_size_t)
 
 

@@ -35,7 +35,12 @@ def _find_library() -> str:
 
 
 def _bind() -> SimpleNamespace:
-    library = ctypes.CDLL(_find_library())
+    path = _find_library()
+    library = ctypes.CDLL(path)
+    library.blksp_version.restype = ctypes.c_char_p
+    version = library.blksp_version().decode()
+    if version.rpartition(".")[0] != abi.RELEASE:
+        raise ImportError(f"{path} is of release {version}, but this package needs {abi.RELEASE}")
     functions = {name: getattr(library, f"blksp_{name}") for name in abi.FUNCTIONS}
     for name, (result, *parameters) in abi.FUNCTIONS.items():
         functions[name].restype, functions[name].argtypes = result, parameters

@@ -70,8 +70,7 @@ blksp_status bsp_pattern_check(blksp_layout_shape shape, const blksp_pattern_opt
     *out = NULL;
     blksp_layout_info grid;
     BSP_TRY(bsp_layout_grid(shape, &grid));
-    BSP_TRY(bsp_read_options(given, offsetof(blksp_pattern_options, sink_tokens) + sizeof(int64_t),
-                             options, sizeof *options));
+    BSP_TRY(bsp_read_struct("options", given, options, sizeof *options));
     BSP_TRY(bsp_pattern_check_least("window", options->window, 0));
     BSP_TRY(bsp_pattern_check_least("sink_tokens", options->sink_tokens, 0));
     // More would change nothing, and could overflow a sum.

@@ -41,10 +41,6 @@ static const struct {
     [BSP_GRAD_BIAS] = GRADIENT(bias),
 };
 
-// The sizes of the structs in release 0.1.
-#define FIRST_TENSORS_SIZE (offsetof(blksp_attention_tensors, offset) + sizeof(uint64_t))
-#define FIRST_GRADIENTS_SIZE (offsetof(blksp_attention_gradients, bias) + sizeof(void *))
-
 const char *bsp_role_name(bsp_role role) {
     return fields[role].name;
 }
@@ -79,10 +75,8 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
     BSP_REQUIRE(tensors);
     blksp_attention_tensors own_tensors;
     blksp_attention_gradients own_gradients;
-    BSP_TRY(
-        bsp_read_struct("tensors", tensors, FIRST_TENSORS_SIZE, &own_tensors, sizeof own_tensors));
-    BSP_TRY(bsp_read_struct("gradients", gradients, FIRST_GRADIENTS_SIZE, &own_gradients,
-                            sizeof own_gradients));
+    BSP_TRY(bsp_read_struct("tensors", tensors, &own_tensors, sizeof own_tensors));
+    BSP_TRY(bsp_read_struct("gradients", gradients, &own_gradients, sizeof own_gradients));
     *out = (bsp_attention_call){.layout = own_tensors.layout,
                                 .seed = own_tensors.seed,
                                 .offset = own_tensors.offset,

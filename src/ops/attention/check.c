@@ -7,8 +7,6 @@
 #include <float.h>
 #include <math.h>
 
-#define FIRST_OPTIONS_SIZE (offsetof(blksp_attention_options, tile) + sizeof(char *))
-
 #define ONE_OF(value) (1u << (value))
 #define FLOATS (ONE_OF(BLKSP_F16) | ONE_OF(BLKSP_BF16) | ONE_OF(BLKSP_F32))
 
@@ -347,7 +345,7 @@ blksp_status bsp_attention_check(const blksp_attention_options *options, bsp_att
         {BSP_O, false, true},      {BSP_GRAD_O, false, true}, {BSP_GRAD_Q, false, false},
         {BSP_GRAD_K, true, false}, {BSP_GRAD_V, true, true},
     };
-    BSP_TRY(bsp_read_options(options, FIRST_OPTIONS_SIZE, &call->options, sizeof call->options));
+    BSP_TRY(bsp_read_struct("options", options, &call->options, sizeof call->options));
     BSP_TRY(check_options(call));
     BSP_TRY(find_extents(call));
     for (size_t i = 0; i < BSP_COUNT(token_tensors); i++)

@@ -173,8 +173,7 @@ blksp_status blksp_dropout(blksp_context *context, double probability, uint64_t 
                            uint64_t offset, const blksp_tensor *x, const blksp_tensor *y,
                            const blksp_dropout_options *options) {
     blksp_dropout_options chosen;
-    BSP_TRY(bsp_read_options(options, offsetof(blksp_dropout_options, state) + sizeof(void *),
-                             &chosen, sizeof chosen));
+    BSP_TRY(bsp_read_struct("options", options, &chosen, sizeof chosen));
     if (!(probability >= 0 && probability <= 1))
         return BSP_INVALID("probability is %g, but must be from 0 to 1", probability);
     bsp_map map = {.formula = FORMULA_DROPOUT,

@@ -14,8 +14,7 @@ blksp_status bsp_index_call_begin(blksp_context *context, int axis, const blksp_
                                   const blksp_index_options *options, bsp_index_call *call) {
     BSP_REQUIRE(context);
     blksp_index_options settings;
-    BSP_TRY(bsp_read_options(options, offsetof(blksp_index_options, report) + sizeof(void *),
-                             &settings, sizeof settings));
+    BSP_TRY(bsp_read_struct("options", options, &settings, sizeof settings));
     *call = (bsp_index_call){.context = context, .deterministic = settings.deterministic};
     if (settings.report)
         BSP_TRY(bsp_index_report_memory(context, settings.report, &call->report));

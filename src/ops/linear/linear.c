@@ -43,8 +43,7 @@ static blksp_status read_product(const blksp_context *context, const blksp_tenso
                                  const blksp_linear_options *options, bsp_matmul_call *out) {
     BSP_REQUIRE(context);
     blksp_linear_options chosen;
-    BSP_TRY(bsp_read_options(options, offsetof(blksp_linear_options, tier) + sizeof(blksp_tier),
-                             &chosen, sizeof chosen));
+    BSP_TRY(bsp_read_struct("options", options, &chosen, sizeof chosen));
     if ((unsigned)chosen.tier > BLKSP_TIER_HOPPER)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)chosen.tier);
     out->options = (blksp_matmul_options){

@@ -48,8 +48,7 @@ blksp_status bsp_matmul_read_inputs(const blksp_context *context, const blksp_te
                                     const blksp_tensor *b, const blksp_matmul_options *options,
                                     unsigned flags, bsp_matmul_call *out) {
     out->is_gradient = false;
-    BSP_TRY(bsp_read_options(options, offsetof(blksp_matmul_options, tile) + sizeof(char *),
-                             &out->options, sizeof out->options));
+    BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
     if ((unsigned)out->options.tier > BLKSP_TIER_HOPPER)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)out->options.tier);
     BSP_TRY(bsp_matrix_from_tensor(context, a, "a", BSP_INPUT | flags, &out->a));

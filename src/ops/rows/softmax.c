@@ -19,9 +19,7 @@ static blksp_status check_scale(double scale) {
 blksp_status blksp_softmax(blksp_context *context, double scale, const blksp_tensor *x,
                            const blksp_tensor *y, const blksp_softmax_options *options) {
     blksp_softmax_options chosen;
-    BSP_TRY(bsp_read_options(options,
-                             offsetof(blksp_softmax_options, zero_masked_rows) + sizeof(bool),
-                             &chosen, sizeof chosen));
+    BSP_TRY(bsp_read_struct("options", options, &chosen, sizeof chosen));
     bsp_matrix input, output;
     BSP_TRY(check_scale(scale));
     BSP_TRY(bsp_check_rows(context, x, "x", BSP_INPUT, &input));
