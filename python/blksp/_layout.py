@@ -207,7 +207,7 @@ def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = 
     if mask.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError(
             f"{name} must be read on the host, which a CUDA graph cannot capture: pass a Layout, "
-            "or a tensor that an earlier call has seen and that was not made in inference mode"
+            "or a tensor that an earlier call has seen as it is now"
         )
     batch, rows, columns = mask.shape
     whole = layout_shape((batch, rows * size, columns * size) if shape is None else shape, size)

@@ -1,6 +1,8 @@
-"""Layouts in blksprs' form, as tensors of 0 and 1: reading them once, and returning them."""
+"""Layouts in blksprs' form, as tensors of 0 and 1: reading, recognising and returning them."""
 
+import threading
 import weakref
+from collections.abc import Container, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -9,8 +11,9 @@ from torch.compiler import is_dynamo_compiling
 
 from blksp import _numbers
 from blksp._layout import Layout, on_whole_blocks, read_mask
+from blksp._runtime import abi, comparison
 from blksp._runtime.handles import registry
-from blksp._runtime.torch_internals import state_of, untraced
+from blksp._runtime.torch_internals import has_values, state_of, unobserved, untraced
 from blksp._switches import switches
 
 AnyLayout = Tensor | Layout
@@ -20,31 +23,100 @@ LayoutForm = TypeVar("LayoutForm", Tensor, Layout)
 _ANY_BLOCK_SIZE = 4
 
 
-class _Known:
-    """What a tensor held while it was in `state`."""
+class Known:
+    """What a GPU tensor held. A recorded edit changes `state`, and any other needs a comparison."""
 
-    __slots__ = ("by_block_size", "device", "is_contiguous", "state", "watcher")
-
-    def __init__(self, tensor: Tensor, layout: Layout) -> None:
+    def __init__(self, tensor: Tensor, layout: Layout, snapshot: Tensor) -> None:
         self.state = state_of(tensor)
+        self.key = layout.key
         self.by_block_size = {layout.block_size: layout}
         self.device, self.is_contiguous = tensor.device, tensor.is_contiguous()
+        self.records_edits = not tensor.is_inference()
+        self.belongs_to_graph = comparison.is_capturing(tensor)
+        self.pair = (tensor.data, snapshot) if has_values(tensor) else None
         # Removes this entry before the tensor's id can be reused.
         number, known = id(tensor), _known
         self.watcher = weakref.ref(tensor, lambda _: known.pop(number, None))
 
-
-_known: dict[int, _Known] = {}
-
-
-def _is_quick_to_read(tensor: Tensor) -> bool:
-    """Reading it for each call also catches edits that leave no trace, such as NumPy's."""
-    return tensor.is_cpu
+    def layout(self, size: int) -> Layout:
+        if size not in self.by_block_size:
+            other = next(iter(self.by_block_size.values()))
+            self.by_block_size[size] = on_whole_blocks(other, size)
+        return self.by_block_size[size]
 
 
-def _remember(tensor: Tensor, layout: Layout) -> None:
-    if not (_is_quick_to_read(tensor) or tensor.is_inference()):  # The latter has no version.
-        _known[id(tensor)] = _Known(tensor, layout)
+class _Confirmed(threading.local):
+    tensors: set[Known] | None = None  # Those that the running call need not compare, or no more.
+
+
+confirmed = _Confirmed()
+_known: dict[int, Known] = {}
+_read_by_graphs: set[Known] = set()  # A graph does not tell when it is gone.
+
+
+def _remember(tensor: Tensor, layout: Layout, snapshot: Tensor) -> Known | None:
+    # PyTorch cannot compare its rarer dtypes with others.
+    if not ((comparison.is_on_gpu(tensor) or tensor.is_meta) and tensor.dtype in abi.DTYPES):
+        return None
+    known = _known[id(tensor)] = Known(tensor, layout, snapshot)
+    return known
+
+
+def _read(name: str, tensor: Tensor, size: int) -> Layout:
+    layout = read_mask(name, tensor, size)
+    if comparison.is_on_gpu(tensor) and has_values(tensor):
+        with unobserved():
+            known = _remember(tensor, layout, tensor.detach().clone())
+        if known and confirmed.tensors is not None:
+            confirmed.tensors.add(known)
+    return layout
+
+
+def _recall(item: Any) -> Known | None:
+    known = _known.get(id(item))
+    return known if known and known.state == state_of(item) else None
+
+
+def recall_all(items: Iterable[Any]) -> set[Known]:
+    """The layout tensors of one device that have had no recorded edit since they were read."""
+    found: set[Known] = set()
+    device = None
+    for item in items:
+        if id(item) in _known and _known[id(item)] not in found and (known := _recall(item)):
+            device = device or known.device
+            if known.device == device:
+                found.add(known)
+    return found
+
+
+def start_comparison(
+    tensors: Iterable[Known], vouched_keys: Container[str] = ()
+) -> comparison.Comparison | None:
+    """None if there is nothing to wait for. Under capture, the graph compares them all instead."""
+    pairs = {known: known.pair for known in tensors if known.pair}
+    if pairs and comparison.is_capturing(next(iter(pairs.values()))[0]):
+        comparison.assert_in_graph(list(pairs.values()))
+        # Holding a tensor that a graph has made would keep that graph's memory pool for good.
+        _read_by_graphs.update(known for known in pairs if not known.belongs_to_graph)
+        for known in pairs:
+            registry.pin(next(iter(known.by_block_size.values())).handle)
+        return None
+    doubtful = [
+        pair
+        for known, pair in pairs.items()
+        if not (known.records_edits and known.key in vouched_keys)
+    ]
+    return comparison.Comparison(doubtful) if doubtful else None
+
+
+def _is_current(known: Known) -> bool:
+    if confirmed.tensors is None or known not in confirmed.tensors:
+        compared = start_comparison([known])
+        if compared and not compared.wait():
+            return False
+        if confirmed.tensors is not None:
+            confirmed.tensors.add(known)
+    return True
 
 
 def read_layout(name: str, given: AnyLayout, block_size: int, data: Tensor | None) -> Layout:
@@ -58,7 +130,7 @@ def read_layout(name: str, given: AnyLayout, block_size: int, data: Tensor | Non
         known = _known.get(id(given))
         if (
             known is not None
-            and known.state == state_of(given)
+            and known in (confirmed.tensors or ())
             and known.is_contiguous
             and (data is None or data.device == known.device)
             and block_size in known.by_block_size
@@ -81,15 +153,8 @@ def _check_block_size(name: str, layout: Layout, block_size: int) -> None:
 
 @untraced
 def _from_tensor(name: str, tensor: Tensor, size: int, data: Tensor | None) -> Layout:
-    known = _known.get(id(tensor))
-    if known and known.state == state_of(tensor):
-        layout = known.by_block_size.get(size)
-        if layout is None:
-            other = next(iter(known.by_block_size.values()))
-            layout = known.by_block_size[size] = on_whole_blocks(other, size)
-    else:
-        layout = read_mask(name, tensor, size)
-        _remember(tensor, layout)
+    known = _recall(tensor)
+    layout = known.layout(size) if known and _is_current(known) else _read(name, tensor, size)
     if data is not None and data.device != tensor.device:
         raise ValueError(
             f"{name} is on {tensor.device} and the data on {data.device}, but they must be on the "
@@ -100,33 +165,39 @@ def _from_tensor(name: str, tensor: Tensor, size: int, data: Tensor | None) -> L
     return layout
 
 
+def shared_mask(layout: Layout, device: torch.device, dtype: torch.dtype = torch.bool) -> Tensor:
+    """The layout's own copy of its mask, which nothing may write."""
+    handle = layout.handle
+    mask = handle.masks.get((device, dtype))
+    if mask is None:
+        with unobserved():
+            mask = handle.masks.setdefault((device, dtype), layout.to_mask().to(dtype).to(device))
+        handle.bytes += mask.nbytes
+        registry.touch(handle)
+    return mask
+
+
 @untraced
 def to_tensor(layout: Layout, device: torch.device, dtype: torch.dtype = torch.bool) -> Tensor:
     """A new tensor, which later calls need not read."""
     if torch.is_inference_mode_enabled():
         with torch.inference_mode(False):  # So that it has a version.
             return to_tensor(layout, device, dtype)
-    handle = layout.handle
-    master = handle.masks.get((device, dtype))
-    if master is None:
-        master = handle.masks[device, dtype] = layout.to_mask().to(dtype).to(device)
-        handle.bytes += master.nbytes
-        registry.touch(handle)
-    if master.is_cuda and torch.cuda.is_current_stream_capturing():
-        registry.pin(handle)
+    master = shared_mask(layout, device, dtype)
+    if comparison.is_capturing(master):
+        registry.pin(layout.handle)
     tensor = master.clone()
-    _remember(tensor, on_whole_blocks(layout, layout.block_size))
+    _remember(tensor, on_whole_blocks(layout, layout.block_size), master)
     return tensor
 
 
 def publish(cache: dict[str, Any], key: str, model: AnyLayout, layout: Layout) -> None:
-    """Has cache[key] hold `layout` in the form of `model`, unless it still does."""
+    """Has cache[key] hold `layout` in the form of `model`, unless it still does. It never waits."""
     if isinstance(model, Layout):
         cache[key] = layout
         return
-    held = cache.get(key)
-    is_comparable = isinstance(held, Tensor) and held.device == model.device
-    if not (is_comparable and read_layout(key, cache[key], layout.block_size, None) == layout):
+    held = _recall(cache.get(key))
+    if not (held and held.device == model.device and held.layout(layout.block_size) == layout):
         cache[key] = to_tensor(layout, model.device)
 
 

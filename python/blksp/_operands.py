@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from blksp import _speculation
 from blksp._layout import Layout
 from blksp._layout_tensors import AnyLayout, read_layout
 from blksp._runtime import abi
@@ -39,7 +40,10 @@ INTEGERS = Dtypes(_INDICES | {torch.uint8, torch.int8, torch.int16}, "an integer
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """For the functions that users call. Also accepts `lut`, the older name of `layout_cache`."""
+    """For the functions that users call. Also accepts `lut`, the older name of `layout_cache`.
+
+    If a layout tensor has changed, the function runs twice: see `_speculation.once`.
+    """
 
     @wraps(function)
     @never_compiled_alone
@@ -47,7 +51,9 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         if "lut" in keywords and "layout_cache" not in keywords:
             keywords["layout_cache"] = keywords.pop("lut")
         with ignore_subclasses():
-            return function(*arguments, **keywords)
+            if is_dynamo_compiling():
+                return function(*arguments, **keywords)
+            return _speculation.run(function, arguments, keywords)
 
     return call
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import blksp as bs
+from blksp._runtime import comparison
 
 
 def pytest_addoption(parser):
@@ -18,6 +19,25 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def device(request):
     return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The number of tensors in each comparison that is waited for. The CPU counts as a GPU."""
+    sizes = []
+
+    class Counted(comparison.Comparison):
+        def __init__(self, pairs):
+            super().__init__(pairs)
+            self.size = len(pairs)
+
+        def wait(self):
+            sizes.append(self.size)
+            return super().wait()
+
+    monkeypatch.setattr(comparison, "Comparison", Counted)
+    monkeypatch.setattr(comparison, "is_on_gpu", lambda tensor: not tensor.is_meta)
+    return sizes
 
 
 @pytest.fixture(autouse=True)

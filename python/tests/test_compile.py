@@ -93,12 +93,13 @@ def test_compiled_code_follows_autocast_and_the_validation_switch(device):
         assert function(x, too_long).dtype == torch.bfloat16
 
 
+@pytest.mark.usefixtures("waits")
 def test_layout_tensors_break_the_graph_and_may_change(device):
     compiled = torch.compile(every_operation, backend="aot_eager")
     layout = random_layout(device, 2, 3, 4)
     for _ in range(2):
         assert_compiles_alike(every_operation, compiled, *arguments_for(device, layout))
-        layout.copy_(layout.flip(2))
+        layout.data.copy_(layout.flip(2))
 
 
 @pytest.mark.skipif(shutil.which("g++") is None, reason="Inductor needs a C++ compiler")

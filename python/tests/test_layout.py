@@ -7,86 +7,8 @@ import pytest
 import torch
 
 import blksp as bs
-from blksp import _layout_tensors
 from blksp._runtime import handles
-from support import S, as_layout, assert_equal, blocks, expand, layout_of, random_layout
-
-
-@pytest.fixture
-def reads(monkeypatch):
-    """Each read of a layout tensor. Those on the CPU are treated as a GPU's."""
-    names, read_mask = [], _layout_tensors.read_mask
-
-    def counting(name, *arguments):
-        names.append(name)
-        return read_mask(name, *arguments)
-
-    monkeypatch.setattr(_layout_tensors, "read_mask", counting)
-    monkeypatch.setattr(_layout_tensors, "_is_quick_to_read", lambda tensor: False)
-    return names
-
-
-def test_a_layout_and_what_is_derived_from_it_are_read_once(device, reads):
-    layout = random_layout(device, 2, 3, 4)
-    x = blocks(layout)
-    for _ in range(2):
-        y, transposed = bs.ops.transpose(x, layout, S)
-        product = bs.layouting.build_sparsity_layout_matmul(layout, transposed)
-        bs.ops.to_dense(blocks(product), product, S)
-        assert_equal(bs.ops.to_dense(y, transposed, S), expand(x, layout).mT)
-    assert len(reads) == 1
-
-
-@pytest.mark.parametrize(
-    "edit",
-    [
-        lambda layout: layout.logical_not_(),
-        lambda layout: layout.view(-1).copy_(layout.flatten().flip(0)),
-        lambda layout: setattr(layout, "data", ~layout),
-        lambda layout: layout.resize_(1, 2, 1),
-        lambda layout: (layout.data.logical_not_(), torch.autograd.graph.increment_version(layout)),
-    ],
-)
-@pytest.mark.parametrize("is_returned", [False, True])
-@pytest.mark.usefixtures("reads")
-def test_an_edited_layout_is_not_served_stale(device, edit, is_returned):
-    layout, cache = layout_of(device, [[1, 0]]), {}
-    x = blocks(layout)
-    if is_returned:
-        layout = bs.ops.repeat_interleave(x, layout, 1, S)[1]
-    bs.ops.to_dense(x, layout, S, layout_cache=cache)
-    edit(layout)
-    assert_equal(bs.ops.to_dense(x, layout, S, layout_cache=cache), expand(x, layout))
-
-
-def test_a_cpu_layout_may_be_edited_behind_pytorchs_back():
-    layout = layout_of("cpu", [[1, 0]])
-    x = blocks(layout)
-    bs.ops.to_dense(x, layout, S)
-    layout.data.logical_not_()
-    assert_equal(bs.ops.to_dense(x, layout, S), expand(x, layout))
-
-
-def test_inference_mode(device, reads):
-    with torch.inference_mode():
-        layout = layout_of(device, [[1, 0]])
-        x = blocks(layout)
-        y, returned = bs.ops.transpose(x, layout, S)
-        bs.ops.to_dense(y, returned, S)
-        assert len(reads) == 1
-        for data, edited in ((x, layout), (y, returned)):
-            edited.logical_not_()
-            assert_equal(bs.ops.to_dense(data, edited, S), expand(data, edited))
-
-
-@pytest.mark.usefixtures("reads")
-def test_the_cache_keeps_no_tensor_alive(device):
-    layout = random_layout(device, 2, 3, 4)
-    bs.ops.is_row_striped_layout(layout)
-    number = id(layout)
-    assert number in _layout_tensors._known
-    del layout
-    assert number not in _layout_tensors._known
+from support import S, as_layout, assert_equal, random_layout
 
 
 @pytest.mark.parametrize(

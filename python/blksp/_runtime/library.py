@@ -50,6 +50,10 @@ def _bind() -> SimpleNamespace:
 lib = _bind()
 
 
+class EarlierCallError(ValueError):
+    """A fault that the device found after its own call had returned. It is raised only once."""
+
+
 def check(status: int) -> None:
     if status != abi.OK:
         raise _EXCEPTIONS.get(status, RuntimeError)(lib.last_error().decode(errors="replace"))

@@ -1,7 +1,8 @@
 """All that the package uses of PyTorch's private interface."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -20,6 +21,14 @@ is_any_autocast_on: Callable[[], bool] = getattr(torch._C, "_is_any_autocast_ena
 
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_jit_tracing = torch._C._is_tracing
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
+# The flattened tensors in one, without a step in Python for each.
+concatenate: Callable[[Sequence[torch.Tensor]], torch.Tensor] = torch._utils._flatten_dense_tensors
+
+assert_on_device: Callable[[torch.Tensor, str], None] = torch._assert_async
+
+is_marked_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
 current_stream: Callable[[int], int] = getattr(
     torch._C,
@@ -33,13 +42,51 @@ def is_dispatcher_watched() -> bool:
     return _count_dispatch_modes() > 0 or _is_jit_tracing()
 
 
+def are_saved_tensors_watched() -> bool:
+    return _saved_tensor_hooks(True) is not None
+
+
+class unobserved:
+    """A context that hides the package's bookkeeping from modes and subclasses."""
+
+    def __enter__(self) -> None:
+        self._guards: Any = torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch()
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for guard in self._guards:
+            guard.__exit__(*error)
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    """A meta tensor has none, and nor has a tracer's stand-in."""
+    return not tensor.is_meta and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+def mark_unwritten(tensor: torch.Tensor) -> None:
+    """Marks its storage until anything asks for a pointer through which to write.
+
+    The mark is copy-on-write. The clone is gone at once, so a write neither copies nor moves the
+    data. Memory that PyTorch does not own cannot be marked.
+    """
+    with unobserved(), suppress(RuntimeError):
+        torch._lazy_clone(tensor)
+
+
+def active_ddp_module() -> torch.nn.Module | None:
+    """The DistributedDataParallel whose forward is running."""
+    return getattr(torch.nn.parallel.DistributedDataParallel, "_active_ddp_module", None)
+
+
 def is_forward_ad_on() -> bool:
     return forward_ad._current_level >= 0
 
 
 def state_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     """Changes with each edit that PyTorch records, and with an assignment to `.data`."""
-    return tensor._version, tensor.data_ptr(), tensor.shape, tensor.stride()
+    version = None if tensor.is_inference() else tensor._version
+    return version, tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
 def never_compiled_alone(function: Callable[P, R]) -> Callable[P, R]:

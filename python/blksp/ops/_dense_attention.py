@@ -18,6 +18,7 @@ from blksp._operands import (
     compressed,
     public,
 )
+from blksp._speculation import once
 from blksp.ops._attention_op import Problem, as_int32, attend
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
 
@@ -127,7 +128,7 @@ def attention(
         key_lengths=_read_counts("key_lengths", key_lengths, 1),
         query_documents=_read_counts("query_documents", query_documents, 2),
         key_documents=_read_counts("key_documents", key_documents, 2),
-        seed=torch.randint(2**62, (), device="cpu") if share else None,
+        seed=once(lambda: torch.randint(2**62, (), device="cpu")) if share else None,
         scale=None if scale is None else _numbers.real("scale", scale),
         causal=bool(causal),
         window=_numbers.integer("window", window),
