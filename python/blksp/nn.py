@@ -1,14 +1,22 @@
 """Modules with block-sparse weights."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
-from blksp import _numbers
-from blksp._layout import Layout
-from blksp._operands import FLOATS, check_tensor, compressed, public
+from blksp import _dense_layers, _numbers, _pattern_buffers
+from blksp._layout import Layout, read_mask
+from blksp._operands import FLOATS, check_tensor, compressed
+from blksp._runtime.torch_internals import (
+    has_values,
+    ignore_subclasses,
+    is_dispatcher_watched,
+    never_compiled_alone,
+)
 from blksp.layouting._from_data import block_mask
 from blksp.ops import _linear, to_dense, to_sparse
 
@@ -19,9 +27,14 @@ class BlockSparseLinear(nn.Module):
     """nn.Linear with only the blocks of the weight that `layout` has, on ordinary inputs.
 
     `layout` has the shape (1, out_features, in_features), which need not divide by its block size.
-    `weight` is compressed on it, so training keeps the pattern. The state dict holds the pattern
-    too, and loads into a module with as many blocks.
+    `weight` is compressed on it, so training keeps the pattern. The buffer `pattern` is its mask,
+    and `layout` follows whatever is written there. A state dict loads into a module of the same
+    shape with as many blocks.
     """
+
+    _layout: Layout
+    pattern: Tensor
+    dense_shape: Tensor  # (out_features, in_features, 0): the mask does not tell a ragged shape.
 
     def __init__(
         self,
@@ -35,27 +48,56 @@ class BlockSparseLinear(nn.Module):
             raise TypeError(f"layout is a {type(layout).__name__}, but must be a Layout")
         if layout.shape[0] != 1:
             raise ValueError(f"layout has a batch of {layout.shape[0]}, but must have 1")
-        self.layout = layout
         _, self.out_features, self.in_features = layout.shape
         self.weight = nn.Parameter(torch.empty(layout.compressed_shape, device=device, dtype=dtype))
         self.bias: nn.Parameter | None
         offset = nn.Parameter(self.weight.new_empty(self.out_features)) if bias else None
         self.register_parameter("bias", offset)
+        self._make_buffers(layout, self.weight.device)
         self.reset_parameters()
 
     @classmethod
-    def from_linear(cls, linear: nn.Linear, block_size: int) -> "BlockSparseLinear":
-        """A copy of a pruned layer, without the blocks of its weight that are all zeros."""
+    def from_linear(cls, linear: nn.Module, block_size: int) -> "BlockSparseLinear":
+        """A copy of a pruned layer, without the blocks of its weight that are all zeros.
+
+        `linear` is an nn.Linear or transformers' Conv1D, which may be pruned, normalised or
+        parametrized. The copy has the weight and the bias that its next call would use.
+        """
         size = _numbers.block_size(block_size, "block_size")
-        dense = linear.weight.detach()[None]
-        check_tensor("linear.weight", dense, FLOATS)
+        with torch.no_grad(), _dense_layers.left_unchanged(linear):
+            weight, bias = _dense_layers.weight_and_bias(linear)
+        check_tensor("linear.weight", weight, FLOATS, rank=2)
+        dense = weight.detach()[None]
         layout = Layout.from_mask(block_mask(dense, size), size, dense.shape)
-        module = cls(layout, linear.bias is not None, "meta", dense.dtype)
+        module = cls(layout, bias is not None, "meta", dense.dtype)
         blocks = to_sparse(dense, layout, size).as_subclass(Tensor)
-        module.weight = nn.Parameter(blocks.clone(), linear.weight.requires_grad)
-        if linear.bias is not None:
-            module.bias = nn.Parameter(linear.bias.detach().clone(), linear.bias.requires_grad)
+        for name, values in (("weight", blocks), ("bias", bias)):
+            if values is not None:
+                is_trained = _dense_layers.is_trained(linear, name)
+                setattr(module, name, nn.Parameter(values.detach().clone(), is_trained))
         return module
+
+    @property
+    def layout(self) -> Layout:
+        if is_dynamo_compiling():
+            _pattern_buffers.update_layers(self.pattern)
+            return self._layout
+        pattern: Any = self._buffers["pattern"]
+        if has_values(pattern) and not _pattern_buffers.holds(pattern, self._layout):
+            self._layout = self._read("pattern", pattern)
+            _pattern_buffers.holds(pattern, self._layout)  # So that the next call is warm.
+        return self._layout
+
+    @layout.setter
+    def layout(self, layout: Layout) -> None:
+        own = self._layout
+        if (layout.shape, layout.block_size) != (own.shape, own.block_size):
+            raise ValueError(
+                f"layout is {layout.shape} in blocks of {layout.block_size}, but must be this "
+                f"module's {own.shape} in blocks of {own.block_size}"
+            )
+        self.pattern.copy_(layout.to_mask())  # In place, where a CUDA graph sees it.
+        self._layout = layout
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -70,32 +112,101 @@ class BlockSparseLinear(nn.Module):
 
     def dense_weight(self) -> Tensor:
         """(out_features, in_features), as nn.Linear has it."""
-        return to_dense(self.weight, self.layout, self.layout.block_size)[0]
+        layout = self.layout
+        return to_dense(self.weight, layout, layout.block_size)[0]
 
     def forward(self, x: Tensor) -> Tensor:
-        return _apply(x, self.weight, self.bias, self.layout)
-
-    def get_extra_state(self) -> Tensor:
-        return self.layout.to_mask()
-
-    def set_extra_state(self, state: Any) -> None:
-        layout = Layout.from_mask(state, self.layout.block_size, self.layout.shape)
-        if layout.block_count != self.layout.block_count:
-            raise ValueError(
-                f"the state has {layout.block_count} blocks, but must have this module's "
-                f"{self.layout.block_count}"
-            )
-        self.layout = layout
+        pattern = self.pattern if is_dynamo_compiling() or is_dispatcher_watched() else None
+        return _forward(x, self.weight, self.bias, self.layout, pattern)
 
     def extra_repr(self) -> str:
         return f"{self.layout}, bias={self.bias is not None}"
 
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        if name == "weight" and param is not None and "pattern" in self._buffers:
+            self._move_buffers_to(param)
 
-@public
-def _apply(x: Tensor, weight: Tensor, bias: Tensor | None, layout: Layout) -> Tensor:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "layout" in vars(self):  # Pickled by release 0.1, without buffers.
+            self._make_buffers(vars(self).pop("layout"), next(self.parameters()).device)
+        _pattern_buffers.layers.add(self)
+
+    def _read(self, name: str, mask: Tensor) -> Layout:
+        return read_mask(name, mask, self._layout.block_size, self._layout.shape)
+
+    def _make_buffers(self, layout: Layout, device: torch.device) -> None:
+        self._layout = layout
+        self.register_buffer("pattern", _pattern_buffers.new_buffer(layout, device))
+        self.register_buffer("dense_shape", self.pattern.new_empty((*layout.shape[1:], 0)))
+        _pattern_buffers.layers.add(self)
+
+    def _move_buffers_to(self, weight: Tensor) -> None:
+        if not weight.is_meta and weight.device != self.pattern.device:
+            self._make_buffers(self.layout, weight.device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "BlockSparseLinear":
+        """The pattern survives `to_empty`, and a stay on the meta device."""
+        layout, before = self.layout, self.pattern
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if self.pattern is not before:
+            self._make_buffers(layout, self.pattern.device)
+        return self
+
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
+    ) -> None:
+        if prefix + "_extra_state" in state:  # Where release 0.1 has the pattern.
+            state[prefix + "pattern"] = mask = state.pop(prefix + "_extra_state")
+            state[prefix + "dense_shape"] = mask.new_empty(self.dense_shape.shape)
+        layout = self._check_state(state, prefix)
+        super()._load_from_state_dict(state, prefix, metadata, *others)
+        self._layout = layout
+        if metadata.get("assign_to_params_buffers"):
+            self._move_buffers_to(next(self.parameters()))
+
+    def _check_state(self, state: dict[str, Any], prefix: str) -> Layout:
+        """Gives its layout. PyTorch would load the tensors that fit before it refused the rest."""
+        given = {
+            name: state[prefix + name]
+            for name in ("pattern", "dense_shape", *self._parameters)
+            if isinstance(state.get(prefix + name), Tensor)
+        }
+        if "dense_shape" in given and given["dense_shape"].shape != self.dense_shape.shape:
+            raise ValueError(
+                f"the state of {prefix}weight has the shape {tuple(given['dense_shape'].shape[:2])}"
+                f", but must have this module's {(self.out_features, self.in_features)}"
+            )
+        if "pattern" in given and has_values(given["pattern"]):
+            layout = self._read(prefix + "pattern", given["pattern"])
+        else:
+            layout = self.layout
+        if layout.block_count != self._layout.block_count:
+            raise ValueError(
+                f"the state of {prefix}weight has {layout.block_count} blocks, but must have this "
+                f"module's {self._layout.block_count}"
+            )
+        for name, own in self._parameters.items():
+            if name in given and own is not None and given[name].shape != own.shape:
+                raise ValueError(
+                    f"the state of {prefix}{name} has the shape {tuple(given[name].shape)}, but "
+                    f"must have this module's {tuple(own.shape)}"
+                )
+        return layout
+
+
+@never_compiled_alone
+def _forward(
+    x: Tensor, weight: Tensor, bias: Tensor | None, layout: Layout, pattern: Tensor | None
+) -> Tensor:
     _, out_features, in_features = layout.shape
-    compressed("weight", weight, "layout", layout, layout.block_size, FLOATS)
-    if x.dim() == 0 or x.shape[-1] != in_features:
-        raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {in_features} features")
-    rows = x.reshape(math.prod(x.shape[:-1]), in_features)
-    return _linear.linear(rows, weight, bias, None, layout, None).view(*x.shape[:-1], out_features)
+    with ignore_subclasses():
+        compressed("weight", weight, "layout", layout, layout.block_size, FLOATS)
+        if x.dim() == 0 or x.shape[-1] != in_features:
+            raise ValueError(
+                f"x has shape {tuple(x.shape)}, but must end in {in_features} features"
+            )
+        rows = x.reshape(math.prod(x.shape[:-1]), in_features)
+        y = _linear.linear(rows, weight, bias, None, layout, None, pattern)
+        return y.view(*x.shape[:-1], out_features)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from blksp._layout import Layout
 from blksp._operands import FLOATS, autocast, check_same_dtype, check_tensor
+from blksp._pattern_buffers import check_compiled
 from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
@@ -30,8 +31,14 @@ def _linear(
     layout_x: Layout | None,
     layout_weight: Layout | None,
     layout_y: Layout | None,
+    pattern: Tensor | None,
 ) -> Tensor:
-    """A tensor without a layout is a dense matrix, of rank 2."""
+    """A tensor without a layout is a dense matrix, of rank 2.
+
+    `pattern` is a layer's buffer, which traced code must check against `layout_weight` as it runs.
+    """
+    if pattern is not None and layout_weight and device.computes:
+        check_compiled(pattern, layout_weight)
     features = layout_weight.shape[1] if layout_weight else weight.shape[0]
     y = x.new_empty(layout_y.compressed_shape if layout_y else (x.shape[0], features))
     device.call(
@@ -91,6 +98,7 @@ def linear(
     layout_x: Layout | None,
     layout_weight: Layout | None,
     layout_y: Layout | None,
+    pattern: Tensor | None = None,
 ) -> Tensor:
     """x @ weight.T + bias, under autocast. The caller has checked x and the weight."""
     x, weight = autocast(x), autocast(weight)
@@ -99,5 +107,5 @@ def linear(
         bias = autocast(bias)
         check_tensor("bias", bias, FLOATS, rank=1)
         check_same_dtype("bias", bias, "x", x)
-    y: Tensor = _linear(x, weight, bias, layout_x, layout_weight, layout_y)
+    y: Tensor = _linear(x, weight, bias, layout_x, layout_weight, layout_y, pattern)
     return y

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from blksp._dense_layers import weight_and_bias
 from blksp._layout import Layout, call_library, derive
 from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of
 from blksp._operands import (
@@ -16,6 +17,7 @@ from blksp._operands import (
     fill_cache,
     public,
 )
+from blksp._speculation import once
 from blksp._tensor import BlksprsTensor, wrap_new
 from blksp.ops import _linear, to_dense, to_sparse
 
@@ -25,13 +27,14 @@ def apply_torch_linear_cached(
     x: Tensor,
     sparsity_layout: LayoutForm,
     sparsity_block_size: int,
-    linear: nn.Linear,
+    linear: nn.Module,
     bias: Tensor | None = None,
     layout_cache: LayoutCache = None,
 ) -> tuple[BlksprsTensor, LayoutForm]:
     """`apply_torch_linear` with a cache, which holds layouts and never the parameters."""
     source = compressed("x", x, "sparsity_layout", sparsity_layout, sparsity_block_size, FLOATS)
-    weight, offset = linear.weight, linear.bias if bias is None else bias
+    weight, own_bias = once(weight_and_bias, linear)
+    offset = own_bias if bias is None else bias
     check_tensor("linear.weight", weight, FLOATS, rank=2)
     if not isinstance(sparsity_layout, Layout):
         check_divisible("linear.weight", weight.shape, source.block_size)
@@ -51,12 +54,13 @@ def apply_torch_linear(
     x: Tensor,
     sparsity_layout: LayoutForm,
     sparsity_block_size: int,
-    linear: nn.Linear,
+    linear: nn.Module,
     bias: Tensor | None = None,
 ) -> tuple[BlksprsTensor, LayoutForm]:
     """linear(x) and its layout: full with a bias, and otherwise the block rows that x fills.
 
-    `bias` replaces the module's.
+    `linear` is an nn.Linear or transformers' Conv1D, which may be pruned, normalised or
+    parametrized. Its other hooks are not run. `bias` replaces the module's.
     """
     return apply_torch_linear_cached(x, sparsity_layout, sparsity_block_size, linear, bias)
 

@@ -1,0 +1,108 @@
+"""A layer's pattern is a buffer, which anyone may write, and a `Layout`, which must follow it.
+
+A warm layer must not wait for a comparison, and collectives leave the version counter as it is.
+So a GPU buffer is marked after each comparison, and compared again when it has lost the mark.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor, nn
+
+from blksp._layout import Layout
+from blksp._layout_tensors import shared_mask
+from blksp._runtime import comparison
+from blksp._runtime.handles import registry
+from blksp._runtime.torch_internals import (
+    active_ddp_module,
+    constant_when_traced,
+    has_values,
+    is_marked_unwritten,
+    mark_unwritten,
+)
+
+# Modules with a buffer `pattern`, whose property `layout` follows it.
+layers: WeakSet[nn.Module] = WeakSet()
+
+Claim = tuple[Tensor, Layout]
+
+_lock = threading.Lock()
+
+
+def new_buffer(layout: Layout, device: torch.device) -> Tensor:
+    buffer = torch.empty(layout.grid, dtype=torch.bool, device=device)
+    return buffer.copy_(layout.to_mask()) if has_values(buffer) else buffer
+
+
+def holds(buffer: Tensor, layout: Layout) -> bool:
+    """Whether the buffer is the mask of `layout`. Under capture, the graph asserts it instead."""
+    if comparison.is_capturing(buffer):
+        registry.pin(layout.handle)
+        comparison.assert_in_graph([(buffer, shared_mask(layout, buffer.device))])
+        return True
+    if is_marked_unwritten(buffer) and _last_layout(buffer) == layout:
+        return True
+    if buffer.shape != layout.grid:
+        return False
+    others = _broadcast_with(buffer)
+    return (bool(others) and _confirm([(buffer, layout), *others])) or _confirm([(buffer, layout)])
+
+
+@constant_when_traced
+def update_layers(buffer: Tensor) -> None:
+    """For compiled code, which has the buffer but cannot name its layer without a guard on it."""
+    for layer in list(layers):
+        if layer.pattern is buffer:
+            _ = layer.layout
+
+
+def check_compiled(buffer: Tensor, layout: Layout) -> None:
+    if not holds(buffer, layout):
+        update_layers(buffer)
+        raise RuntimeError(
+            "a layer's pattern was overwritten after this code had been compiled for it: call "
+            "again, which compiles anew, or change patterns with load_state_dict"
+        )
+
+
+def _place(buffer: Tensor) -> tuple[Any, ...]:
+    return buffer.storage_offset(), buffer.shape, buffer.stride()
+
+
+def _last_layout(buffer: Tensor) -> Layout | None:
+    """It is noted on the storage, as the mark is, since layers may share one."""
+    notes: dict[Any, Layout] | None = getattr(buffer.untyped_storage(), "blksp_layouts", None)
+    return notes.get(_place(buffer)) if notes else None
+
+
+def _broadcast_with(buffer: Tensor) -> list[Claim]:
+    """DistributedDataParallel writes all buffers before each forward. One wait serves them all."""
+    model = active_ddp_module() if comparison.is_on_gpu(buffer) else None
+    return [
+        (other, layout)
+        for other in (model.buffers() if model is not None else ())
+        if other is not buffer
+        and other.device == buffer.device
+        and other.layout == torch.strided
+        and has_values(other)
+        and not is_marked_unwritten(other)
+        and (layout := _last_layout(other))
+    ]
+
+
+def _confirm(claims: Sequence[Claim]) -> bool:
+    pairs = [(buffer, shared_mask(layout, buffer.device)) for buffer, layout in claims]
+    if not comparison.Comparison(pairs).wait():
+        return False
+    if comparison.is_on_gpu(claims[0][0]):
+        with _lock:
+            for buffer, layout in claims:
+                notes = vars(buffer.untyped_storage())
+                if not is_marked_unwritten(buffer):
+                    notes.pop("blksp_layouts", None)
+                    mark_unwritten(buffer)
+                notes.setdefault("blksp_layouts", {})[_place(buffer)] = layout
+    return True

@@ -1,0 +1,261 @@
+"""BlockSparseLinear's pattern: its buffer, checkpoints, compiled code and several ranks."""
+
+import copy
+import io
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import distributed, nn
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import blksp as bs
+from blksp._runtime import comparison
+from blksp.nn import BlockSparseLinear
+from support import S, assert_close, assert_equal, expand, layout_of
+
+SHAPE = (1, 30, 40)
+MASKS = [layout_of("cpu", [[1, 0, 1], [0, 1, 0]]), layout_of("cpu", [[0, 1, 0], [1, 0, 1]])]
+
+
+def layer_of(number, device, shape=SHAPE, **options):
+    return BlockSparseLinear(bs.Layout.from_mask(MASKS[number], S, shape), device=device, **options)
+
+
+def assert_computes_with(number, layer, run=None):
+    device = layer.weight.device
+    x = torch.randn(4, 40, device=device)
+    weight = expand(layer.weight, MASKS[number].to(device))[0, :30, :40]
+    assert_close((run or layer)(x), x @ weight.T + layer.bias)
+
+
+def assert_is_copy(layer, original):
+    assert layer.layout == original.layout
+    torch.testing.assert_close(layer.state_dict(), original.state_dict(), rtol=0, atol=0)
+    assert_computes_with(0, layer)
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def through_safetensors(state):
+    safetensors = pytest.importorskip("safetensors.torch")
+    device = state["0.weight"].device
+    return {name: x.to(device) for name, x in safetensors.load(safetensors.save(state)).items()}
+
+
+def as_release_0_1(state):
+    parameters = {name: state[name] for name in ("0.weight", "0.bias")}
+    return parameters | {"0._extra_state": state["0.pattern"].cpu()}
+
+
+@pytest.mark.parametrize("store", [through_a_file, through_safetensors, as_release_0_1])
+@pytest.mark.parametrize("way", ["copy", "assign", "to_empty"])
+@pytest.mark.usefixtures("waits")
+def test_the_pattern_is_loaded_with_the_weights(device, store, way):
+    saved, loaded = layer_of(0, device), layer_of(1, device if way == "copy" else "meta")
+    if way == "copy":
+        assert_computes_with(1, loaded)
+    if way == "to_empty":
+        loaded.to_empty(device=device)
+    state = store(nn.Sequential(saved).state_dict())
+    names = list(state)
+    nn.Sequential(loaded).load_state_dict(state, assign=way == "assign")
+    assert list(state) == names
+    assert_is_copy(loaded, saved)
+
+
+@pytest.mark.usefixtures("waits")
+def test_copies_have_a_pattern_of_their_own(device):
+    layer = layer_of(0, device)
+    assert_computes_with(0, layer)
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert_is_copy(twin, layer)
+        twin.layout = layer_of(1, "meta").layout
+        assert_computes_with(1, twin)
+        assert_equal(twin.pattern.cpu(), MASKS[1])
+    assert_computes_with(0, layer)
+    with pytest.raises(ValueError, match="must be this module's"):
+        layer.layout = bs.Layout.full((1, 32, 48), S)
+
+
+def test_a_layer_pickled_by_release_0_1(device):
+    layer = layer_of(0, device)
+    state = vars(layer) | {"_buffers": {}}
+    state["layout"] = state.pop("_layout")
+    restored = BlockSparseLinear.__new__(BlockSparseLinear)
+    restored.__setstate__(state)
+    assert_is_copy(restored, layer)
+
+
+def test_a_layer_keeps_its_pattern_without_memory(device):
+    with torch.device("meta"):
+        layer = layer_of(0, None)
+    assert layer(torch.empty(4, 40, device="meta")).shape == (4, 30)
+    layer.load_state_dict(layer.state_dict())
+    for _ in range(2):
+        layer.to_empty(device=device).reset_parameters()
+        assert_equal(layer.pattern, MASKS[0].to(device))
+        assert_computes_with(0, layer)
+
+    layer.pattern.copy_(MASKS[1])
+    weight, bias = layer.weight, layer.bias
+    layer.to("meta")
+    layer.weight, layer.bias = weight, bias
+    assert_equal(layer.state_dict()["pattern"], MASKS[1].to(device))
+    assert_computes_with(1, layer)
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "message"),
+    [
+        (((1, 20, 20), S), ((1, 30, 30), S), r"\(30, 30\), but must have this module's \(20, 20\)"),
+        (((1, 20, 32), S), ((1, 20, 30), S), r"\(20, 30\), but must have this module's \(20, 32\)"),
+        (((1, 16, 16), S), ((1, 16, 16), 32), r"must have this module's \(1, 16, 16\)"),
+        (((1, 32, 32), S), ((1, 32, 32), 32), "in blocks of 16"),
+    ],
+)
+def test_a_checkpoint_of_another_shape_is_refused_whole(own, given, message):
+    layer, other = (BlockSparseLinear(bs.Layout.full(*form)) for form in (own, given))
+    before = copy.deepcopy(layer.state_dict())
+    with pytest.raises(ValueError, match=message):
+        layer.load_state_dict(other.state_dict(), strict=False)
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+
+
+def test_another_number_of_blocks_is_refused(device):
+    layer = BlockSparseLinear(bs.Layout.full(SHAPE, S), device=device)
+    with pytest.raises(ValueError, match="has 3 blocks, but must have this module's 6"):
+        layer.load_state_dict(layer_of(0, device).state_dict())
+    layer.pattern.copy_(MASKS[0])
+    with pytest.raises(ValueError, match="which has 3 blocks"):
+        layer(torch.zeros(1, 40, device=device))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda layer, mask: layer.pattern.copy_(mask),
+        lambda layer, mask: layer.pattern.data.copy_(mask),
+        lambda layer, mask: torch.from_dlpack(layer.pattern).copy_(mask),
+        lambda layer, mask: setattr(layer, "pattern", mask),
+        lambda layer, mask: setattr(layer.pattern, "data", mask),
+    ],
+)
+@pytest.mark.parametrize("is_inference", [False, True])
+def test_a_layer_waits_only_after_a_write_to_its_buffer(device, waits, write, is_inference):
+    with torch.inference_mode(is_inference):
+        layer = layer_of(0, device)
+        for number in (0, 0, 1, 0):
+            write(layer, MASKS[number].to(device, copy=True))
+            address = layer.pattern.data_ptr()
+            assert_computes_with(number, layer)
+            waits.clear()
+            assert_computes_with(number, layer)
+            assert waits == []
+            assert layer.pattern.data_ptr() == address
+
+
+def test_a_buffer_on_the_cpu_is_compared_in_each_call():
+    layer = layer_of(0, "cpu")
+    alias = torch.from_dlpack(layer.pattern)
+    assert_computes_with(0, layer)
+    alias.copy_(MASKS[1])
+    assert_computes_with(1, layer)
+
+
+@pytest.mark.usefixtures("waits")
+def test_layers_whose_buffers_share_memory(device):
+    layers = [layer_of(0, device) for _ in range(3)]
+    memory = torch.stack([MASKS[0]] * 2).to(device)
+    for layer, place in zip(layers, (0, 1, 1), strict=True):
+        layer.pattern = memory[place]
+        assert_computes_with(0, layer)
+    memory.data[1] = MASKS[1]
+    for layer, number in zip(layers, (0, 1, 1), strict=True):
+        assert_computes_with(number, layer)
+
+
+def test_under_capture_a_layer_asserts_its_pattern(monkeypatch):
+    """The CPU runs at once what a graph would run in each replay."""
+    layer = layer_of(0, "cpu")
+    monkeypatch.setattr(comparison, "is_capturing", lambda tensor: True)
+    assert_computes_with(0, layer)
+    layer.pattern.copy_(MASKS[1])
+    with pytest.raises(RuntimeError, match="changed since this CUDA graph"):
+        layer(torch.zeros(1, 40))
+
+
+def test_compiled_code_follows_the_pattern_or_fails(device, waits):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lambda layer, x: layer(x), backend=counter, fullgraph=True)
+    layer, twin = layer_of(0, device), layer_of(1, device)
+
+    def check(number, module):
+        assert_computes_with(number, module, lambda x: compiled(module, x))
+
+    layer.pattern.data.copy_(MASKS[1])
+    check(1, layer)
+    check(1, twin)
+    waits.clear()
+    check(1, twin)
+    assert (counter.frame_count, waits) == (1, [])
+
+    layer.load_state_dict(layer_of(0, device).state_dict())
+    check(0, layer)
+    layer.pattern.data.copy_(MASKS[1])
+    with pytest.raises(RuntimeError, match="overwritten after this code had been compiled"):
+        check(1, layer)
+    check(1, layer)
+    assert counter.frame_count == 2
+
+
+def test_ranks_get_the_pattern_of_the_first(device):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    result = subprocess.run([*launcher, __file__, device.type], text=True, capture_output=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def run_as_a_rank(device):
+    distributed.init_process_group("gloo")
+    rank, waits, wait = distributed.get_rank(), [], comparison.Comparison.wait
+    comparison.is_on_gpu = lambda tensor: True
+    comparison.Comparison.wait = lambda self: waits.append(self) or wait(self)
+    torch.manual_seed(rank)
+    layers = layer_of(rank, device), layer_of(1 - rank, device)
+    assert_computes_with(rank, layers[0])
+    model = nn.Sequential(layers[0], nn.Linear(30, 40, device=device), layers[1])
+    parallel = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(parallel.parameters(), lr=0.1)
+    for _ in range(3):
+        waits.clear()
+        parallel(torch.randn(4, 40, device=device)).sin().sum().backward()
+        optimizer.step()
+    assert len(waits) == 1
+    assert_computes_with(0, layers[0])
+    assert_computes_with(1, layers[1])
+    y = model(torch.ones(4, 40, device=device)).detach().cpu()
+    first = y.clone()
+    distributed.broadcast(first, 0)
+    assert_equal(y, first)
+
+    # A collective of the program's own, which no version counter records.
+    layer, mask = layer_of(rank, device), MASKS[rank].to(device)
+    for source in (rank, 1):
+        assert_computes_with(source, layer)
+        assert_equal(bs.ops.to_dense(layer.weight, mask, S), expand(layer.weight, mask))
+        distributed.broadcast(layer.pattern, 1)
+        distributed.broadcast(mask, 1)
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    run_as_a_rank(sys.argv[1])
