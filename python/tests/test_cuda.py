@@ -1,8 +1,11 @@
 """What only CUDA tensors have: streams, graphs, PyTorch's allocator and TF32."""
 
+import collections
 import contextlib
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,20 +36,24 @@ BUSY_CYCLES = 10**9  # About half a second.
 class Model:
     """Products, returned layouts, indices, and attention with its scratch memory."""
 
-    def __init__(self):
+    def __init__(self, has_caches=False):
         self.layout = random_layout("cuda", 2, 3, 4)
         self.idx = torch.randint(64, blocks(self.layout).shape, dtype=torch.int32, device="cuda")
         self.x = blocks(self.layout).requires_grad_()
+        self.square = bs.layouting.build_sparsity_layout_matmul(
+            self.layout, self.layout.mT.contiguous()
+        )
+        self.caches = collections.defaultdict(dict if has_caches else lambda: None)
 
     def step(self):
-        x, layout = self.x, self.layout
-        y, transposed = bs.ops.transpose(x, layout, S)
-        square = bs.layouting.build_sparsity_layout_matmul(layout, transposed)
-        scores = bs.ops.softmax(bs.ops.matmul(x, layout, y, transposed, square, S), square, S)
+        x, layout, square, caches = self.x, self.layout, self.square, self.caches
+        y, transposed = bs.ops.transpose(x, layout, S, caches[0])
+        scores = bs.ops.matmul(x, layout, y, transposed, square, S, caches[1])
+        scores = bs.ops.softmax(scores, square, S, caches[2])
         o = bs.ops.flash_attention(
-            *(x, layout) * 3, square, S, None, None, None, scores, square, {}, layout
+            *(x, layout) * 3, square, S, None, None, None, scores, square, caches[3], layout
         )
-        o = bs.ops.gather(o, layout, 2, self.idx, layout, S)
+        o = bs.ops.gather(o, layout, 2, self.idx, layout, S, caches[4])
         return torch.cat([o.detach(), *torch.autograd.grad(o.sin().sum(), x)])
 
 
@@ -59,8 +66,11 @@ def side_stream():
     torch.cuda.current_stream().wait_stream(stream)
 
 
-def test_work_goes_to_the_current_stream_and_a_warm_call_does_not_wait():
-    model = Model()
+@pytest.mark.parametrize("form", ["cache", "Layout"])
+def test_work_goes_to_the_current_stream_and_a_warm_call_does_not_wait(form):
+    model = Model(has_caches=form == "cache")
+    if form == "Layout":
+        model.layout, model.square = as_layout(model.layout), as_layout(model.square)
     bs.utils.disable_validation()
     expected, values = model.step(), model.x.detach().clone()
     with side_stream() as stream:
@@ -73,6 +83,102 @@ def test_work_goes_to_the_current_stream_and_a_warm_call_does_not_wait():
     assert_close(found, expected)
 
 
+def test_a_plain_call_waits_for_its_comparison_and_not_for_its_operation(monkeypatch):
+    layout = random_layout("cuda", 2, 3, 4)
+    x, flipped = blocks(layout), layout.flip(2)
+    with side_stream() as stream:
+        bs.ops.to_dense(x, layout, S)
+        torch.cuda._sleep(BUSY_CYCLES // 4)
+        layout.data.copy_(flipped)  # Still to come when the call begins.
+        assert_equal(bs.ops.to_dense(x, layout, S), expand(x, flipped))
+
+        call = cuda_device.CudaDevice.call
+
+        def slow_call(*arguments):
+            torch.cuda._sleep(BUSY_CYCLES)
+            call(*arguments)
+
+        bs.ops.to_dense(x, layout, S)
+        monkeypatch.setattr(cuda_device.CudaDevice, "call", slow_call)
+        found = bs.ops.to_dense(x, layout, S)
+        assert not stream.query()
+    assert_equal(found, expand(x, flipped))
+
+
+def test_a_layout_that_a_graph_writes():
+    layout = random_layout("cuda", 2, 3, 4)
+    x, graph = blocks(layout), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        layout.copy_(layout.flip(2))
+    for _ in range(3):
+        assert_equal(bs.ops.to_dense(x, layout, S), expand(x, layout))
+        graph.replay()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_warm_layer_does_not_wait(is_compiled):
+    layer = bs.nn.BlockSparseLinear(as_layout(random_layout("cuda", 1, 3, 4)), device="cuda")
+    run = torch.compile(layer, fullgraph=True) if is_compiled else layer
+    x = torch.randn(8, 64, device="cuda")
+    with side_stream() as stream:
+        for _ in range(3):
+            run(x)
+        torch.cuda._sleep(BUSY_CYCLES)
+        found = run(x)
+        assert not stream.query()
+    assert_close(found, x @ layer.dense_weight().T + layer.bias)
+
+
+def test_a_layer_in_compiled_cuda_graphs_loads_another_pattern():
+    mask = random_layout("cuda", 1, 3, 4)
+    layer, other = (
+        bs.nn.BlockSparseLinear(as_layout(m), device="cuda") for m in (mask, mask.flip(1))
+    )
+    compiled = torch.compile(layer, mode="reduce-overhead", fullgraph=True)
+    for _ in range(2):
+        for _ in range(3):
+            x = torch.randn(8, 64, device="cuda")
+            with torch.no_grad():
+                assert_close(compiled(x), x @ layer.dense_weight().T + layer.bias)
+        layer.load_state_dict(other.state_dict())
+
+
+CHANGED_UNDER_A_GRAPH = """
+import torch, blksp as bs
+mask = torch.eye(2, dtype=torch.bool, device="cuda")[None].clone()
+layer, other = (
+    bs.nn.BlockSparseLinear(bs.Layout.from_mask(m, 16), device="cuda") for m in (mask, ~mask)
+)
+x, cache, graph = torch.randn(1, 32, 32, device="cuda"), {{}}, torch.cuda.CUDAGraph()
+torch.set_grad_enabled(False)
+expected = {call}
+with torch.cuda.graph(graph):
+    found = {call}
+graph.replay()
+print(torch.equal(found, expected), flush=True)
+{change}
+graph.replay()
+torch.cuda.synchronize()
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "change"),
+    [
+        ("bs.ops.to_sparse(x, mask, 16, cache)", "mask.data.logical_not_()"),
+        ("layer(x)", "layer.load_state_dict(other.state_dict())"),
+    ],
+)
+def test_a_graph_whose_pattern_has_changed_fails(call, change):
+    """In a process of its own, which a failed assertion leaves without a usable GPU."""
+    command = [sys.executable, "-c", CHANGED_UNDER_A_GRAPH.format(call=call, change=change)]
+    result = subprocess.run(command, text=True, capture_output=True)
+    assert result.stdout.startswith("True"), result.stderr
+    assert result.returncode != 0
+    assert "device-side assert" in result.stderr
+    assert "has changed since this CUDA graph was captured" in result.stdout + result.stderr
+
+
 def test_a_graph_outlives_its_layouts_and_the_plan_cache(monkeypatch):
     model = Model()
     with side_stream():
@@ -83,13 +189,14 @@ def test_a_graph_outlives_its_layouts_and_the_plan_cache(monkeypatch):
     model.x.detach().normal_()
     expected = model.step()
 
-    model.layout = None
+    model.layout = model.square = None
     monkeypatch.setattr(handles, "MOST_RECENT_HANDLES", 1)
     alive = [bs.Layout.full((batch, S, S), S) for batch in range(1, 300)]
     for layout in alive:
         x = torch.ones(layout.compressed_shape, device="cuda")
         bs.ops.matmul(x, layout, x, layout, layout, S)
     gc.collect()
+    _litter = [torch.full((24,), 2, dtype=torch.uint8, device="cuda") for _ in range(2000)]
     graph.replay()
     assert_close(found, expected)
 
