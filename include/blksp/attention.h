@@ -2,7 +2,7 @@
 #ifndef BLKSP_ATTENTION_H
 #define BLKSP_ATTENTION_H
 
-#include "blksp/tensor.h"
+#include "blksp/index.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,8 +12,9 @@ extern "C" {
 
 // The score of query i and key j is scale·q_i·k_j, then capped, then plus the bias and the relative
 // terms. A pair counts only if the layout, the options, the lengths or documents and the mask all
-// allow it; the score of one that does not has no effect, NaN included. A query without pairs gives
-// 0, an `lse` of -infinity (or its sink), and no gradient. Sums are kept in f32.
+// allow it, and its bias is not -infinity. One that does not count has no effect, even if its
+// tokens hold infinity or NaN. A query without pairs gives 0, an `lse` of -infinity (or its sink),
+// and no gradient. Sums are kept in f32.
 //
 // A "slice" is one query head of one batch, numbered batch · heads + head. Unset tensors are NULL.
 // Outputs must not overlap each other or an input, but the gradients of q, k and v may interleave,
@@ -24,17 +25,21 @@ typedef struct blksp_attention_tensors {
     // and any strides, so heads and tokens may lie in either order. Of rank 3, or compressed, it is
     // (slices, tokens, features), with absent blocks as zeros; if all are so, the batch is 1.
     // k and v may have fewer heads than q: query head h uses head h / (q's heads / k's heads).
+    // Of rank 4, they may also have a batch of 1, which all sequences share.
     // v and o may have another number of features than q and k.
     const blksp_tensor *q, *k, *v, *o;
     // f32, dense, (batch, heads, queries) or (slices, queries): the natural logarithm of each
     // softmax's denominator. Optional, but the backward needs it.
     const blksp_tensor *lse;
 
-    // Queries x keys: the blocks that may attend. NULL stands for all of them. Its batch, like that
-    // of `mask`, `bias` and `embeddings`, is 1, the heads or the slices; see `per_batch`.
-    const blksp_layout *layout;
-    // Queries x keys, compressed in the layout's block size, or dense. A true element of the bool
-    // `mask` hides its pair. `bias` is f16, bf16 or f32. Absent blocks change nothing.
+    // The layout, the mask and the bias are each (batch or 1, heads or key heads or 1, queries,
+    // keys). A layout says so by its `heads`. Without that, or at rank 3, there is one matrix, one
+    // for each head (but see `per_batch`) or one for each slice. One for each head is refused if
+    // the batch is as large, since either could be meant.
+    const blksp_layout *layout; // The blocks that may attend. NULL stands for all of them.
+    // Compressed in the layout's block size, or dense, and then their queries or keys may be 1. A
+    // true element of the bool `mask` hides its pair. `bias` is f16, bf16 or f32. Absent blocks
+    // change nothing.
     const blksp_tensor *mask, *bias;
     // f32, (heads) or (slices): a logit that joins each softmax's denominator and has no value.
     const blksp_tensor *sinks;
@@ -42,6 +47,8 @@ typedef struct blksp_attention_tensors {
     // i32 on the device, read at run time, and clamped to the tokens that exist. Their first extent
     // is 1, the batch or the slices. Tokens beyond them are padding: whatever those hold has no
     // effect, and their outputs and gradients are 0. Give lengths or documents, not both.
+    // A negative length, or starts that do not begin at 0 or that decrease, are malformed: all
+    // outputs that the sequence has a share in become NaN, and the fault goes to `report`.
     const blksp_tensor *query_lengths, *key_lengths; // Rank 1. Either may be left out.
     // Rank 2, contiguous rows: where each packed document starts, ascending from 0, and then where
     // the last one ends. Document d of the queries attends to document d of the keys alone, as if
@@ -58,6 +65,8 @@ typedef struct blksp_attention_tensors {
     // Dropout's mask depends on these and on (slice, query, key) alone, on every device and tier.
     // A CUDA graph replays the values that it captured.
     uint64_t seed, offset;
+
+    blksp_index_report *report; // May be NULL.
 } blksp_attention_tensors;
 
 typedef struct blksp_attention_options {
@@ -77,7 +86,7 @@ typedef struct blksp_attention_options {
         int32_t lowest, highest;
     } relative_bounds[BLKSP_MAX_RELATIVE_TERMS];
 
-    // The layout, mask and bias have one matrix for each batch, rather than for each head.
+    // A layout, mask or bias that has no axis for the heads has a matrix for each sequence.
     bool per_batch;
     // The backward repeats bit for bit, as the forward always does. It may be slower.
     bool deterministic;
@@ -91,9 +100,11 @@ typedef struct blksp_attention_options {
 // any layout. `o` is required; an output that is NULL is not computed.
 typedef struct blksp_attention_gradients {
     size_t struct_size;
-    const blksp_tensor *o, *lse;                        // Inputs.
-    const blksp_tensor *q, *k, *v, *sinks, *embeddings; // Outputs, summed where they are shared.
-    // An output, compressed or dense, with a matrix for each slice even if the bias is shared.
+    const blksp_tensor *o, *lse; // Inputs.
+    // Outputs, summed where they are shared. But those of k and v have the whole batch.
+    const blksp_tensor *q, *k, *v, *sinks, *embeddings;
+    // An output, compressed or dense, with all queries and keys of each slice even if the bias is
+    // shared.
     const blksp_tensor *bias;
 } blksp_attention_gradients;
 
@@ -122,8 +133,8 @@ BLKSP_API blksp_status blksp_attention_plan_create(blksp_context *context,
 BLKSP_API void blksp_attention_plan_destroy(blksp_attention_plan *plan);
 
 // Only enqueues, so it can be captured in a CUDA graph, which stays valid while the plan lives.
-// Buffers, offsets, `seed` and `offset` alone may differ from what was planned, and a tensor that
-// was aligned to 16 bytes must still be.
+// Buffers, offsets, `seed`, `offset` and `report` alone may differ from what was planned, and a
+// tensor that was aligned to 16 bytes must still be.
 BLKSP_API blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
                                                 const blksp_attention_tensors *tensors,
                                                 const blksp_attention_gradients *gradients);

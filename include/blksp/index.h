@@ -18,8 +18,9 @@
 extern "C" {
 #endif
 
-// A few bytes on the device, where operations note a bad index without making the host wait. It
-// serves the context that made it, for any number of calls.
+// A few bytes on the device, where operations note a bad index, or attention a malformed length or
+// document, without making the host wait. It serves the context that made it, for any number of
+// calls.
 typedef struct blksp_index_report blksp_index_report;
 
 typedef struct blksp_bad_index {
@@ -27,12 +28,21 @@ typedef struct blksp_bad_index {
     int axis;   // From 0 to 2.
     int64_t value;
     int64_t extent;             // Of the indexed tensor along the axis.
-    int64_t batch, row, column; // Its position in `index`.
+    int64_t batch, row, column; // Its position in `operand`.
+    // "index", or a field of blksp_attention_tensors, for which `axis` and `extent` are 0.
+    const char *operand;
 } blksp_bad_index;
 
 // Starts empty. Waits for the device, so keep a report rather than make one for each call.
 BLKSP_API blksp_status blksp_index_report_create(blksp_context *context, blksp_index_report **out);
 BLKSP_API void blksp_index_report_release(blksp_index_report *report);
+
+#define BLKSP_REPORT_BYTES 64
+
+// The same in the first BLKSP_REPORT_BYTES of `buffer`, which must outlive it. Their first 32-bit
+// word is 0 while the report is empty, so in mapped host memory that can be seen without waiting.
+BLKSP_API blksp_status blksp_index_report_wrap(blksp_context *context, blksp_buffer *buffer,
+                                               blksp_index_report **out);
 
 // Waits for the work already enqueued, and empties the report. Gives one of the bad indices, not
 // always the same, of the first call that met any since the report was last empty.

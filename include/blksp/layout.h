@@ -39,6 +39,8 @@ typedef struct blksp_layout_info {
     const int32_t *column_offsets;
     const int32_t *row_indices;
     const int32_t *column_blocks;
+    // For attention: the batch is batch / heads sequences of this many heads. 0 if nothing says so.
+    int64_t heads;
 } blksp_layout_info;
 
 // `mask` has batch x block rows x block columns bytes, each 0 or 1.
@@ -59,6 +61,12 @@ BLKSP_API blksp_status blksp_layout_from_coo(blksp_layout_shape shape, int64_t c
 
 // Every block is present.
 BLKSP_API blksp_status blksp_layout_full(blksp_layout_shape shape, blksp_layout **out);
+
+// The same blocks, with a batch that attention reads as sequences of `heads` matrices each: 1 for a
+// layout for each sequence, and the batch for a layout for each head. 0 leaves that open. A layout
+// that is made from others keeps their heads if it keeps their batch.
+BLKSP_API blksp_status blksp_layout_with_heads(const blksp_layout *layout, int64_t heads,
+                                               blksp_layout **out);
 
 // The layout of the transposed matrices.
 BLKSP_API blksp_status blksp_layout_transpose(const blksp_layout *layout, blksp_layout **out);

@@ -33,7 +33,8 @@ BLKSP_API blksp_status blksp_layout_window(blksp_layout_shape shape,
 // Each batch has `count` + 1 entries of both arrays: where each document starts, ascending from 0,
 // and then where the last one ends. Later tokens are padding. Document d of the queries attends to
 // document d of the keys alone, as if the two were a whole sequence. Documents may be empty.
-// `key_starts` may be NULL, for those of the queries.
+// `key_starts` may be NULL, for those of the queries. The layout is one for each sequence: its
+// `heads` is 1.
 BLKSP_API blksp_status blksp_layout_documents(blksp_layout_shape shape, int64_t count,
                                               const int32_t *query_starts,
                                               const int32_t *key_starts,
@@ -65,7 +66,8 @@ BLKSP_API blksp_status blksp_layout_strided(blksp_layout_shape shape, int64_t st
                                             blksp_layout **out);
 
 // The rest describe causal self-attention over padded sequences, so rows and columns must be equal.
-// `lengths` has the valid tokens of each batch, and `window` is as above.
+// `lengths` has the valid tokens of each batch, and `window` is as above. These layouts, too, are
+// for each sequence.
 
 BLKSP_API blksp_status blksp_layout_causal_lengths(blksp_layout_shape shape, const int32_t *lengths,
                                                    int64_t window, blksp_layout **out);
@@ -77,8 +79,7 @@ BLKSP_API blksp_status blksp_layout_causal_mask(const blksp_layout *layout, cons
                                                 int64_t window, blksp_layout **out);
 
 // Writes the elements of a bool tensor that is compressed on `layout`: 1 for a hidden pair. `bytes`
-// is the room in `mask`, which is host memory. A mask hides scores alone, so if the padding of v
-// may hold NaN or infinity, give attention the lengths.
+// is the room in `mask`, which is host memory.
 BLKSP_API blksp_status blksp_causal_mask(const blksp_layout *layout, const int32_t *lengths,
                                          int64_t window, uint8_t *mask, size_t bytes);
 

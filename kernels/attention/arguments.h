@@ -19,6 +19,11 @@
 // The statistics of a slice are padded to a multiple of this many queries.
 #define STATISTICS_GRANULE 128
 
+// The words of alarm.h. In a backward, two more follow for each slice.
+#define ALARM_NOT_FINITE 0
+#define ALARM_EXTREME 1
+#define ALARM_WORDS 2
+
 // A dense tensor. Strides count elements.
 typedef struct attention_view {
     i64 origin, batch, head, token, feature;
@@ -46,13 +51,17 @@ typedef struct attention_arguments {
 
     // Places in scratch, in bytes.
     i64 counter_at; // A word that is 0 at launch, if there are fewer groups than work items.
+    i64 alarm_at;   // Negative if the plan has no repair.
     // For the backward, two floats for each slice and padded query: the log-sum-exp times log2(e),
-    // and the sum of o times its gradient less the gradient of the log-sum-exp. They are infinity
-    // and 0 for a query that is padding or has no pairs.
+    // and delta, the sum of o times its gradient less the gradient of the log-sum-exp. The first is
+    // infinity for a query that is padding, has no pairs or is extreme.
+    //
+    // As many floats follow, which are 0 but for an extreme query. The repair sets them to its
+    // largest score and its sum of exp(score - largest), and completes its delta.
     i64 statistics_at;
-    // If splits > 1, floats by [split][slice][query]: the normalised rows of o, and their natural
-    // log-sum-exp without the sink. A split without pairs gives 0 and -infinity.
-    i64 partial_o_at, partial_lse_at;
+    // If splits > 1, floats by [split][slice][query]: the normalised rows of o, and for each row
+    // its largest score and its sum of exp(score - largest). A split without pairs has zeros in o.
+    i64 partial_o_at, partial_sums_at;
     // Floats that are 0 at launch, if PASS_GRAD_KV also gives the gradient of q.
     i64 grad_q_sums_at;
 

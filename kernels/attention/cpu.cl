@@ -234,8 +234,7 @@ FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reac
         column_pairs pairs =
             score_column(s, within, step->first_token, token, products[column].all * shape.scale);
         int16 absent = pairs.score.all == MINUS_INFINITY;
-        lanes exponent = pairs.score.all * LOG2_E - logarithm.all;
-        lanes p = exp2(AT_MOST_ZERO(exponent));
+        lanes p = exp2(pairs.score.all * LOG2_E - logarithm.all);
         lanes of_score = p * (pairs.kept.all * slopes[column].all - delta.all);
         products[column].all = select(p * pairs.kept.all, (lanes)0, absent);
         slopes[column].all = select(of_score * pairs.slope, (lanes)0, absent);
@@ -295,18 +294,20 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
 #if PASS == PASS_FORWARD
     for (int lane = 0; lane < min(step.height, shape.queries - item.first_token); lane++)
         factors.at[lane] = finish_row(shape, sinks, lse, scratch, item, item.first_token + lane,
-                                      end_row(most.at[lane], total.at[lane]), item.part == 0);
+                                      most.at[lane], total.at[lane], item.part == 0);
     store_tile(forward_target(shape, shape.dtype, out, scratch, item), &step, shape.queries, valid,
                first, shape.value_features, sums, &factors);
 #else
     int tokens = OWNS_KEYS ? shape.keys : shape.queries;
     factors.all = shape.scale;
     if (shape.out.present)
-        store_tile(target_in(shape.dtype, out, shape.out, shape.heads / heads, item.slice), &step,
-                   tokens, valid, first, shape.features, sums, &factors);
+        store_tile(target_in(shape.dtype, out, shape.out, shape.heads / heads, item.slice,
+                             alarm_of(shape, scratch)),
+                   &step, tokens, valid, first, shape.features, sums, &factors);
     factors.all = 1;
     if (shape.out_v.present)
-        store_tile(target_in(shape.dtype, out_v, shape.out_v, shape.heads / heads, item.slice),
+        store_tile(target_in(shape.dtype, out_v, shape.out_v, shape.heads / heads, item.slice,
+                             alarm_of(shape, scratch)),
                    &step, tokens, valid, first, shape.value_features, second_sums, &factors);
 #endif
 }

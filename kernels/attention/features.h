@@ -19,9 +19,9 @@
 
 // Queries x keys, for each entry of `map`. Strides count elements.
 typedef struct pair_matrix {
-    i64 origin, batch, query, key; // If compressed, the strides are block², block and 1.
-    slice_map map;                 // A count of 0 if there is none, else the tensor's batch.
-    i32 block_shift, block_rows;   // Of its layout. 0 if it is dense.
+    i64 origin, batch, head, query, key; // If compressed, the strides are block², 0, block and 1.
+    slice_map map;                       // A count of 0 if there is none, else of its matrices.
+    i32 block_shift, block_rows;         // Of its layout. 0 if it is dense.
 } pair_matrix;
 
 // Of relations or their validity, in elements.

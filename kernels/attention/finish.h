@@ -2,40 +2,51 @@
 #ifndef ATTENTION_FINISH_H
 #define ATTENTION_FINISH_H
 
-#include "kernels/attention/elements.h"
-#include "kernels/attention/reach.h"
+#include "kernels/attention/alarm.h"
 
 // Something to subtract from scores of at most `most`, which may all be -infinity.
 FUNCTION float shift_for(float most) {
     return most == MINUS_INFINITY ? 0 : most;
 }
 
+// Above this, a fused multiply-add would show the rounding of a row's reference as a large
+// exponent. The fast tiers then round each score in the same way first.
+#define LARGEST_FUSED_EXPONENT 0x1p20f
+
+// A product that the compiler cannot fuse with a later subtraction.
+FUNCTION float rounded_product(float a, float b) {
+    return fma(a, b, 0.0f);
+}
+
+// The two parts of the log-sum-exp stay apart, since a large score would swallow the total.
 typedef struct row_end {
-    float lse;
-    float factor; // Normalises the row's sums. If it is 0, so is the row, whatever they hold.
+    float most, total; // The total is the sum of exp(score - shift_for(most)).
+    float factor;      // Normalises the row's sums. If it is 0, so is the row, whatever they hold.
 } row_end;
 
-// `total` is the sum of exp(score - shift_for(most)).
-FUNCTION row_end end_row(float most, float total) {
-    row_end end = {total == 0 ? MINUS_INFINITY : shift_for(most) + log(total),
-                   total == 0 ? 0 : 1 / total};
+FUNCTION row_end end_split(float most, float total) {
+    row_end end = {total == 0 ? MINUS_INFINITY : most, total, total == 0 ? 0 : 1 / total};
     return end;
 }
 
-FUNCTION row_end add_sink(attention_arguments shape, GLOBAL const float *sinks, int slice,
-                          int query, row_end end) {
+// With the sink.
+FUNCTION row_end end_row(attention_arguments shape, GLOBAL const float *sinks, int slice, int query,
+                         float most, float total) {
+    row_end end = end_split(most, total);
     float sink = shape.sinks_map.count ? sink_of(shape, sinks, slice, query) : MINUS_INFINITY;
     if (sink == MINUS_INFINITY)
         return end;
-    float most = fmax(sink, end.lse), share = exp(end.lse - most), total = share + exp(sink - most);
-    row_end joined = {most + log(total), end.factor * share / total};
-    return joined;
+    float larger = fmax(sink, end.most), share = exp(end.most - larger);
+    float joined = total * share + exp(sink - larger);
+    row_end with_sink = {larger, joined, share / joined};
+    return with_sink;
 }
 
 FUNCTION void store_lse(attention_arguments shape, GLOBAL float *lse, int slice, int query,
-                        float value) {
+                        row_end end) {
     if (shape.lse.present)
-        lse[slice_offset(shape.lse, shape.heads, slice) + query * shape.lse.token] = value;
+        lse[slice_offset(shape.lse, shape.heads, slice) + query * shape.lse.token] =
+            shift_for(end.most) + log(end.total);
 }
 
 FUNCTION i64 partial_row(attention_arguments shape, int split, int slice, int query) {
@@ -45,43 +56,53 @@ FUNCTION i64 partial_row(attention_arguments shape, int split, int slice, int qu
 // Where a work item's rows go.
 typedef struct row_target {
     GLOBAL u8 *memory;
+    GLOBAL int *alarm;
     i64 origin, token, feature;
     int dtype;
 } row_target;
 
 FUNCTION row_target target_in(int dtype, GLOBAL u8 *memory, attention_view view, int heads,
-                              int slice) {
-    row_target target = {memory, slice_offset(view, heads, slice), view.token, view.feature, dtype};
+                              int slice, GLOBAL int *alarm) {
+    row_target target = {memory,     alarm,        slice_offset(view, heads, slice),
+                         view.token, view.feature, dtype};
     return target;
 }
 
 FUNCTION row_target forward_target(attention_arguments shape, int dtype, GLOBAL u8 *out,
                                    GLOBAL u8 *scratch, work_item item) {
     if (shape.splits == 1)
-        return target_in(dtype, out, shape.out, shape.heads, item.slice);
+        return target_in(dtype, out, shape.out, shape.heads, item.slice, alarm_of(shape, scratch));
     row_target target = {scratch + shape.partial_o_at,
+                         0,
                          partial_row(shape, item.split, item.slice, 0) * shape.value_features,
-                         shape.value_features, 1, DTYPE_F32};
+                         shape.value_features,
+                         1,
+                         DTYPE_F32};
     return target;
 }
 
 // Returns the row's factor, and if `stores`, stores its log-sum-exp.
 FUNCTION float finish_row(attention_arguments shape, GLOBAL const float *sinks, GLOBAL float *lse,
-                          GLOBAL u8 *scratch, work_item item, int query, row_end end, bool stores) {
-    if (shape.splits == 1)
-        end = add_sink(shape, sinks, item.slice, query, end);
+                          GLOBAL u8 *scratch, work_item item, int query, float most, float total,
+                          bool stores) {
+    row_end end = shape.splits == 1 ? end_row(shape, sinks, item.slice, query, most, total)
+                                    : end_split(most, total);
     if (stores && shape.splits == 1)
-        store_lse(shape, lse, item.slice, query, end.lse);
+        store_lse(shape, lse, item.slice, query, end);
     else if (stores)
-        ((GLOBAL float *)(scratch + shape.partial_lse_at))[partial_row(
-            shape, item.split, item.slice, query)] = end.lse;
+        ((GLOBAL float2 *)(scratch + shape.partial_sums_at))[partial_row(
+            shape, item.split, item.slice, query)] = make_float2(end.most, end.total);
     return end.factor;
 }
 
+FUNCTION i64 target_offset(row_target target, int token, int feature) {
+    return target.origin + token * target.token + feature * target.feature;
+}
+
 FUNCTION void store_scaled(row_target target, int token, int feature, float sum, float factor) {
-    store_float(target.dtype, target.memory,
-                target.origin + token * target.token + feature * target.feature,
-                factor == 0 ? 0 : sum * factor);
+    float value = factor == 0 ? 0 : sum * factor;
+    alarm_unless_finite(target.alarm, value);
+    store_float(target.dtype, target.memory, target_offset(target, token, feature), value);
 }
 
 #endif

@@ -5,6 +5,7 @@
 #include "kernels/attention/arguments.h"
 
 #define HELPER_THREADS 256
+#define REPAIR_THREADS 128
 #define STATISTICS_ROWS 64 // The queries of a group. It divides STATISTICS_GRANULE.
 #define PRODUCT_SIDE 64    // Of a group's tile.
 
@@ -18,11 +19,30 @@ typedef struct product_arguments {
     i32 skips_zeros; // A 0 in `left` gives nothing, whatever it meets.
 } product_arguments;
 
-// The sum of `copies` packed arrays of floats in scratch. The heads of `out` are its matrices.
+// The sum of `copies` packed arrays of floats in scratch.
 typedef struct sum_arguments {
     attention_view out;
     i64 copies_at, copies, elements;
-    i32 rows, columns, dtype;
+    i32 heads, rows, columns, dtype;
 } sum_arguments;
+
+// What one slice writes of an output: the matrix at its place in `view`, which `group` slices
+// share.
+typedef struct slice_output {
+    attention_view view;
+    i64 rows, columns; // 0 if there is no such output.
+    i32 group, dtype;
+} slice_output;
+
+#define MOST_OUTPUTS 6
+
+typedef struct bounds_arguments {
+    // The last is the gradient of the bias. If that is compressed, each block is a row.
+    slice_output outputs[MOST_OUTPUTS];
+    attention_bounds query_bounds, key_bounds;
+    i32 query_operand, key_operand; // For the report.
+    i32 heads, documents;
+    i32 bias_block_rows, unused; // Of a compressed gradient of the bias, else 0.
+} bounds_arguments;
 
 #endif

@@ -315,7 +315,7 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
             float capped = cap_score(s, products->at[i][j] * shape.scale);
             float score = whole_score(capped, terms.added.at[i][j]), kept = terms.kept.at[i][j];
             bool counts = score != MINUS_INFINITY;
-            float exponent = score * LOG2_E - statistics.x, p = exp2(AT_MOST_ZERO(exponent));
+            float p = exp2(score * LOG2_E - statistics.x);
             float of_score = p * (kept * slopes->at[i][j] - statistics.y);
             products->at[i][j] = counts ? p * kept : 0;
             slopes->at[i][j] = counts ? of_score * cap_slope(s, capped) : 0;
@@ -399,19 +399,20 @@ attention_portable(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
     for (int i = 0; i < RUN; i++) {
         int query = item.first_token + own_row() + i;
         if (query < end)
-            factors.at[i] =
-                finish_row(shape, sinks, lse, scratch, item, query,
-                           end_row(most.at[i], total.at[i]), item.part == 0 && own_column() == 0);
+            factors.at[i] = finish_row(shape, sinks, lse, scratch, item, query, most.at[i],
+                                       total.at[i], item.part == 0 && own_column() == 0);
     }
     store_tile(forward_target(shape, dtype, out, scratch, item), item.first_token, end, valid,
                first, shape.value_features, sums, factors);
 #else
     run scales = {{shape.scale, shape.scale, shape.scale, shape.scale}}, ones = {{1, 1, 1, 1}};
     if (shape.out.present)
-        store_tile(target_in(dtype, out, shape.out, shape.heads / heads, item.slice),
+        store_tile(target_in(dtype, out, shape.out, shape.heads / heads, item.slice,
+                             alarm_of(shape, scratch)),
                    item.first_token, end, valid, first, shape.features, sums, scales);
     if (OWNS_KEYS && shape.out_v.present)
-        store_tile(target_in(dtype, out_v, shape.out_v, shape.heads / heads, item.slice),
+        store_tile(target_in(dtype, out_v, shape.out_v, shape.heads / heads, item.slice,
+                             alarm_of(shape, scratch)),
                    item.first_token, end, valid, first, shape.value_features, second_sums, ones);
 #endif
 }

@@ -12,7 +12,7 @@
 #ifndef ATTENTION_SCORE_H
 #define ATTENTION_SCORE_H
 
-#include "kernels/half.h"
+#include "kernels/attention/elements.h"
 #include "kernels/philox.h"
 
 // These need the dialect's integer types.
@@ -28,7 +28,7 @@ typedef struct scorer {
     GLOBAL const relative_terms *terms;
     GLOBAL const u8 *query_relations, *key_relations, *query_validity, *key_validity;
     GLOBAL u8 *scratch;
-    int slice, queries;
+    int slice, heads, queries;
     float soft_cap;
 } scorer;
 
@@ -37,7 +37,7 @@ typedef struct scorer {
     {                                                                                       \
         features, mask, bias, grad_bias, mask_blocks, bias_blocks, grad_bias_blocks, terms, \
             query_relations, key_relations, query_validity, key_validity, scratch, slice,   \
-            shape.queries, shape.soft_cap                                                   \
+            shape.heads, shape.queries, shape.soft_cap                                      \
     }
 
 FUNCTION float cap_score(scorer s, float score) {
@@ -51,10 +51,6 @@ FUNCTION float cap_slope(scorer s, float capped) {
     return 1 - ratio * ratio;
 }
 
-// The exponent of a probability in the backward. Beside a bias such as -1e10, the rounding of the
-// log-sum-exp alone would make it overflow. Keeps a NaN.
-#define AT_MOST_ZERO(exponent) ((exponent) > 0.0f ? 0.0f : (exponent))
-
 // One block of a pair_matrix, or all of a dense one.
 typedef struct pair_block {
     i64 origin;  // Where query 0 and key 0 would lie.
@@ -62,28 +58,29 @@ typedef struct pair_block {
 } pair_block;
 
 FUNCTION pair_block find_pair_block(bool compiled, pair_matrix matrix, GLOBAL const int *blocks,
-                                    int slice, int query, int key) {
+                                    scorer s, int query, int key) {
     pair_block found = {0, false};
     if (!compiled || matrix.map.count == 0)
         return found;
-    int entry = entry_of(matrix.map, slice), row = 0, column = 0;
-    found.present = true;
-    if (matrix.block_shift) {
-        row = query >> matrix.block_shift;
-        column = key >> matrix.block_shift;
-        GLOBAL const int *columns = blocks + matrix.map.count * matrix.block_rows + 1;
-        GLOBAL const int *offsets = blocks + entry * matrix.block_rows + row;
-        entry = offsets[0];
-        for (int high = offsets[1]; entry < high;) {
-            int middle = entry + (high - entry) / 2;
-            if (columns[middle] < column)
-                entry = middle + 1;
-            else
-                high = middle;
-        }
-        found.present = entry < offsets[1] && columns[entry] == column;
+    if (!matrix.block_shift) {
+        found.present = true;
+        found.origin = matrix.origin + (u32)s.slice / (u32)s.heads * matrix.batch +
+                       (u32)s.slice % (u32)s.heads / (u32)matrix.map.divisor * matrix.head;
+        return found;
     }
-    found.origin = matrix.origin + entry * matrix.batch -
+    int row = query >> matrix.block_shift, column = key >> matrix.block_shift;
+    GLOBAL const int *columns = blocks + matrix.map.count * matrix.block_rows + 1;
+    GLOBAL const int *offsets = blocks + entry_of(matrix.map, s.slice) * matrix.block_rows + row;
+    int block = offsets[0];
+    for (int high = offsets[1]; block < high;) {
+        int middle = block + (high - block) / 2;
+        if (columns[middle] < column)
+            block = middle + 1;
+        else
+            high = middle;
+    }
+    found.present = block < offsets[1] && columns[block] == column;
+    found.origin = matrix.origin + block * matrix.batch -
                    (row << matrix.block_shift) * matrix.query -
                    (column << matrix.block_shift) * matrix.key;
     return found;
@@ -100,10 +97,9 @@ typedef struct pair_blocks {
 
 FUNCTION pair_blocks find_pair_blocks(scorer s, int query, int key) {
     pair_blocks found = {
-        find_pair_block(HAS_MASK, s.features.mask, s.mask_blocks, s.slice, query, key),
-        find_pair_block(HAS_BIAS, s.features.bias, s.bias_blocks, s.slice, query, key),
-        find_pair_block(HAS_GRAD_BIAS, s.features.grad_bias, s.grad_bias_blocks, s.slice, query,
-                        key)};
+        find_pair_block(HAS_MASK, s.features.mask, s.mask_blocks, s, query, key),
+        find_pair_block(HAS_BIAS, s.features.bias, s.bias_blocks, s, query, key),
+        find_pair_block(HAS_GRAD_BIAS, s.features.grad_bias, s.grad_bias_blocks, s, query, key)};
     return found;
 }
 
@@ -188,7 +184,7 @@ FUNCTION float relative_score(scorer s, int term, int query, int key) {
 FUNCTION float added_score(scorer s, pair_blocks at, int query, int key) {
     float sum = bias_of(s, at, query, key);
     NO_UNROLL
-    for (int term = 0; term < term_count(s); term++)
+    for (int term = 0; term < term_count(s) && sum != MINUS_INFINITY; term++)
         sum += relative_score(s, term, query, key);
     return sum;
 }

@@ -1,4 +1,4 @@
-// What the two portable kernels share: a PASS in terms of its own side and the other one.
+// What the kernels in plain arithmetic share: a PASS in terms of its own side and the other one.
 //
 //   scores = own_first·other_firstᵀ      slopes = own_second·other_secondᵀ
 //
@@ -8,32 +8,16 @@
 
 #include "kernels/attention/finish.h"
 #include "kernels/attention/score.h"
+#include "kernels/attention/token_rows.h"
 
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
 
 // Stands for a token that a step lacks. No reach holds it.
 #define NO_TOKEN 0x7fffffff
 
-// One slice of a tensor. Tokens from `tokens` on are padding, and read as zeros.
-typedef struct token_rows {
-    GLOBAL const u8 *memory;
-    i64 origin, token, feature;
-    int tokens, features, dtype;
-    bool aligned;
-} token_rows;
-
 typedef struct sides {
     token_rows own_first, own_second, other_first, other_second;
 } sides;
-
-FUNCTION token_rows open_rows(int dtype, GLOBAL const u8 *memory, attention_view view, int heads,
-                              int slice, int tokens, int features) {
-    token_rows rows = {memory,     slice_offset(view, heads, slice),
-                       view.token, view.feature,
-                       tokens,     features,
-                       dtype,      view.aligned != 0};
-    return rows;
-}
 
 // `slice` is of the queries.
 FUNCTION sides open_sides(attention_arguments shape, int dtype, GLOBAL const u8 *q,
@@ -56,24 +40,10 @@ FUNCTION sides open_sides(attention_arguments shape, int dtype, GLOBAL const u8 
     return both;
 }
 
-FUNCTION i64 element_offset(token_rows rows, int token, int feature) {
-    return rows.origin + token * rows.token + feature * rows.feature;
-}
-
-FUNCTION float element_or_zero(token_rows rows, int token, int feature) {
-    if (token >= rows.tokens || feature >= rows.features)
-        return 0;
-    return load_float(rows.dtype, rows.memory, element_offset(rows, token, feature));
-}
-
 // Of a query, or those of padding if it is none.
-FUNCTION float2 statistics_of(attention_arguments shape, GLOBAL const u8 *scratch, int slice,
-                              int query) {
-    if (query >= shape.queries)
-        return make_float2(PLUS_INFINITY, 0.0f);
-    return (
-        (GLOBAL const float2 *)(scratch +
-                                shape.statistics_at))[(i64)slice * shape.padded_queries + query];
+FUNCTION float2 statistics_of(attention_arguments shape, GLOBAL u8 *scratch, int slice, int query) {
+    return query < shape.queries ? *statistics_at(shape, scratch, slice, query)
+                                 : make_float2(PLUS_INFINITY, 0.0f);
 }
 
 // The granules of a step of `width` tokens.

@@ -1,6 +1,7 @@
 // See sum_arguments. A thread owns one element.
 #include "kernels/attention/elements.h"
 #include "kernels/attention/helpers.h"
+#include "kernels/attention/reach.h"
 
 KERNEL(HELPER_THREADS)
 attention_sum(const sum_arguments shape, GLOBAL const u8 *RESTRICT scratch,
@@ -13,7 +14,7 @@ attention_sum(const sum_arguments shape, GLOBAL const u8 *RESTRICT scratch,
     for (i64 copy = 0; copy < shape.copies; copy++)
         sum += ((GLOBAL const float *)(scratch + shape.copies_at))[copy * shape.elements + index];
     store_float(shape.dtype, out,
-                shape.out.origin + line / shape.rows * shape.out.head +
+                slice_offset(shape.out, shape.heads, (int)(line / shape.rows)) +
                     line % shape.rows * shape.out.token + index % shape.columns * shape.out.feature,
                 sum);
 }

@@ -18,11 +18,6 @@ typedef struct index_call {
     i32 has_bitmap;   // The indexed layout's table is the bitmap of bands.h, not its rows.
 } index_call;
 
-typedef struct bad_index_record {
-    i64 value;
-    i32 found, axis, extent, batch, row, column;
-} bad_index_record;
-
 // How a scatter combines the elements that have one target. See cells.h.
 #define KEEP_LAST 0
 #define ADD_INTEGERS 1

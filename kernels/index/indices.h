@@ -6,13 +6,13 @@
 
 #include "kernels/index/arguments.h"
 #include "kernels/place.h"
+#include "kernels/report.h"
 
 // OpenCL C 1.2 has atomics for 32-bit integers only.
 #ifndef __OPENCL_VERSION__
 #define popcount __popc
 #define atomic_add atomicAdd
 #define atomic_max atomicMax
-#define atomic_xchg atomicExch
 #endif
 
 // Every kernel takes these; those that it has no use for are null. `index_table` holds the rows of
@@ -38,19 +38,6 @@ FUNCTION bool is_within(i64 index, i32 extent) {
     return INDEX_BYTES == 8 ? (u64)index < (u64)extent : (u32)index < (u32)extent;
 }
 
-// The first thread to get here writes the whole record.
-FUNCTION void report_bad_index(GLOBAL bad_index_record *report, index_call call, element_place at,
-                               i64 value) {
-    if (*(volatile GLOBAL i32 *)&report->found || atomic_xchg(&report->found, 1))
-        return;
-    report->value = value;
-    report->axis = call.axis;
-    report->extent = call.extent;
-    report->batch = at.batch;
-    report->row = at.row;
-    report->column = at.column;
-}
-
 // Gives four indices, or NOWHERE for each. The first lies at `first`, and each of the others
 // `row_step` and `column_step` further on.
 FUNCTION void check_indices(index_call call, GLOBAL bad_index_record *report, const u64 bits[QUAD],
@@ -69,7 +56,10 @@ FUNCTION void check_indices(index_call call, GLOBAL bad_index_record *report, co
         first.row += bad * row_step;
         first.column += bad * column_step;
         u64 value = bad == 0 ? bits[0] : bad == 1 ? bits[1] : bad == 2 ? bits[2] : bits[3];
-        report_bad_index(report, call, first, index_from_bits(value));
+        bad_index_record record = {1,         OPERAND_INDEX, index_from_bits(value),
+                                   call.axis, call.extent,   first.batch,
+                                   first.row, first.column};
+        file_report(report, record);
     }
 }
 

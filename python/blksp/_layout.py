@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 
 from blksp import _numbers
 from blksp._runtime import abi
-from blksp._runtime.handles import Handle, registry
+from blksp._runtime.handles import DIGEST_LENGTH, Handle, registry
 from blksp._runtime.library import check, create, lib
 from blksp._runtime.torch_internals import constant_when_traced, untraced
 
@@ -26,7 +26,7 @@ class Layout:
     """Which blocks of a batch of matrices are present. It belongs to no device.
 
     Make one with `from_mask`, `from_bsr`, `full` or `blksp.patterns`. `shape` is in elements, and
-    need not divide by `block_size`; the overhang of an edge block must then be 0 in its tensors.
+    need not divide by `block_size`. No result depends on the overhang of an edge block.
     `|`, `&`, `-` and `@` stand for `union`, `intersection`, `difference` and `product`, but not
     every version of torch.compile traces them.
     """
@@ -40,7 +40,10 @@ class Layout:
     @staticmethod
     @untraced
     def from_mask(mask: Tensor, block_size: int, shape: Sequence[int] | None = None) -> Layout:
-        """`mask` is (batch, block rows, block columns), of 0 and 1. `shape` is for ragged edges."""
+        """`mask` is (batch, block rows, block columns), of 0 and 1. `shape` is for ragged edges.
+
+        With an axis for the heads after the batch, the two are folded, as by `with_heads`.
+        """
         return read_mask("mask", mask, _numbers.block_size(block_size, "block_size"), shape)
 
     @staticmethod
@@ -80,6 +83,11 @@ class Layout:
         return self._handle or Layout.from_key(self.key).handle
 
     @property
+    def heads(self) -> int:
+        """For attention: the matrices of each sequence, or 0 if nothing says so."""
+        return int(self.key[DIGEST_LENGTH:] or "0")
+
+    @property
     def grid(self) -> Shape:
         """The shape in blocks, which is that of the mask."""
         batch, rows, columns = self.shape
@@ -104,6 +112,16 @@ class Layout:
         """Whether each block row is full or empty."""
         return _is_row_striped(self.key)
 
+    def with_heads(self, heads: int) -> Layout:
+        """An equal layout whose batch attention reads as sequences of `heads` matrices each.
+
+        1 gives a matrix to each sequence, and the batch gives one to each head.
+        """
+        count = _numbers.integer("heads", heads)
+        return (
+            self if count == self.heads else derive(call_library, "layout_with_heads", self, count)
+        )
+
     def transpose(self) -> Layout:
         return derive(call_library, "layout_transpose", self)
 
@@ -127,17 +145,23 @@ class Layout:
     __or__, __and__, __sub__, __matmul__ = union, intersection, difference, product
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self.key == other.key
+        return isinstance(other, Layout) and self.key[:DIGEST_LENGTH] == other.key[:DIGEST_LENGTH]
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash(self.key[:DIGEST_LENGTH])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Layout:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         offsets, columns = self.to_bsr()
-        return _unpickle, (offsets.tolist(), columns.tolist(), self.shape, self.block_size)
+        return _unpickle, (
+            offsets.tolist(),
+            columns.tolist(),
+            self.shape,
+            self.block_size,
+            self.heads,
+        )
 
     def _combine(self, function: str, other: object, *options: int) -> Layout:
         if not isinstance(other, Layout):
@@ -145,9 +169,11 @@ class Layout:
         return derive(call_library, function, self, other, *options)
 
 
-def _unpickle(offsets: list[int], columns: list[int], shape: Shape, block_size: int) -> Layout:
+def _unpickle(
+    offsets: list[int], columns: list[int], shape: Shape, block_size: int, heads: int = 0
+) -> Layout:
     arrays = [torch.tensor(array, dtype=torch.int32, device="cpu") for array in (offsets, columns)]
-    return Layout.from_bsr(arrays[0], arrays[1], shape, block_size)
+    return Layout.from_bsr(arrays[0], arrays[1], shape, block_size).with_heads(heads)
 
 
 @constant_when_traced
@@ -200,6 +226,9 @@ def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = 
     """Waits for the mask's device."""
     if not isinstance(mask, Tensor):
         raise TypeError(f"{name} is a {type(mask).__name__}, but must be a tensor or a Layout")
+    if mask.dim() == 4:
+        folded = (shape[0] * shape[1], *shape[2:]) if shape and len(shape) == 4 else shape
+        return read_mask(name, mask.flatten(0, 1), size, folded).with_heads(mask.shape[1])
     if mask.dim() != 3:
         raise ValueError(f"{name} has shape {tuple(mask.shape)}, but needs exactly 3 dimensions")
     if mask.is_complex():
@@ -285,4 +314,4 @@ def with_shape(layout: Layout, shape: Shape, size: int) -> Layout:
 def _reshape(layout: Layout, shape: Shape, size: int) -> Layout:
     info = layout.handle.info
     arrays = info.block_count, info.row_offsets, info.column_indices
-    return build(lib.layout_from_bsr, layout_shape(shape, size), *arrays)
+    return build(lib.layout_from_bsr, layout_shape(shape, size), *arrays).with_heads(layout.heads)

@@ -92,7 +92,8 @@ def documents(
 ) -> Layout:
     """The pairs within each packed document.
 
-    The starts ascend from 0 and close with the last document's end: one row, or one for each batch.
+    The starts ascend from 0 and close with the last document's end: one row, or one for each
+    sequence, and then attention gives each sequence its own matrix.
     """
     batch, count, queries = _read_starts("query_starts", query_starts)
     keys = queries

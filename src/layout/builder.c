@@ -60,6 +60,22 @@ static blksp_status set_capacity(bsp_builder *builder, int64_t capacity) {
     return BLKSP_OK;
 }
 
+static int64_t kept_heads(const blksp_layout *source, int64_t batch) {
+    return source && source->info.shape.batch == batch ? source->info.heads : 0;
+}
+
+blksp_status bsp_builder_begin_from(blksp_layout_shape shape, const blksp_layout *a,
+                                    const blksp_layout *b, bsp_builder *builder) {
+    int64_t of_a = kept_heads(a, shape.batch), of_b = kept_heads(b, shape.batch);
+    if (of_a && of_b && of_a != of_b)
+        return BSP_INVALID("a has %" PRId64 " heads and b has %" PRId64 ", but their matrices must "
+                           "stand for the same sequences and heads",
+                           of_a, of_b);
+    BSP_TRY(bsp_builder_begin(shape, builder));
+    builder->grid.heads = of_a ? of_a : of_b;
+    return BLKSP_OK;
+}
+
 blksp_status bsp_builder_reserve(bsp_builder *builder, int64_t more) {
     if (builder->columns && more <= builder->capacity - builder->count)
         return BLKSP_OK;
@@ -158,6 +174,8 @@ blksp_status bsp_builder_finish(bsp_builder *builder, blksp_status status, blksp
         return status == BLKSP_OK ? BLKSP_ERROR_HOST_MEMORY : status;
     }
     layout->info = builder->grid;
+    if (layout->info.shape.batch <= 1) // So that equal patterns stay equal.
+        layout->info.heads = 0;
     layout->info.block_count = builder->count;
     layout->info.row_offsets = builder->row_offsets;
     layout->info.column_indices = builder->columns;

@@ -26,6 +26,11 @@ static inline blksp_status bsp_builder_check_source(const blksp_layout *layout,
 // Checks the shape. If this succeeds, bsp_builder_finish() must follow.
 blksp_status bsp_builder_begin(blksp_layout_shape shape, bsp_builder *builder);
 
+// The same for a layout that is made from `a`, and from `b` unless that is NULL. It takes the heads
+// of those whose batch it keeps, and refuses two that differ.
+blksp_status bsp_builder_begin_from(blksp_layout_shape shape, const blksp_layout *a,
+                                    const blksp_layout *b, bsp_builder *builder);
+
 // Makes room for `more` columns after the present ones.
 blksp_status bsp_builder_reserve(bsp_builder *builder, int64_t more);
 

@@ -212,12 +212,35 @@ blksp_status blksp_layout_full(blksp_layout_shape shape, blksp_layout **out) {
     return bsp_builder_finish(&builder, status, out);
 }
 
+// From arrays that are known to be sound.
+static blksp_status copy_rows(blksp_layout_shape shape, int64_t heads, const int32_t *offsets,
+                              const int32_t *columns, blksp_layout **out) {
+    bsp_builder builder;
+    BSP_TRY(bsp_builder_begin(shape, &builder));
+    builder.grid.heads = heads;
+    blksp_status status = bsp_builder_expect(&builder, offsets[builder.total_rows]);
+    for (int64_t row = 0; row < builder.total_rows && status == BLKSP_OK; row++)
+        status =
+            bsp_builder_copy_row(&builder, columns + offsets[row], offsets[row + 1] - offsets[row]);
+    return bsp_builder_finish(&builder, status, out);
+}
+
+blksp_status blksp_layout_with_heads(const blksp_layout *layout, int64_t heads,
+                                     blksp_layout **out) {
+    BSP_TRY(bsp_builder_check_source(layout, out));
+    const blksp_layout_info *info = &layout->info;
+    if (heads < 0 || (heads > 0 && info->shape.batch % heads != 0))
+        return BSP_INVALID("heads is %" PRId64
+                           ", but must be 0 or divide the layout's batch, %" PRId64,
+                           heads, info->shape.batch);
+    return copy_rows(info->shape, heads, info->row_offsets, info->column_indices, out);
+}
+
 blksp_status blksp_layout_transpose(const blksp_layout *layout, blksp_layout **out) {
     BSP_TRY(bsp_builder_check_source(layout, out));
     const blksp_layout_info *info = &layout->info;
     blksp_layout_shape shape = info->shape;
     shape.rows = info->shape.columns;
     shape.columns = info->shape.rows;
-    return blksp_layout_from_bsr(shape, info->block_count, info->column_offsets, info->row_indices,
-                                 out);
+    return copy_rows(shape, info->heads, info->column_offsets, info->row_indices, out);
 }

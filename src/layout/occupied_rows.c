@@ -38,7 +38,7 @@ blksp_status blksp_layout_row_stripes(const blksp_layout *layout, int64_t column
     blksp_layout_shape shape = layout->info.shape;
     shape.columns = columns;
     bsp_builder builder;
-    BSP_TRY(bsp_builder_begin(shape, &builder));
+    BSP_TRY(bsp_builder_begin_from(shape, layout, NULL, &builder));
     return bsp_builder_finish(&builder, add_stripes(&builder, layout), out);
 }
 

@@ -136,7 +136,7 @@ blksp_status blksp_layout_product(const blksp_layout *a, const blksp_layout *b,
     BSP_TRY(product_shape(a->info.shape, b->info.shape, &shape));
 
     bsp_builder builder;
-    BSP_TRY(bsp_builder_begin(shape, &builder));
+    BSP_TRY(bsp_builder_begin_from(shape, a, b, &builder));
     int32_t *per_column = bsp_allocate((size_t)builder.grid.block_columns, sizeof *per_column);
     blksp_status status = BLKSP_ERROR_HOST_MEMORY;
     if (per_column)

@@ -146,7 +146,7 @@ static blksp_status build(const blksp_layout *source, const bsp_rearrangement *h
     if (within)
         BSP_TRY(bsp_require_result_shape(how, within, "within"));
     bsp_builder builder;
-    BSP_TRY(bsp_builder_begin(how->shape, &builder));
+    BSP_TRY(bsp_builder_begin_from(how->shape, source, NULL, &builder));
     return bsp_builder_finish(&builder, add_blocks(&builder, source, how, within), out);
 }
 

@@ -64,7 +64,7 @@ static blksp_status combine(const blksp_layout *a, const blksp_layout *b, unsign
                            "shape and block size, except for a batch of 1",
                            BSP_SHAPE_VALUES(a->info.shape), BSP_SHAPE_VALUES(b->info.shape));
     bsp_builder builder;
-    BSP_TRY(bsp_builder_begin(shape, &builder));
+    BSP_TRY(bsp_builder_begin_from(shape, a, b, &builder));
     return bsp_builder_finish(&builder, add_combined(&builder, a, b, kept), out);
 }
 

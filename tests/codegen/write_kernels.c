@@ -23,6 +23,8 @@
 
 #include <stdio.h>
 
+static const char *const passes[] = {"forward", "grad_q", "grad_kv"};
+
 typedef struct writer {
     bsp_traits traits;
     const char *folder;
@@ -83,8 +85,9 @@ static void write_small_kernels(writer *out) {
         bsp_norm_join_spec(dtype),
         bsp_matmul_join_spec(dtype),
         bsp_matmul_pack_spec(dtype),
-        BSP_HELPER_SPEC(statistics),
-        BSP_HELPER_SPEC(sink_gradient),
+        bsp_team_spec(&out->traits, BSP_HELPER_SPEC(statistics), HELPER_THREADS),
+        bsp_team_spec(&out->traits, BSP_HELPER_SPEC(sink_gradient), HELPER_THREADS),
+        bsp_team_spec(&out->traits, BSP_HELPER_SPEC(bounds_check), HELPER_THREADS),
         BSP_HELPER_SPEC(join),
         BSP_HELPER_SPEC(product),
         BSP_HELPER_SPEC(sum),
@@ -94,6 +97,10 @@ static void write_small_kernels(writer *out) {
     for (bsp_row_kernel kernel = 0; kernel < BSP_ROW_KERNELS; kernel++) {
         bsp_kernel_spec spec = bsp_row_spec(&out->traits, kernel, dtype, BSP_WIDEST_UNIT, false);
         write_kernel(out, &spec, "");
+    }
+    for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
+        bsp_kernel_spec spec = bsp_repair_spec(&out->traits, pass);
+        write_kernel(out, &spec, passes[pass]);
     }
 }
 
@@ -110,7 +117,6 @@ static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype
 }
 
 static void write_attention(writer *out, blksp_dtype dtype, int features, int block) {
-    static const char *const passes[] = {"forward", "grad_q", "grad_kv"};
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
         attention_spec spec = {dtype, 4, 2, 4096, 4096, .features = features};
         bsp_attention_problem problem = attention_problem(spec, pass);

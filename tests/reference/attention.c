@@ -32,8 +32,10 @@ static int64_t entry_by_batch(const ref_attention *attention, int64_t count, int
     return slice * count / (attention->batch * attention->heads);
 }
 
-int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t slice) {
-    return attention->options.per_batch ? entry_by_batch(attention, count, slice) : slice % count;
+int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t heads,
+                                int64_t slice) {
+    int64_t sequence = count == heads ? 0 : slice / attention->heads;
+    return sequence * heads + slice % attention->heads * heads / attention->heads;
 }
 
 int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int64_t key) {
@@ -84,16 +86,18 @@ static bool layout_allows(const ref_attention *attention, const ref_attention_ro
                           int64_t key) {
     const ref_pattern *layout = &attention->layout;
     return !layout->block ||
-           ref_is_present(layout, ref_attention_matrix_of(attention, layout->batch, row->slice),
+           ref_is_present(layout,
+                          ref_attention_matrix_of(attention, layout->batch, attention->layout_heads,
+                                                  row->slice),
                           row->query, key);
 }
 
 // Of the mask or the bias.
-static double element_of(const ref_attention *attention, const ref_matrix *matrix,
+static double element_of(const ref_attention *attention, const ref_matrix *matrix, int64_t heads,
                          const ref_attention_row *row, int64_t key) {
     if (!matrix->values)
         return 0;
-    int64_t entry = ref_attention_matrix_of(attention, matrix->pattern.batch, row->slice);
+    int64_t entry = ref_attention_matrix_of(attention, matrix->pattern.batch, heads, row->slice);
     return matrix->values[(entry * attention->queries + row->query) * attention->keys + key];
 }
 
@@ -157,7 +161,8 @@ static ref_attention_pair score_pair(const ref_attention *attention, const ref_a
         pair.slope = pow(cosh(pair.capped / cap), -2);
         pair.capped = cap * tanh(pair.capped / cap);
     }
-    pair.score = pair.capped + element_of(attention, &attention->bias, row, key);
+    pair.score =
+        pair.capped + element_of(attention, &attention->bias, attention->bias_heads, row, key);
     for (int term = 0; term < attention->options.relative_terms; term++) {
         int64_t embedding = ref_attention_embedding(attention, row, term, key);
         if (embedding >= 0)
@@ -179,7 +184,7 @@ void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_a
     for (int64_t key = first; key < end; key++) {
         if (!options_allow(&attention->options, own_key - key, key - first) ||
             !layout_allows(attention, row, key) ||
-            element_of(attention, &attention->mask, row, key) != 0)
+            element_of(attention, &attention->mask, attention->mask_heads, row, key) != 0)
             continue;
         row->pairs[row->count] = score_pair(attention, row, key);
         row->count += row->pairs[row->count].score != -INFINITY;
@@ -191,7 +196,7 @@ static double sink_of(const ref_attention *attention, int64_t slice) {
     return sinks->values ? sinks->values[slice % sinks->pattern.columns] : -INFINITY;
 }
 
-void ref_attention_forward(const ref_attention *attention, ref_attention_row *row, double *o) {
+static void normalise(const ref_attention *attention, ref_attention_row *row) {
     double sink = sink_of(attention, row->slice), most = sink;
     for (int64_t i = 0; i < row->count; i++)
         most = fmax(most, row->pairs[i].score);
@@ -199,12 +204,17 @@ void ref_attention_forward(const ref_attention *attention, ref_attention_row *ro
     for (int64_t i = 0; i < row->count; i++)
         total += exp(row->pairs[i].score - most);
     row->lse = row->count ? most + log(total) : sink;
+    row->sink_probability = exp(sink - most) / total;
+    for (int64_t i = 0; i < row->count; i++)
+        row->pairs[i].probability = exp(row->pairs[i].score - most) / total;
+}
 
+void ref_attention_forward(const ref_attention *attention, ref_attention_row *row, double *o) {
+    normalise(attention, row);
     int64_t width = attention->value_features;
     o += (row->slice * attention->queries + row->query) * width;
     for (ref_attention_pair *pair = row->pairs; pair < row->pairs + row->count; pair++) {
         int64_t key_row = ref_attention_key_row(attention, row->slice, pair->key);
-        pair->probability = exp(pair->score - row->lse);
         add_multiple(o, pair->probability * pair->kept, attention->v + key_row * width, width);
     }
 }
@@ -217,7 +227,6 @@ static void add_pair_gradients(const ref_attention *attention, const ref_attenti
     const double *q = attention->q + index * features, *grad_o = gradients->grad_o + index * width;
     double *grad_q = gradients->q + index * features;
 
-    pair->probability = exp(pair->score - row->lse);
     pair->surplus = pair->kept * dot(grad_o, attention->v + key_row * width, width) - row->delta;
     double of_score = pair->probability * pair->surplus;
     double of_product = of_score * pair->slope * ref_attention_scale(attention);
@@ -236,18 +245,41 @@ static void add_pair_gradients(const ref_attention *attention, const ref_attenti
     }
 }
 
+bool ref_attention_is_extreme(double lse) {
+    return isfinite(lse) && fabs(lse) > 0x1p16;
+}
+
+// Sets the probabilities, and returns o·grad_o.
+static double reopen_row(const ref_attention *attention, ref_attention_row *row, const double *o,
+                         const double *grad_o) {
+    int64_t width = attention->value_features;
+    if (!ref_attention_is_extreme(row->lse)) {
+        row->sink_probability = exp(sink_of(attention, row->slice) - row->lse);
+        for (int64_t i = 0; i < row->count; i++)
+            row->pairs[i].probability = exp(row->pairs[i].score - row->lse);
+        return dot(o, grad_o, width);
+    }
+    normalise(attention, row);
+    double sum = 0;
+    for (const ref_attention_pair *pair = row->pairs; pair < row->pairs + row->count; pair++)
+        sum += pair->probability * pair->kept *
+               dot(attention->v + ref_attention_key_row(attention, row->slice, pair->key) * width,
+                   grad_o, width);
+    return sum;
+}
+
 void ref_attention_backward(const ref_attention *attention, ref_attention_row *row,
                             const ref_attention_gradients *gradients) {
     if (row->query >= ref_attention_valid_queries(attention, row->slice))
         return;
     int64_t index = row->slice * attention->queries + row->query, width = attention->value_features;
     row->lse = gradients->lse[index];
-    row->delta = dot(gradients->o + index * width, gradients->grad_o + index * width, width) -
+    row->delta = reopen_row(attention, row, gradients->o + index * width,
+                            gradients->grad_o + index * width) -
                  (gradients->grad_lse ? gradients->grad_lse[index] : 0);
     for (int64_t i = 0; i < row->count; i++)
         add_pair_gradients(attention, row, &row->pairs[i], gradients);
-    double sink = sink_of(attention, row->slice);
-    if (sink != -INFINITY)
+    if (sink_of(attention, row->slice) != -INFINITY)
         gradients->sinks[row->slice % attention->sinks.pattern.columns] -=
-            exp(sink - row->lse) * row->delta;
+            row->sink_probability * row->delta;
 }

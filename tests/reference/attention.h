@@ -12,6 +12,7 @@ typedef struct ref_attention {
     const double *q, *k, *v;
     ref_pattern layout; // A block of 0 stands for every pair.
     ref_matrix mask, bias, embeddings;
+    int64_t layout_heads, mask_heads, bias_heads; // For each of their sequences.
     ref_matrix sinks, query_lengths, key_lengths; // One row.
     ref_matrix query_documents, key_documents;    // A batch of 1.
     const int64_t *query_relations, *key_relations;
@@ -41,12 +42,14 @@ typedef struct ref_attention_row {
     int64_t slice, query, count;
     ref_attention_pair *pairs; // Room for one for each key.
     double lse, delta;         // The backward's delta is o·grad_o - grad_lse.
+    double sink_probability;
 } ref_attention_row;
 
 double ref_attention_scale(const ref_attention *attention);
 
 // Which of `count` entries a slice takes of the layout, the mask or the bias.
-int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t slice);
+int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t heads,
+                                int64_t slice);
 
 // The row of k and v that a slice has for `key`.
 int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int64_t key);
@@ -65,7 +68,11 @@ void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_a
 // Sets the probabilities and `lse` of an open row, and adds to its row of `o`.
 void ref_attention_forward(const ref_attention *attention, ref_attention_row *row, double *o);
 
-// Adds what an open row contributes, given `o` and `lse` as the library is.
+// Whether f32 holds a log-sum-exp too coarsely for any dtype's backward to use it.
+bool ref_attention_is_extreme(double lse);
+
+// Adds what an open row contributes, given `o` and `lse` as the library is. An extreme row uses
+// neither.
 void ref_attention_backward(const ref_attention *attention, ref_attention_row *row,
                             const ref_attention_gradients *gradients);
 

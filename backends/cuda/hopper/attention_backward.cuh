@@ -81,7 +81,7 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
     UNROLL
     for (int half = 0; half < 2; half++)
         factors[half] = note.item.first_token + own_row(half) < note.own_rows ? shape.scale : 0;
-    store_rows(sums, factors, self.work.out, shape.out,
+    store_rows(self.work, sums, factors, self.work.out, shape.out,
                slice_offset(shape.out, shape.heads, note.item.slice), note.item.first_token,
                shape.queries, 0, shape.features);
 }
@@ -207,11 +207,11 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
     sum_over_queries(self, note, sums);
     int heads = shape.heads / shape.group;
     if (shape.out.present)
-        store_rows(sums.k, {shape.scale, shape.scale}, self.work.out, shape.out,
+        store_rows(self.work, sums.k, {shape.scale, shape.scale}, self.work.out, shape.out,
                    slice_offset(shape.out, heads, item.slice), item.first_token, shape.keys,
                    sums.k_chunk * 64, shape.features);
     if (shape.out_v.present)
-        store_rows(sums.v, {1, 1}, self.work.out_v, shape.out_v,
+        store_rows(self.work, sums.v, {1, 1}, self.work.out_v, shape.out_v,
                    slice_offset(shape.out_v, heads, item.slice), item.first_token, shape.keys,
                    sums.v_chunk * 64, shape.value_features);
 }

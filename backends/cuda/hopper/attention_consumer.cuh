@@ -5,7 +5,6 @@
 #include "backends/cuda/hopper/attention_shape.cuh"
 
 #define SCORES (WIDTH / 2) // Of a thread.
-#define MINUS_INFINITY __int_as_float(0xff800000)
 
 struct consumer {
     const job &work;
@@ -216,9 +215,9 @@ FUNCTION float capped_share(const attention_arguments &shape, float product) {
 // Writes both of the thread's rows, times their factors, or zeros where that is 0. Neighbouring
 // lanes trade pairs, so that four lanes fill a whole sector.
 template <int count>
-FUNCTION void store_rows(const float (&sums)[count], const float (&factors)[2], u8 *memory,
-                         const attention_view &view, i64 slice_at, int first_token, int tokens,
-                         int first_feature, int features) {
+FUNCTION void store_rows(const job &work, const float (&sums)[count], const float (&factors)[2],
+                         u8 *memory, const attention_view &view, i64 slice_at, int first_token,
+                         int tokens, int first_feature, int features) {
     bool odd = fresh_id() % 2;
     int feature = first_feature + odd * 8 + fresh_id() % 4 / 2 * 4;
     UNROLL
@@ -226,9 +225,11 @@ FUNCTION void store_rows(const float (&sums)[count], const float (&factors)[2], 
         int token = first_token + own_row(half);
         bool stored = own_row(half) < HEIGHT && token < tokens;
         u16 *row = (u16 *)memory + slice_at + token * view.token + feature;
+        float probe = 0;
         UNROLL
         for (int i = 2 * half; i < count; i += 8) {
             float factor = factors[half];
+            probe = fmaf(sums[i], sums[i + 1], fmaf(sums[i + 4], sums[i + 5], probe));
             u32 low = narrow_pair(DTYPE, sums[i] * factor, sums[i + 1] * factor);
             u32 high = narrow_pair(DTYPE, sums[i + 4] * factor, sums[i + 5] * factor);
             u32 traded = __shfl_xor_sync(0xffffffffu, odd ? low : high, 1);
@@ -236,6 +237,8 @@ FUNCTION void store_rows(const float (&sums)[count], const float (&factors)[2], 
             if (stored && feature + i / 8 * 16 < features)
                 *(uint2 *)(row + i / 8 * 16) = factor == 0 ? make_uint2(0, 0) : run;
         }
+        if (stored && factors[half] != 0)
+            alarm_unless_finite(alarm_of(work.shape, work.scratch), probe);
     }
 }
 

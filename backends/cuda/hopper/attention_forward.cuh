@@ -45,12 +45,20 @@ FUNCTION void weigh(const attention_arguments &shape, float (&scores)[SCORES], c
             even = fmaxf(even, scores[i]);
             odd = fmaxf(odd, scores[i + 1]);
         }
-        float most = quad_max(fmaxf(even, odd)) * to_exponent, old = rows.reference[half];
-        bool grows = most > old + HEADROOM;
+        float most = rounded_product(quad_max(fmaxf(even, odd)), to_exponent),
+              old = rows.reference[half];
+        bool grows = most - old > HEADROOM;
         rows.reference[half] = grows ? most : old;
         factors[half] = grows ? power_of_two(old - most) : 1;
         shifts[half] = rows.reference[half] == MINUS_INFINITY ? 0 : -rows.reference[half];
         rows.total[half] *= factors[half];
+    }
+    if (__any_sync(0xffffffffu,
+                   fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) > LARGEST_FUSED_EXPONENT)) {
+        UNROLL
+        for (int i = 0; i < SCORES; i++)
+            scores[i] = rounded_product(scores[i], to_exponent);
+        to_exponent = 1;
     }
     UNROLL
     for (int i = 0; i < SCORES; i++) {
@@ -118,16 +126,14 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
 
 // For one split of the keys.
 FUNCTION void store_partial(const job &work, work_item item, const float (&o)[O_SUMS],
-                            const float (&factors)[2], const float (&logs)[2]) {
+                            const float (&factors)[2]) {
     const attention_arguments &shape = work.shape;
     UNROLL
     for (int half = 0; half < 2; half++) {
         int token = item.first_token + own_row(half), feature = fresh_id() % 4 * 2;
         if (own_row(half) >= HEIGHT || token >= shape.queries)
             continue;
-        i64 row = ((i64)item.split * shape.slices + item.slice) * shape.queries + token;
-        if (feature == 0)
-            ((float *)(work.scratch + shape.partial_lse_at))[row] = logs[half] * LN_2;
+        i64 row = partial_row(shape, item.split, item.slice, token);
         float *first =
             (float *)(work.scratch + shape.partial_o_at) + row * shape.value_features + feature;
         float factor = factors[half];
@@ -143,32 +149,20 @@ FUNCTION void finish(const job &work, const item_note &note, const softmax &rows
                      const float (&o)[O_SUMS]) {
     const attention_arguments &shape = work.shape;
     work_item item = note.item;
-    float factors[2], logs[2];
+    float factors[2] = {};
     UNROLL
     for (int half = 0; half < 2; half++) {
         int token = item.first_token + own_row(half);
         float total = quad_sum(rows.total[half]);
-        bool empty = total == 0 || token >= note.own_rows;
-        logs[half] = empty ? MINUS_INFINITY : rows.reference[half] + __log2f(total);
-        factors[half] = empty ? 0 : __fdividef(1, total);
-        if (shape.splits > 1 || own_row(half) >= HEIGHT || token >= shape.queries)
-            continue;
-        float sink =
-            shape.sinks_map.count ? sink_of(shape, work.sinks, item.slice, token) * LOG2_E : 0;
-        if (shape.sinks_map.count && sink != MINUS_INFINITY) {
-            float most = fmaxf(sink, logs[half]), share = power_of_two(logs[half] - most);
-            total = share + power_of_two(sink - most);
-            factors[half] *= __fdividef(share, total);
-            logs[half] = most + __log2f(total);
-        }
-        if (shape.lse.present && fresh_id() % 4 == 0)
-            work.lse[slice_offset(shape.lse, shape.heads, item.slice) + token * shape.lse.token] =
-                logs[half] * LN_2;
+        if (own_row(half) < HEIGHT && token < shape.queries)
+            factors[half] = finish_row(shape, work.sinks, work.lse, work.scratch, item, token,
+                                       rows.reference[half] * LN_2,
+                                       token < note.own_rows ? total : 0, fresh_id() % 4 == 0);
     }
     if (shape.splits > 1)
-        store_partial(work, item, o, factors, logs);
+        store_partial(work, item, o, factors);
     else
-        store_rows(o, factors, work.out, shape.out,
+        store_rows(work, o, factors, work.out, shape.out,
                    slice_offset(shape.out, shape.heads, item.slice), item.first_token,
                    shape.queries, 0, shape.value_features);
 }

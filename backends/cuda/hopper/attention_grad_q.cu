@@ -1,19 +1,22 @@
 // Turns the sums of a fused backward into the gradient of q. A group takes one patch.
 #include "backends/cuda/hopper/attention_patches.cuh"
-#include "kernels/attention/reach.h"
-#include "kernels/half.h"
+#include "kernels/attention/alarm.h"
 
 RESIDENT_KERNEL(128, 8)
-attention_grad_q(const attention_arguments shape, const int *RESTRICT query_bounds,
-                 const u8 *RESTRICT scratch, u8 *RESTRICT out) {
+attention_grad_q(const attention_arguments shape, const int *RESTRICT query_bounds, u8 *scratch,
+                 u8 *RESTRICT out) {
     int chunks = (shape.features + 63) / 64, bands = shape.padded_queries / 64;
     int slice = group_id() / chunks / bands, thread = local_id();
     const float4 *patch =
         (const float4 *)(scratch + shape.grad_q_sums_at) + (i64)group_id() * PATCH_QUADS;
     float4 sums[8];
+    float probe = 0;
     UNROLL
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < 8; i++) {
         sums[i] = __ldcs(patch + patch_quad(thread, 4 * i));
+        probe += sums[i].x * sums[i].y + sums[i].z * sums[i].w;
+    }
+    alarm_unless_finite(alarm_of(shape, scratch), probe);
 
     int valid = shape.query_bounds.map.count
                     ? bounds_row(shape.query_bounds, query_bounds, slice)[shape.documents]

@@ -7,8 +7,7 @@
 
 #include "backends/cuda/hopper/async.cuh"
 #include "backends/cuda/hopper/wgmma.cuh"
-#include "kernels/attention/reach.h"
-#include "kernels/half.h"
+#include "kernels/attention/finish.h"
 
 #define IS_F16 (DTYPE == DTYPE_F16)
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)

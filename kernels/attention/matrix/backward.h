@@ -51,10 +51,10 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
     UNROLL
     for (int i = 0; i < SCORES; i++) {
         float2 statistics = pair_statistics(state, now, i);
-        float exponent = fma(p[i], to_exponent, -statistics.x);
-        float weight = power_of_two(HAS_BIAS ? AT_MOST_ZERO(exponent) : exponent);
+        float weight = power_of_two(fma(p[i], to_exponent, -statistics.x));
         float dp = has_bit(&bits, i) ? gradients[i] * dropout_scale(work) : 0;
-        gradients[i] = weight * (dp - statistics.y);
+        // No repair follows for the gradients of a bias, which may hide a NaN with -infinity.
+        gradients[i] = HAS_BIAS && !OWNS_KEYS && weight == 0 ? 0 : weight * (dp - statistics.y);
         p[i] = has_bit(&bits, i) ? weight : 0;
     }
     if (is_step_cut(now)) {

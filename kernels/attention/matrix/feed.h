@@ -83,8 +83,7 @@ FUNCTION void copy_own(const job *work, bool first) {
 }
 
 FUNCTION GLOBAL const float2 *statistics_of(const job *work, int slice) {
-    return (GLOBAL const float2 *)(work->scratch + work->shape.statistics_at) +
-           (i64)slice * work->shape.padded_queries;
+    return statistics_at(work->shape, work->scratch, slice, 0);
 }
 
 // Where the next leg starts: the head of the group, and the step of that head's walk.

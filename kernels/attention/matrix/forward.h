@@ -10,11 +10,14 @@
 // A row keeps its reference until a score exceeds it by this many powers of two, so that in most
 // steps its lanes need not confer, nor rescale o. Weights up to 2^8 suit both dtypes.
 #define HEADROOM 8.0f
+// A reference counts powers of two. With ADJUSTS it is a score, since a bias may be the lowest
+// float, which overflows in any smaller unit. This takes it to powers of two.
+#define REFERENCE_UNIT (ADJUSTS ? LOG2_E : 1.0f)
 
 typedef struct pass_state {
     float o[O_SUMS];
-    float reference[SLOTS]; // In powers of two.
-    float total[SLOTS];     // Of this lane's weights.
+    float reference[SLOTS];
+    float total[SLOTS]; // Of this lane's weights.
 } pass_state;
 
 // `state` starts as zeros.
@@ -24,14 +27,18 @@ FUNCTION void open_pass(const job *work, pass_state *state) {
         state->reference[slot] = MINUS_INFINITY;
 }
 
+FUNCTION bool outgrows(float most, float reference) {
+    return most - reference > HEADROOM / REFERENCE_UNIT;
+}
+
 FUNCTION void raise_references(const job *work, pass_state *state, const float *lane_most) {
     float factors[SLOTS];
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
         float most = join_row(lane_most[slot], false, work->exchange), old = state->reference[slot];
-        bool grows = most > old + HEADROOM;
+        bool grows = outgrows(most, old);
         state->reference[slot] = grows ? most : old;
-        factors[slot] = grows ? power_of_two(old - most) : 1;
+        factors[slot] = grows ? power_of_two((old - most) * REFERENCE_UNIT) : 1;
         state->total[slot] *= factors[slot];
     }
     UNROLL
@@ -48,18 +55,28 @@ FUNCTION void weigh(const job *work, pass_state *state, float *scores, float to_
     UNROLL
     for (int i = 0; i < SCORES; i++)
         most[slot_of(i)] = fmax(most[slot_of(i)], scores[i]);
-    bool grows = false;
+    bool grows = false, is_large = false;
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
-        most[slot] *= to_exponent;
-        grows |= most[slot] > state->reference[slot] + HEADROOM;
+        most[slot] = ADJUSTS ? most[slot] : rounded_product(most[slot], to_exponent);
+        grows |= outgrows(most[slot], state->reference[slot]);
     }
     if (maybe_in_wave(grows))
         raise_references(work, state, most);
     UNROLL
+    for (int slot = 0; slot < SLOTS; slot++)
+        is_large |= fabs(shift_for(state->reference[slot])) > LARGEST_FUSED_EXPONENT;
+    if (!ADJUSTS && maybe_in_wave(is_large)) {
+        UNROLL
+        for (int i = 0; i < SCORES; i++)
+            scores[i] = rounded_product(scores[i], to_exponent);
+        to_exponent = 1;
+    }
+    UNROLL
     for (int i = 0; i < SCORES; i++) {
         float shift = shift_for(state->reference[slot_of(i)]);
-        scores[i] = power_of_two(fma(scores[i], to_exponent, -shift));
+        scores[i] = power_of_two(ADJUSTS ? (scores[i] - shift) * to_exponent
+                                         : fma(scores[i], to_exponent, -shift));
         state->total[slot_of(i)] += scores[i];
     }
 }
@@ -107,9 +124,9 @@ FUNCTION void close_pass(const job *work, const pass_state *state) {
         factors[slot] = 0;
         if (query >= shape.queries)
             continue;
-        row_end end = end_row(state->reference[slot] * LN_2, query < own_rows ? totals[slot] : 0);
+        float most = state->reference[slot] * (ADJUSTS ? 1 : LN_2);
         factors[slot] = finish_row(shape, work->sinks, work->lse, work->scratch, work->item, query,
-                                   end, lane_column() == 0) *
+                                   most, query < own_rows ? totals[slot] : 0, lane_column() == 0) *
                         dropout_scale(work);
         if (shape.splits > 1)
             store_partial_row(work, state->o, slot, factors[slot]);

@@ -5,17 +5,21 @@
 
 #include "kernels/attention/matrix/shape.h"
 
-// A factor of 0 gives zeros, whatever the sums hold.
-FUNCTION void stage_rows(const float *sums, const float *factors, int features, LOCAL u8 *staged) {
+// A factor of 0 gives zeros, whatever the sums hold. Returns a number that is not finite if a
+// result is not.
+FUNCTION float stage_rows(const float *sums, const float *factors, int features, LOCAL u8 *staged) {
     const panel p = row_panel(HEIGHT, features);
     int offset = panel_offset(p, lane_row(), lane_column());
+    float probe = 0;
     UNROLL
     for (int i = 0; i < SUMS_OF(features); i += 2) {
         float factor = factors[slot_of(i)];
         u32 both = narrow_pair(DTYPE, sums[i] * factor, sums[i + 1] * factor);
         *(LOCAL u32 *)(staged + panel_beyond(p, offset, row_of(slot_of(i)), column_of(i))) =
             factor == 0 ? 0 : both;
+        probe = factor == 0 ? probe : fma(sums[i], sums[i + 1], probe);
     }
+    return probe;
 }
 
 // Each row is its sums times the factor of its slot.
@@ -23,7 +27,8 @@ FUNCTION void store_rows(const job *work, const float *sums, const float *factor
                          GLOBAL u8 *memory, attention_view view, bool wanted) {
     LOCAL u8 *staged = work->pool + OWN_AT;
     group_barrier();
-    stage_rows(sums, factors, features, staged);
+    alarm_unless_finite(alarm_of(work->shape, work->scratch),
+                        stage_rows(sums, factors, features, staged));
     group_barrier();
 
     const u32 run = ALIGNED ? 8 : 1, runs = features / run;

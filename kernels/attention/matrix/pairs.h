@@ -101,7 +101,8 @@ FUNCTION void add_bias_of(int dtype, const job *work, step_data now, int segment
     UNROLL
     for (int i = segment * SEGMENT_SCORES; i < (segment + 1) * SEGMENT_SCORES; i++) {
         pair at = nearest_pair(work, now, i);
-        scores[i] += bias_of(scoring, blocks, at.query, at.key);
+        float bias = bias_of(scoring, blocks, at.query, at.key);
+        scores[i] = bias == MINUS_INFINITY ? bias : scores[i] + bias; // Also hides a NaN.
     }
 }
 
@@ -160,8 +161,8 @@ FUNCTION float capped_share(const job *work, float product) {
     return fma(-2.0f, reciprocal(growth + 1), 1.0f);
 }
 
-// Turns products into scores in powers of two, but for a factor that it returns. `slopes` are the
-// soft cap's.
+// Turns products into scores, if ADJUSTS. Returns the factor that takes either to powers of two.
+// `slopes` are the soft cap's.
 FUNCTION float adjust_scores(const job *work, step_data now, float *scores, float *slopes) {
     if (!ADJUSTS)
         return work->shape.scale * LOG2_E;
@@ -171,14 +172,11 @@ FUNCTION float adjust_scores(const job *work, step_data now, float *scores, floa
         scores[i] = HAS_SOFT_CAP ? share * work->shape.soft_cap : scores[i] * work->shape.scale;
         slopes[i] = fma(-share, share, 1.0f);
     }
+    add_relative_terms(work, now, scores);
     UNROLL
     for (int s = 0; s < HAS_BIAS * SEGMENTS; s++)
         add_bias(work, now, s, scores);
-    add_relative_terms(work, now, scores);
-    UNROLL
-    for (int i = 0; i < SCORES; i++)
-        scores[i] *= LOG2_E;
-    return 1;
+    return LOG2_E;
 }
 
 // The pairs that dropout keeps. A token is the lane's part plus a constant, and the bits of the

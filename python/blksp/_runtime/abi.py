@@ -25,6 +25,7 @@ OK, INVALID_ARGUMENT, UNSUPPORTED, NO_DEVICE, HOST_MEMORY, DEVICE_MEMORY = range
 PRODUCT_EXACT, PRODUCT_FAST, PRODUCT_OUTER = range(3)
 MAX_RANK = 4
 MAX_RELATIVE_TERMS = 8
+REPORT_BYTES = 64
 
 DTYPES = {
     torch.float16: 1,
@@ -63,6 +64,7 @@ class LayoutInfo(Structure):
         ("shape", LayoutShape),
         *_fields(c_int64, "block_rows block_columns block_count"),
         *_fields(c_void_p, "row_offsets column_indices column_offsets row_indices column_blocks"),
+        ("heads", c_int64),
     )
 
 
@@ -100,6 +102,7 @@ class BadIndex(Structure):
         ("found", c_bool),
         ("axis", c_int),
         *_fields(c_int64, "value extent batch row column"),
+        ("operand", c_char_p),
     )
 
 
@@ -116,6 +119,7 @@ class AttentionTensors(Structure):
         *_fields(TensorPointer, "query_documents key_documents embeddings"),
         *_fields(TensorPointer, "query_relations key_relations query_validity key_validity"),
         *_fields(c_uint64, "seed offset"),
+        ("report", c_void_p),
     )
 
 
@@ -165,12 +169,14 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "buffer_write": (c_int, _P, _P, c_size_t, _P, c_size_t),
     "buffer_read": (c_int, _P, _P, c_size_t, _P, c_size_t),
     "index_report_create": (c_int, _P, _P),
+    "index_report_wrap": (c_int, _P, _P, _P),
     "index_report_take": (c_int, _P, _P, _P),
     "layout_release": (None, _P),
     "layout_get_info": (_P, _P),
     "layout_to_mask": (c_int, _P, _P, c_size_t),
     "layout_to_coordinates": (c_int, _P, _P, c_size_t),
     "layout_is_row_striped": (c_bool, _P),
+    "layout_with_heads": (c_int, _P, c_int64, _P),
     "layout_from_mask": (c_int, _SHAPE, _P, _P),
     "layout_from_bsr": (c_int, _SHAPE, c_int64, _P, _P, _P),
     "layout_from_dense": (c_int, _P, _P, c_int, _P),

@@ -1,7 +1,7 @@
 """CUDA tensors, used in place on PyTorch's current stream and with its allocator."""
 
 from collections.abc import Callable
-from ctypes import byref, c_void_p
+from ctypes import byref, c_int32, c_void_p
 from typing import Any
 
 import torch
@@ -12,12 +12,15 @@ from blksp._runtime import abi
 from blksp._runtime.device import Device, describe, readable, span_bytes
 from blksp._runtime.handles import registry
 from blksp._runtime.library import check, create, lib
+from blksp._runtime.reports import check_bounds
 from blksp._runtime.torch_internals import current_stream
 
 MOST_BUFFERS = 8192
 
 
 class CudaDevice(Device):
+    waits = False
+
     def __init__(self, device: torch.device) -> None:
         super().__init__(create(lib.cuda_context_create, device.index, None))
         self._device = device
@@ -28,6 +31,8 @@ class CudaDevice(Device):
         # Copies and scratch must not return to the allocator before their kernels are enqueued.
         self._in_use: list[Tensor] = []
         self._allocation_error: BaseException | None = None
+        self._bounds_report: int | None = None
+        self._bounds_found = c_int32()
         self._allocator = abi.Allocator(
             None, abi.Allocate(self._allocate), abi.Release(lambda user, buffer: None)
         )
@@ -64,6 +69,18 @@ class CudaDevice(Device):
             raise self._allocation_error
         check(status)
 
+    def bounds_report(self) -> int | None:
+        """It lies in pinned memory, so that looking at it costs nothing."""
+        if self._bounds_report is None and not self.is_capturing:
+            self._record = torch.empty(
+                abi.REPORT_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True
+            )
+            address = self._record.data_ptr()
+            buffer = create(lib.cuda_buffer_wrap, self.context, address, abi.REPORT_BYTES)
+            self._bounds_report = create(lib.index_report_wrap, self.context, buffer)
+            self._bounds_found = c_int32.from_address(address)
+        return self._bounds_report
+
     def _begin(self) -> None:
         stream = current_stream(self._index)
         if stream != self._stream:
@@ -74,6 +91,9 @@ class CudaDevice(Device):
         if is_capturing != self.is_capturing:
             check(lib.context_hold_plans(self.context, is_capturing))
             self.is_capturing = is_capturing
+        if self._bounds_found.value and self._bounds_report and not is_capturing:
+            torch.cuda.synchronize(self._device)  # Other streams may report the same fault.
+            check_bounds(self, self._bounds_report, "an earlier call of attention gave NaN: its ")
 
     def _end(self) -> None:
         self._in_use.clear()

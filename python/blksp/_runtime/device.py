@@ -21,6 +21,7 @@ class Device:
     """
 
     is_capturing = False  # Into a CUDA graph, where nothing may wait for the device.
+    waits = True  # For the results of each call.
 
     def __init__(self, context: int = 0) -> None:
         self.context = context
@@ -66,6 +67,10 @@ class Device:
         if not self._report:
             self._report = create(lib.index_report_create, self.context)
         return self._report
+
+    def bounds_report(self) -> int | None:
+        """For attention. A device that does not wait reads it before each later operation."""
+        return self.index_report() if self.computes else None
 
     def _begin(self) -> None:
         """Prepares for an operation."""

@@ -18,11 +18,12 @@ from blksp._runtime.library import lib
 # Handles that nobody refers to are kept within these limits, in case the pattern comes again.
 MOST_RECENT_HANDLES = 1024
 MOST_RECENT_BYTES = 256 << 20
+DIGEST_LENGTH = 32
 _BYTES_PER_ENTRY = 64  # Of a block or a line: a rough sum of the host's and the device's tables.
 
 
 class Handle:
-    """Owns a blksp_layout. `key` is a digest of its contents, the same in every process."""
+    """Owns a blksp_layout. `key` is a digest of its blocks, then its heads, in every process."""
 
     def __init__(self, pointer: int) -> None:
         release = weakref.finalize(self, _release, pointer, os.getpid())
@@ -33,7 +34,7 @@ class Handle:
         digest = hashlib.sha256(repr((self.shape, info.shape.block)).encode())
         for name in ("row_offsets", "column_indices"):
             digest.update(self.table(name))
-        self.key = digest.hexdigest()[:32]
+        self.key = digest.hexdigest()[:DIGEST_LENGTH] + (str(info.heads) if info.heads else "")
         self.masks: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
         lines = info.shape.batch * (info.block_rows + info.block_columns)
         self.bytes: int = _BYTES_PER_ENTRY * (info.block_count + lines)

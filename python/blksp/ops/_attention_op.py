@@ -13,6 +13,7 @@ from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
+from blksp._runtime.reports import check_bounds
 from blksp.ops._rearrange import repeated_layout, sum_copies
 
 
@@ -57,13 +58,11 @@ MaybeTensor = Tensor | None
 
 _DIFFERENTIABLE = ("q", "k", "v", "sinks", "embeddings", "bias")
 _TENSORS = [name for name, kind in Problem.__annotations__.items() if kind in (Tensor, MaybeTensor)]
+_BOUNDS = ("query_lengths", "key_lengths", "query_documents", "key_documents")
 _DENSE_EXTRAS = (
     "sinks",
     "embeddings",
-    "query_lengths",
-    "key_lengths",
-    "query_documents",
-    "key_documents",
+    *_BOUNDS,
     "query_relations",
     "key_relations",
     "query_validity",
@@ -72,9 +71,9 @@ _DENSE_EXTRAS = (
 
 
 def as_int32(counts: Tensor) -> Tensor:
-    """The library clamps lengths to the tokens that exist, so a larger one must not wrap."""
+    """The library clamps lengths to the tokens that exist, so no int64 may wrap."""
     if counts.dtype == torch.int64:
-        counts = counts.clamp(0, MOST_INT32)
+        counts = counts.clamp(-MOST_INT32 - 1, MOST_INT32)
     return counts.to(torch.int32).contiguous()
 
 
@@ -127,16 +126,30 @@ def _options(problem: Problem, deterministic: bool) -> Any:
     return byref(options)
 
 
-def _slices(problem: Problem) -> int:
+def _batch_and_heads(problem: Problem) -> tuple[int, int]:
     if problem.layout_q:
-        return problem.layout_q.shape[0]
-    return problem.q.shape[0] * problem.q.shape[1]
+        return 1, problem.layout_q.shape[0]
+    return problem.q.shape[0], problem.q.shape[1]
 
 
-def _bias_repeats(problem: Problem, count: int) -> tuple[int, ...]:
-    """How a bias of `count` matrices is repeated to give one for each slice."""
-    copies = _slices(problem) // count if count else 1
-    return (copies,) if problem.per_batch else (copies, 1, 1)
+def _bias_sharing(problem: Problem, bias: Tensor) -> tuple[int, int]:
+    """Its extents along the batch and the heads, as the library has read them."""
+    layout = problem.layout_bias
+    if layout is None and bias.dim() == 4:
+        return bias.shape[0], bias.shape[1]
+    count = layout.shape[0] if layout else bias.shape[0]
+    batch, heads = _batch_and_heads(problem)
+    if count == batch * heads:
+        return batch, heads
+    own = layout.heads if layout and layout.heads else 1 if problem.per_batch else count
+    return count // own, own
+
+
+def _bias_repeats(problem: Problem, bias: Tensor) -> list[tuple[int, ...]]:
+    """The repeats, for the heads and then for the batch, that give a matrix to each slice."""
+    (batch, heads), own = _batch_and_heads(problem), _bias_sharing(problem, bias)
+    both = [(heads // own[1] if own[1] else 1,), (batch // own[0] if own[0] else 1, 1, 1)]
+    return [repeats for repeats in both if repeats[0] != 1]
 
 
 @Primitive
@@ -151,7 +164,11 @@ def _attention(device: Device, *fields: Fields) -> tuple[Tensor, Tensor]:
         lse = q.new_empty(q.shape[:-1], dtype=torch.float32)
     tensors = _describe_inputs(device, problem)
     tensors.o, tensors.lse = device.output(o, problem.layout_o), device.output(lse)
+    has_bounds = any(getattr(problem, name) is not None for name in _BOUNDS)
+    tensors.report = report = device.bounds_report() if has_bounds else None
     device.call(lib.attention, byref(tensors), _options(problem, False))
+    if report and device.waits:
+        check_bounds(device, report)
     return o, lse
 
 
@@ -161,7 +178,7 @@ def _new_gradient(problem: Problem, name: str, layout_grad_bias: Layout | None) 
         return _new_like(x, x.shape[-1])
     if layout_grad_bias:
         return x.new_empty(layout_grad_bias.compressed_shape)
-    return x.new_empty((_slices(problem), *x.shape[-2:]))
+    return x.new_empty((*problem.q.shape[:3], problem.k.shape[2]))
 
 
 @Primitive
@@ -199,15 +216,9 @@ def _attention_backward(
 
 
 def _sum_over_sharers(grad: Tensor, problem: Problem, bias: Tensor) -> Tensor:
-    count = problem.layout_bias.shape[0] if problem.layout_bias else bias.shape[0]
-    repeats = _bias_repeats(problem, count)
-    if repeats[0] == 1:
-        return grad
-    if problem.layout_bias:
-        return sum_copies(grad, problem.layout_bias, repeats)
-    if problem.per_batch:
-        return torch.unflatten(grad, 0, (count, repeats[0])).sum(1)
-    return torch.unflatten(grad, 0, (repeats[0], count)).sum(0)
+    batch, heads = _bias_sharing(problem, bias)
+    grouped = torch.unflatten(grad, 1, (heads, grad.shape[1] // heads if heads else 1))
+    return grouped.sum_to_size(batch, heads, 1, *bias.shape[-2:]).reshape(bias.shape)
 
 
 @_attention.gradient("results", *_TENSORS)
@@ -216,13 +227,18 @@ def _attention_gradient(call: Call, grad_o: Tensor | None, grad_lse: Tensor | No
     o, lse = call.results
     needs = [name in call.needs for name in _DIFFERENTIABLE]
     layout = problem.layout_bias if "bias" in call.needs else None
+    repeated = []
     if layout:
-        layout = repeated_layout(layout, _bias_repeats(problem, layout.shape[0]), None)
+        for repeats in _bias_repeats(problem, call.bias):
+            repeated.append((layout, repeats))
+            layout = repeated_layout(layout, repeats, None)
     given = torch.zeros_like(o) if grad_o is None else grad_o
     results = _attention_backward(o, lse, given, grad_lse, needs, layout, *problem)
     found = dict(zip(_DIFFERENTIABLE, results, strict=True))
-    if "bias" in call.needs:
+    if "bias" in call.needs and layout is None:
         found["bias"] = _sum_over_sharers(found["bias"], problem, call.bias)
+    for source, repeats in reversed(repeated):
+        found["bias"] = sum_copies(found["bias"], source, repeats)
     return found
 
 

@@ -20,33 +20,50 @@ from blksp._operands import (
 )
 from blksp._speculation import once
 from blksp.ops._attention_op import Problem, as_int32, attend
+from blksp.ops._rearrange import repeated_layout
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
 
 _BOOL = Dtypes(frozenset({torch.bool}), "bool")
 
 
-def _read_pair_layout(
-    name: str, given: AnyLayout, block_size: int | None, q: Tensor, k: Tensor
-) -> Layout:
-    """A layout tensor's last blocks may reach past the tokens."""
-    if isinstance(given, Layout):
-        return given if block_size is None else read_layout(name, given, block_size, q)
-    if block_size is None:
-        raise ValueError(f"{name} is a tensor, so block_size must be given")
-    layout = read_layout(name, given, block_size, q)
+def _read_layout_tensor(name: str, given: Tensor, size: int, q: Tensor, k: Tensor) -> Layout:
+    """Its last blocks may reach past the tokens."""
+    layout = read_layout(name, given, size, q, may_have_heads=True)
     tokens = _numbers.integers("the tokens", (q.shape[2], k.shape[2]))
-    grid = tuple([-(-count // block_size) for count in tokens])
+    grid = tuple([-(-count // size) for count in tokens])
+    if name == "layout" and layout.grid[1:] != grid:
+        rows, columns = (n if own == 1 else 1 for own, n in zip(layout.grid[1:], grid, strict=True))
+        layout = repeated_layout(layout, (1, rows, columns), None)
     if layout.grid[1:] != grid:
         raise ValueError(
-            f"{name} has shape {layout.grid}, but {tokens[0]} queries and {tokens[1]} keys in "
-            f"blocks of {block_size} need {grid[0]} block rows and {grid[1]} block columns"
+            f"{name} has shape {tuple(given.shape)}, but {tokens[0]} queries and {tokens[1]} keys "
+            f"in blocks of {size} need {grid[0]} block rows and {grid[1]} block columns"
         )
-    return with_shape(layout, (layout.shape[0], tokens[0], tokens[1]), block_size)
+    if given.dim() == 4 and given.shape[0] not in (1, q.shape[0]):
+        raise ValueError(
+            f"{name} has a batch of {given.shape[0]}, but it must be 1 or q's, {q.shape[0]}"
+        )
+    layout = with_shape(layout, (layout.shape[0], tokens[0], tokens[1]), size)
+    return layout if given.dim() == 4 else layout.with_heads(0)
+
+
+def _read_pair_layout(
+    name: str, given: AnyLayout, block_size: int | None, q: Tensor, k: Tensor, per_head: bool
+) -> Layout:
+    if isinstance(given, Layout):
+        layout = given if block_size is None else read_layout(name, given, block_size, q)
+    elif block_size is None:
+        raise ValueError(f"{name} is a tensor, so block_size must be given")
+    else:
+        layout = _read_layout_tensor(name, given, block_size, q, k)
+    is_by_head = per_head and not layout.heads and layout.shape[0] == q.shape[1]
+    return layout.with_heads(layout.shape[0]) if is_by_head else layout
 
 
 def _read_pairs(
-    name: str, x: Tensor | None, layout: Layout | None, dtypes: Dtypes
+    name: str, x: Tensor | None, layout: Layout | None, dtypes: Dtypes, heads: int | None
 ) -> Tensor | None:
+    """`heads` is given if a first axis of that extent is meant for them."""
     if x is None:
         if layout:
             raise ValueError(f"{name} and {name}_layout must be provided together")
@@ -54,9 +71,15 @@ def _read_pairs(
     if layout:
         compressed(name, x, f"{name}_layout", layout, layout.block_size, dtypes)
         return x
-    stack = x[None] if isinstance(x, Tensor) and x.dim() == 2 else x
-    check_tensor(name, stack, dtypes)
-    return stack
+    is_tensor = isinstance(x, Tensor)
+    if is_tensor and (x.dim() < 3 or (x.dim() == 3 and x.shape[0] == heads)):
+        x = x[(None,) * (4 - x.dim())]
+    check_tensor(name, x, dtypes, rank=3 if is_tensor and x.dim() == 3 else 4)
+    return x
+
+
+def _with_batch(x: Tensor, batch: int) -> Tensor:
+    return x.expand(batch, -1, -1, -1) if x.shape[0] == 1 and batch != 1 else x
 
 
 def _read_counts(name: str, counts: Tensor | None, rank: int) -> Tensor | None:
@@ -84,7 +107,7 @@ def attention(
     mask_layout: AnyLayout | None = None,
     bias: Tensor | None = None,
     bias_layout: AnyLayout | None = None,
-    per_batch: bool = False,
+    per_batch: bool | None = None,
     sinks: Tensor | None = None,
     query_lengths: Tensor | None = None,
     key_lengths: Tensor | None = None,
@@ -97,21 +120,28 @@ def attention(
 
     The options are those of docs/attention.md. Unlike in PyTorch's attention, a true element of
     `mask` hides its pair, and `causal` aligns the last query with the last key. `block_size` is
-    needed only with layout tensors. `mask` and `bias` are dense, or compressed on their layouts.
-    They and `layout` have one matrix, one for each head (each batch with `per_batch`), or one for
-    each head of each batch. `return_lse` adds the logarithm of each softmax's denominator.
+    needed only with layout tensors. `return_lse` adds the logarithm of each softmax's denominator.
+
+    `layout`, `mask` and `bias` each broadcast from (batch, heads or key heads, queries, keys), as q,
+    k and v do from a batch of 1. `mask` and `bias` are dense, or compressed on their layouts. With
+    three dimensions there is one matrix, one for each head, one for each sequence (`per_batch`), or
+    one for each head of each sequence. If the batch equals the heads, `per_batch` must say which.
     """
     q, k, v = autocast(q), autocast(k), autocast(v)
     for name, x in (("q", q), ("k", k), ("v", v)):
         check_tensor(name, x, SINGLE_OR_HALF, rank=4)
         check_same_dtype(name, x, "q", q)
+    batch = k.shape[0] if q.shape[0] == 1 else q.shape[0]
+    q, k, v = _with_batch(q, batch), _with_batch(k, batch), _with_batch(v, batch)
+    per_head = per_batch is not None and not per_batch
+    heads = q.shape[1] if per_head else None
     named: Sequence[tuple[str, AnyLayout | None]] = (
         ("layout", layout),
         ("mask_layout", mask_layout),
         ("bias_layout", bias_layout),
     )
     attended, layout_mask, layout_bias = (
-        None if given is None else _read_pair_layout(name, given, block_size, q, k)
+        None if given is None else _read_pair_layout(name, given, block_size, q, k, per_head)
         for name, given in named
     )
     if sinks is not None:
@@ -119,9 +149,9 @@ def attention(
     share = _numbers.real("dropout", dropout)
     problem = Problem(
         *(q, k, v, attended),
-        mask=_read_pairs("mask", mask, layout_mask, _BOOL),
+        mask=_read_pairs("mask", mask, layout_mask, _BOOL, heads),
         layout_mask=layout_mask,
-        bias=_read_pairs("bias", bias, layout_bias, SINGLE_OR_HALF),
+        bias=_read_pairs("bias", bias, layout_bias, SINGLE_OR_HALF, heads),
         layout_bias=layout_bias,
         sinks=None if sinks is None else sinks.float(),
         query_lengths=_read_counts("query_lengths", query_lengths, 1),

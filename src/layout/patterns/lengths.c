@@ -31,7 +31,7 @@ blksp_status blksp_layout_causal_lengths(blksp_layout_shape shape, const int32_t
     BSP_TRY(bsp_pattern_check(shape, &(blksp_pattern_options){.causal = true, .window = window},
                               &options, out));
     BSP_TRY(check_sequences(shape, lengths, window));
-    return bsp_pattern_build(shape, &options, add_valid_tokens, lengths, out);
+    return bsp_pattern_build(shape, &options, add_valid_tokens, lengths, true, out);
 }
 
 static blksp_status add_masked_blocks(bsp_builder *builder, const blksp_layout_info *info,
@@ -63,7 +63,7 @@ blksp_status blksp_layout_causal_mask(const blksp_layout *layout, const int32_t 
     BSP_TRY(bsp_builder_check_source(layout, out));
     BSP_TRY(check_sequences(layout->info.shape, lengths, window));
     bsp_builder builder;
-    BSP_TRY(bsp_builder_begin(layout->info.shape, &builder));
+    BSP_TRY(bsp_builder_begin_from(layout->info.shape, layout, NULL, &builder));
     return bsp_builder_finish(&builder, add_masked_blocks(&builder, &layout->info, lengths, window),
                               out);
 }

@@ -104,7 +104,7 @@ blksp_status blksp_layout_bigbird(blksp_layout_shape shape, int64_t global_count
     BSP_TRY(check_global_keys(global_count, global_keys, shape.columns));
     BSP_TRY(bsp_pattern_check_least("random_blocks", random_blocks, 0));
     bigbird pattern = {global_count, global_keys, random_blocks, seed};
-    return bsp_pattern_build(shape, &checked, add_bigbird, &pattern, out);
+    return bsp_pattern_build(shape, &checked, add_bigbird, &pattern, false, out);
 }
 
 blksp_status blksp_layout_longformer(blksp_layout_shape shape, int64_t global_count,
@@ -130,5 +130,5 @@ blksp_status blksp_layout_strided(blksp_layout_shape shape, int64_t stride,
     BSP_TRY(check_with_window(shape, options, &checked, out));
     BSP_TRY(bsp_pattern_check_least("stride", stride, 1));
     stride = bsp_min(stride, BLKSP_MAX_EXTENT);
-    return bsp_pattern_build(shape, &checked, add_strided, &stride, out);
+    return bsp_pattern_build(shape, &checked, add_strided, &stride, false, out);
 }

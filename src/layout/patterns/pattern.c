@@ -120,9 +120,11 @@ static blksp_status add_rows(bsp_builder *builder, row_source *source) {
 }
 
 blksp_status bsp_pattern_build(blksp_layout_shape shape, const blksp_pattern_options *options,
-                               bsp_pattern_rule *rule, const void *user, blksp_layout **out) {
+                               bsp_pattern_rule *rule, const void *user, bool per_sequence,
+                               blksp_layout **out) {
     bsp_builder builder;
     BSP_TRY(bsp_builder_begin(shape, &builder));
+    builder.grid.heads = per_sequence;
     row_source source = {{.shape = shape, .options = options}, rule, user};
     blksp_status status = add_rows(&builder, &source);
     free(source.row.spans);

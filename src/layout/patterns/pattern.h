@@ -41,7 +41,8 @@ blksp_status bsp_pattern_check_least(const char *name, int64_t value, int64_t le
 typedef void bsp_pattern_rule(bsp_pattern_row *row, const void *user);
 
 blksp_status bsp_pattern_build(blksp_layout_shape shape, const blksp_pattern_options *options,
-                               bsp_pattern_rule *rule, const void *user, blksp_layout **out);
+                               bsp_pattern_rule *rule, const void *user, bool per_sequence,
+                               blksp_layout **out);
 
 // The index of the first of the ascending `tokens` that is at least `token`, or `count`.
 int64_t bsp_first_token_from(const int32_t *tokens, int64_t count, int64_t token);

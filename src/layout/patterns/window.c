@@ -11,7 +11,7 @@ blksp_status blksp_layout_window(blksp_layout_shape shape, const blksp_pattern_o
                                  blksp_layout **out) {
     blksp_pattern_options checked;
     BSP_TRY(bsp_pattern_check(shape, options, &checked, out));
-    return bsp_pattern_build(shape, &checked, add_window, NULL, out);
+    return bsp_pattern_build(shape, &checked, add_window, NULL, false, out);
 }
 
 blksp_status blksp_layout_causal(blksp_layout_shape shape, blksp_layout **out) {
@@ -68,5 +68,5 @@ blksp_status blksp_layout_documents(blksp_layout_shape shape, int64_t count,
     BSP_TRY(check_starts("query_starts", query_starts, shape.batch, count, "queries", shape.rows));
     BSP_TRY(check_starts(key_starts ? "key_starts" : "query_starts", all.key_starts, shape.batch,
                          count, "keys", shape.columns));
-    return bsp_pattern_build(shape, &checked, add_documents, &all, out);
+    return bsp_pattern_build(shape, &checked, add_documents, &all, true, out);
 }

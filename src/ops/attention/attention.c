@@ -12,6 +12,7 @@ typedef struct plan_key {
     int64_t roles, flags, window, sink_tokens, relative_terms;
     double scale, soft_cap, dropout;
     int32_t relative_bounds[BLKSP_MAX_RELATIVE_TERMS][2];
+    bsp_pair_sharing sharing;
     bsp_attention_signature tensors[BSP_ROLES]; // Those that are given.
 } plan_key;
 
@@ -19,14 +20,15 @@ typedef struct plan_key {
 static size_t make_key(const bsp_attention_call *call, plan_key *key) {
     const blksp_attention_options *options = &call->options;
     *key = (plan_key){
-        .flags = options->has_scale | options->causal << 1 | options->per_batch << 2 |
-                 options->deterministic << 3 | options->tier << 4,
+        .flags = options->has_scale | options->causal << 1 | options->deterministic << 2 |
+                 options->tier << 3,
         .window = options->window,
         .sink_tokens = options->sink_tokens,
         .relative_terms = options->relative_terms,
         .scale = options->has_scale ? options->scale : 0,
         .soft_cap = options->soft_cap,
         .dropout = options->dropout,
+        .sharing = call->sharing,
     };
     memcpy(key->relative_bounds, options->relative_bounds,
            (size_t)options->relative_terms * sizeof key->relative_bounds[0]);

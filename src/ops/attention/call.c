@@ -2,6 +2,7 @@
 
 #include "error.h"
 #include "host.h"
+#include "report.h"
 
 #include <string.h>
 
@@ -90,6 +91,7 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
             BSP_TRY(bsp_array_from_tensor(context, tensor, fields[role].name, flags | access,
                                           &out->arrays[role]));
     }
+    BSP_TRY(bsp_index_report_memory(context, own_tensors.report, &out->report));
     return check_apart(out);
 }
 

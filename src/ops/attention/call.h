@@ -35,13 +35,26 @@ typedef enum bsp_role {
     BSP_ROLES
 } bsp_role;
 
+// How many matrices an operand has along each axis of the slices: 1 or the batch, and 1, the key
+// heads or the heads.
+typedef struct bsp_sharing {
+    int64_t batch, heads;
+} bsp_sharing;
+
+typedef struct bsp_pair_sharing {
+    bsp_sharing layout, mask, bias;
+} bsp_pair_sharing;
+
 typedef struct bsp_attention_call {
     const blksp_tensor *given[BSP_ROLES]; // NULL where there is none, and then its array is zeroed.
     bsp_array arrays[BSP_ROLES];
     const blksp_layout *layout;
     blksp_attention_options options;
     uint64_t seed, offset;
+    bsp_memory report;
     bool is_backward;
+    bool has_head_axis; // Whether q, k, v or o has rank 4.
+    bsp_pair_sharing sharing;
     int64_t batch, heads, key_heads, slices, queries, keys, features, value_features;
     int64_t widths; // Of all relative terms.
     int block;      // Of the layout and the compressed mask and bias, or 0 without any.
@@ -62,6 +75,11 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
 
 // Completes the call: checks the options, and that the tensors agree.
 blksp_status bsp_attention_check(const blksp_attention_options *options, bsp_attention_call *call);
+
+// Refuses what could be for each sequence or for each head.
+blksp_status bsp_layout_sharing(const bsp_attention_call *call, const char *name,
+                                const blksp_layout *layout, bsp_sharing *out);
+blksp_status bsp_tensor_sharing(const bsp_attention_call *call, bsp_role role, bsp_sharing *out);
 
 // All of a tensor that a plan depends on, but for the blocks of its layout. It has no padding.
 typedef struct bsp_attention_signature {

@@ -139,9 +139,15 @@ static blksp_status count_heads(const bsp_attention_call *call, bsp_role role, b
 static blksp_status find_extents(bsp_attention_call *call) {
     BSP_TRY(require_dtype(call, BSP_Q, FLOATS, "f16, bf16 or f32"));
     call->batch = 1;
-    for (int role = BSP_O; role >= BSP_Q; role--) {
+    // k and v may have a batch of 1, and so say least.
+    static const bsp_role by_authority[] = {BSP_V, BSP_K, BSP_O, BSP_Q};
+    for (size_t i = 0; i < BSP_COUNT(by_authority); i++) {
+        bsp_role role = by_authority[i];
         BSP_TRY(check_token_form(call, role));
-        if (rank_of(call, role) == 4)
+        if (rank_of(call, role) != 4)
+            continue;
+        call->has_head_axis = true;
+        if (role != BSP_K || call->arrays[role].shape[0] != 1)
             call->batch = call->arrays[role].shape[0];
     }
     BSP_TRY(count_heads(call, BSP_Q, BSP_O, &call->heads));
@@ -180,7 +186,8 @@ static blksp_status check_tokens(const bsp_attention_call *call, bsp_role role, 
         return BLKSP_OK;
     const bsp_matrix *matrix = matrix_of(call, role);
     BSP_TRY(check_token_form(call, role));
-    const int64_t outer[] = {call->arrays[role].shape[0], matrix->batch};
+    bool is_shared = (role == BSP_K || role == BSP_V) && call->arrays[role].shape[0] == 1;
+    const int64_t outer[] = {is_shared ? call->batch : call->arrays[role].shape[0], matrix->batch};
     BSP_TRY(check_slices(call, matrix->name, rank_of(call, role) == 4, outer, of_keys));
     BSP_TRY(require_extent(matrix->name, "tokens", matrix->rows,
                            of_keys ? call->keys : call->queries,
@@ -200,43 +207,60 @@ static blksp_status check_lse(const bsp_attention_call *call, bsp_role role) {
     return require_extent(bsp_role_name(role), "queries", shape[3], call->queries, "as q has");
 }
 
-// `shape.block` is 0 for a dense tensor.
-static blksp_status check_pairs(bsp_attention_call *call, const char *name,
-                                blksp_layout_shape shape) {
-    BSP_TRY(require_shareable(call, name, shape.batch, call->options.per_batch));
-    BSP_TRY(require_extent(name, "rows", shape.rows, call->queries, "one for each query"));
-    BSP_TRY(require_extent(name, "columns", shape.columns, call->keys, "one for each key"));
-    if (shape.block && call->block && shape.block != call->block)
+static blksp_status check_pair_extents(const bsp_attention_call *call, const char *name,
+                                       int64_t rows, int64_t columns) {
+    BSP_TRY(require_extent(name, "rows", rows, call->queries, "one for each query"));
+    return require_extent(name, "columns", columns, call->keys, "one for each key");
+}
+
+static blksp_status check_pair_layout(bsp_attention_call *call, const char *name,
+                                      const blksp_layout *layout) {
+    blksp_layout_shape shape = layout->info.shape;
+    BSP_TRY(check_pair_extents(call, name, shape.rows, shape.columns));
+    if (call->block && shape.block != call->block)
         return BSP_INVALID("%s has blocks of %d, but must have the %s, of %d", name, shape.block,
                            call->layout ? "layout's" : "same as the mask and bias", call->block);
-    if (shape.block)
-        call->block = shape.block;
+    call->block = shape.block;
     return BLKSP_OK;
 }
 
 static blksp_status check_pair_tensor(bsp_attention_call *call, bsp_role role) {
+    const bsp_matrix *matrix = matrix_of(call, role);
+    if (matrix->layout)
+        return check_pair_layout(call, matrix->name, matrix->layout);
+    BSP_TRY(
+        require_rank(call, role, 2, 4, "(batch, heads, queries, keys), or lack the first axes"));
+    bool broadcasts = role != BSP_GRAD_BIAS;
+    return check_pair_extents(call, matrix->name,
+                              broadcasts && matrix->rows == 1 ? call->queries : matrix->rows,
+                              broadcasts && matrix->columns == 1 ? call->keys : matrix->columns);
+}
+
+static blksp_status check_pair_input(bsp_attention_call *call, bsp_role role, bsp_sharing *out) {
     if (!call->given[role])
         return BLKSP_OK;
-    const bsp_matrix *matrix = matrix_of(call, role);
-    BSP_TRY(require_rank(call, role, 2, 3, "(batch, queries, keys) or (queries, keys)"));
-    if (role == BSP_GRAD_BIAS)
-        BSP_TRY(require_extent(matrix->name, "matrices", matrix->batch, call->slices,
-                               "one for each slice"));
-    return check_pairs(call, matrix->name,
-                       (blksp_layout_shape){matrix->batch, matrix->rows, matrix->columns,
-                                            matrix->layout ? matrix->layout->info.shape.block : 0});
+    BSP_TRY(check_pair_tensor(call, role));
+    return bsp_tensor_sharing(call, role, out);
 }
 
 static blksp_status check_mask_and_bias(bsp_attention_call *call) {
-    if (call->layout)
-        BSP_TRY(check_pairs(call, "layout", call->layout->info.shape));
+    if (call->layout) {
+        BSP_TRY(bsp_layout_sharing(call, "layout", call->layout, &call->sharing.layout));
+        BSP_TRY(check_pair_layout(call, "layout", call->layout));
+    }
     BSP_TRY(require_dtype(call, BSP_MASK, ONE_OF(BLKSP_BOOL), "bool"));
     BSP_TRY(require_dtype(call, BSP_BIAS, FLOATS, "f16, bf16 or f32"));
     BSP_TRY(require_beside(call, BSP_GRAD_BIAS, BSP_BIAS));
     BSP_TRY(require_dtype_of(call, BSP_GRAD_BIAS, BSP_BIAS));
-    BSP_TRY(check_pair_tensor(call, BSP_MASK));
-    BSP_TRY(check_pair_tensor(call, BSP_BIAS));
-    return check_pair_tensor(call, BSP_GRAD_BIAS);
+    BSP_TRY(check_pair_input(call, BSP_MASK, &call->sharing.mask));
+    BSP_TRY(check_pair_input(call, BSP_BIAS, &call->sharing.bias));
+    if (!call->given[BSP_GRAD_BIAS])
+        return BLKSP_OK;
+    const bsp_array *gradient = &call->arrays[BSP_GRAD_BIAS];
+    const int64_t outer[] = {gradient->shape[0], gradient->matrix.batch};
+    BSP_TRY(check_pair_tensor(call, BSP_GRAD_BIAS));
+    return check_slices(call, gradient->matrix.name, rank_of(call, BSP_GRAD_BIAS) == 4, outer,
+                        false);
 }
 
 static blksp_status check_sinks(const bsp_attention_call *call) {

@@ -54,6 +54,11 @@ static slice_map map_of(const bsp_attention_call *call, int64_t count, bool per_
     return (slice_map){by_batch ? (i32)bsp_max(call->heads, 1) : 1, (i32)count};
 }
 
+static slice_map shared_map(const bsp_attention_call *call, bsp_sharing sharing) {
+    return (slice_map){(i32)bsp_max(call->heads / bsp_max(sharing.heads, 1), 1),
+                       (i32)(sharing.batch * sharing.heads)};
+}
+
 bsp_role bsp_attention_bounds_role(const bsp_attention_call *call, bool of_keys) {
     if (!call->given[BSP_QUERY_DOCUMENTS])
         return of_keys ? BSP_KEY_LENGTHS : BSP_QUERY_LENGTHS;
@@ -110,7 +115,7 @@ static attention_arguments describe_pass(const bsp_attention_call *call, int pas
         shape.out_v = bsp_attention_view(call, BSP_GRAD_V);
     if (call->layout) {
         const blksp_layout_info *info = &call->layout->info;
-        shape.layout_map = map_of(call, info->shape.batch, call->options.per_batch);
+        shape.layout_map = shared_map(call, call->sharing.layout);
         shape.own_blocks = (i32)(pass == PASS_GRAD_KV ? info->block_columns : info->block_rows);
     }
     return shape;
@@ -161,22 +166,28 @@ void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_proble
         pack_heads(shape);
 }
 
-static pair_matrix pair_matrix_of(const bsp_attention_call *call, bsp_role role) {
-    const bsp_matrix *matrix = &call->arrays[role].matrix;
-    slice_map map = map_of(call, matrix->batch, call->options.per_batch);
-    if (!matrix->layout)
-        return (pair_matrix){0, matrix->batch_stride, matrix->row_stride, matrix->column_stride,
-                             .map = map};
-    const blksp_layout_info *info = &matrix->layout->info;
-    i64 block = info->shape.block;
-    return (pair_matrix){0, block * block, block, 1, map, bsp_log2(block), (i32)info->block_rows};
+static pair_matrix pair_matrix_of(const bsp_attention_call *call, bsp_role role,
+                                  bsp_sharing sharing) {
+    if (!call->given[role])
+        return (pair_matrix){0};
+    const blksp_layout *layout = call->arrays[role].matrix.layout;
+    const int64_t *strides = call->arrays[role].strides;
+    slice_map map = shared_map(call, sharing);
+    if (layout) {
+        i64 block = layout->info.shape.block;
+        return (pair_matrix){
+            0, block * block, 0, block, 1, map, bsp_log2(block), (i32)layout->info.block_rows};
+    }
+    i64 batch = call->given[role]->rank == 4 ? strides[0] : times(strides[1], sharing.heads);
+    return (pair_matrix){
+        0, sharing.batch > 1 ? batch : 0, strides[1], strides[2], strides[3], .map = map};
 }
 
 feature_arguments bsp_attention_features(const bsp_attention_call *call) {
     return (feature_arguments){
-        .mask = pair_matrix_of(call, BSP_MASK),
-        .bias = pair_matrix_of(call, BSP_BIAS),
-        .grad_bias = pair_matrix_of(call, BSP_GRAD_BIAS),
+        .mask = pair_matrix_of(call, BSP_MASK, call->sharing.mask),
+        .bias = pair_matrix_of(call, BSP_BIAS, call->sharing.bias),
+        .grad_bias = pair_matrix_of(call, BSP_GRAD_BIAS, (bsp_sharing){call->batch, call->heads}),
         .term_count = call->options.relative_terms,
         .widths = (i32)call->widths,
         .has_validity = call->given[BSP_QUERY_VALIDITY] != NULL,

@@ -17,8 +17,9 @@ enum {
 
 static const bsp_role outputs[] = {BSP_O, BSP_GRAD_Q, BSP_GRAD_K};
 
-static attention_arguments placed_shape(const bsp_attention_run *run, int pass) {
-    attention_arguments shape = run->plan->passes[pass].shape;
+static attention_arguments placed_shape(const bsp_attention_run *run,
+                                        const bsp_attention_launch *planned, int pass) {
+    attention_arguments shape = planned->shape;
     bsp_place_inputs(run, &shape);
     shape.out.origin = run->origin[outputs[pass]];
     shape.out_v.origin = run->origin[BSP_GRAD_V];
@@ -39,16 +40,16 @@ static feature_arguments placed_features(const bsp_attention_run *run) {
     return features;
 }
 
-static blksp_status launch_pass(const bsp_attention_run *run, const bsp_attention_step *step) {
+blksp_status bsp_launch_pass(const bsp_attention_run *run, const bsp_attention_step *step,
+                             const bsp_attention_launch *planned, const bsp_tile *tile) {
     int pass = step->subject;
-    const bsp_attention_pass *planned = &run->plan->passes[pass];
     const bsp_memory *memory = run->memory;
-    attention_arguments shape = placed_shape(run, pass);
+    attention_arguments shape = placed_shape(run, planned, pass);
     feature_arguments features = placed_features(run);
     bsp_memory out_v = pass == PASS_GRAD_KV ? memory[BSP_GRAD_V] : NULL;
     bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),
-        BSP_ARGUMENT(planned->schedule.memory),
+        BSP_ARGUMENT(planned->schedule),
         BSP_ARGUMENT(memory[bsp_attention_bounds_role(run->call, false)]),
         BSP_ARGUMENT(memory[bsp_attention_bounds_role(run->call, true)]),
         BSP_ARGUMENT(memory[BSP_SINKS]),
@@ -77,15 +78,20 @@ static blksp_status launch_pass(const bsp_attention_run *run, const bsp_attentio
     bsp_launch launch = {planned->groups, planned->threads, arguments, (int)BSP_COUNT(arguments)};
     const bsp_attention_tier *tier = bsp_attention_tier_of(run->plan->info.tier);
     bsp_attention_binding binding = {0};
-    if (tier->bind) {
+    if (tile && tier->bind) {
         const bsp_attention_inputs inputs = {
             {memory[BSP_Q], memory[BSP_K], memory[BSP_V], memory[BSP_GRAD_O]}};
-        BSP_TRY(tier->bind(run->context, &shape, pass, &planned->tile, &inputs, &binding));
+        BSP_TRY(tier->bind(run->context, &shape, pass, tile, &inputs, &binding));
         arguments[ATTENTION_PARAMETER_COUNT] = BSP_ARGUMENT(binding);
         launch.argument_count = ATTENTION_PARAMETER_COUNT + 1;
     }
     return bsp_kernel_launch_in_parts(run->context, step->kernel, &launch,
                                       planned->groups_per_launch);
+}
+
+static blksp_status launch_pass(const bsp_attention_run *run, const bsp_attention_step *step) {
+    const bsp_attention_pass *planned = &run->plan->passes[step->subject];
+    return bsp_launch_pass(run, step, &planned->launch, &planned->tile);
 }
 
 static int64_t fused_patches(const attention_arguments *shape) {
@@ -95,7 +101,8 @@ static int64_t fused_patches(const attention_arguments *shape) {
 
 static blksp_status launch_fused_output(const bsp_attention_run *run,
                                         const bsp_attention_step *step) {
-    attention_arguments shape = placed_shape(run, PASS_GRAD_KV);
+    attention_arguments shape =
+        placed_shape(run, &run->plan->passes[PASS_GRAD_KV].launch, PASS_GRAD_KV);
     shape.out = bsp_placed_view(run, BSP_GRAD_Q);
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(shape), BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(run->call, false)]),
@@ -106,7 +113,8 @@ static blksp_status launch_fused_output(const bsp_attention_run *run,
 }
 
 static blksp_status launch_join(const bsp_attention_run *run, const bsp_attention_step *step) {
-    attention_arguments shape = placed_shape(run, PASS_FORWARD);
+    attention_arguments shape =
+        placed_shape(run, &run->plan->passes[PASS_FORWARD].launch, PASS_FORWARD);
     const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(run->memory[BSP_SINKS]),
                                       BSP_ARGUMENT(run->memory[BSP_LSE]),
                                       BSP_ARGUMENT(run->scratch), BSP_ARGUMENT(run->memory[BSP_O])};
@@ -125,8 +133,8 @@ static blksp_status plan_join(bsp_attention_planner *planner, attention_argument
     BSP_TRY(bsp_reserve_scratch(planner, shape->splits, rows,
                                 shape->value_features * (int64_t)sizeof(float),
                                 &shape->partial_o_at));
-    BSP_TRY(
-        bsp_reserve_scratch(planner, shape->splits, rows, sizeof(float), &shape->partial_lse_at));
+    BSP_TRY(bsp_reserve_scratch(planner, shape->splits, rows, 2 * sizeof(float),
+                                &shape->partial_sums_at));
     return bsp_plan_step(planner, NULL, step);
 }
 
@@ -153,10 +161,11 @@ static blksp_status upload_schedule(bsp_attention_planner *planner, int pass,
     bsp_attention_schedule schedule;
     blksp_status status =
         bsp_attention_schedule_build(&planner->context->traits, planner->problem.layout, pass,
-                                     choice, &planned->shape, &schedule);
+                                     choice, &planned->launch.shape, &schedule);
     if (status == BLKSP_OK)
         status =
             bsp_table_upload(planner->context, schedule.words, schedule.count, &planned->schedule);
+    planned->launch.schedule = planned->schedule.memory;
     planner->plan->table_bytes += schedule.count * sizeof *schedule.words;
     free(schedule.words);
     return status;
@@ -170,8 +179,8 @@ static void name_kernel(bsp_attention_plan *plan, int pass, const bsp_tile *tile
                blksp_tier_name(plan->info.tier), tile->height, tile->width);
 }
 
-// An upper bound. Each pass has one product more than the one before.
-static double rough_flops(const blksp_layout *layout, const attention_arguments *shape, int pass) {
+// Each pass has one product more than the one before.
+double bsp_rough_flops(const blksp_layout *layout, const attention_arguments *shape, int pass) {
     double keys = shape->keys;
     if (layout && layout->info.block_count > 0)
         keys = (double)layout->info.block_count * layout->info.shape.block /
@@ -183,7 +192,7 @@ static double rough_flops(const blksp_layout *layout, const attention_arguments 
 }
 
 blksp_status bsp_plan_pass(bsp_attention_planner *planner, int pass) {
-    bsp_attention_pass *planned = &planner->plan->passes[pass];
+    bsp_attention_launch *planned = &planner->plan->passes[pass].launch;
     attention_arguments *shape = &planned->shape;
     chooser chosen = {.planner = planner, .pass = pass};
     bsp_attention_choice *choice = &chosen.choice;
@@ -195,19 +204,18 @@ blksp_status bsp_plan_pass(bsp_attention_planner *planner, int pass) {
     if (shape->items == 0)
         return BLKSP_OK;
 
-    planned->tile = choice->tile;
+    planner->plan->passes[pass].tile = choice->tile;
     planned->threads = choice->threads;
     planned->groups = choice->persistent ? bsp_min(shape->items, choice->workers) : shape->items;
     planned->groups_per_launch =
         bsp_groups_per_launch(&planner->context->traits, planner->plan->info.tier, planned->groups,
-                              rough_flops(planner->problem.layout, shape, pass));
+                              bsp_rough_flops(planner->problem.layout, shape, pass));
     planner->is_fused = choice->fused_output.file != NULL;
-    BSP_TRY(bsp_reserve_scratch(planner, planner->is_fused ? fused_patches(shape) : 0,
-                                BSP_FUSED_SIDE, BSP_FUSED_SIDE * sizeof(float),
-                                &shape->grad_q_sums_at));
+    BSP_TRY(bsp_reserve_zeros(planner, planner->is_fused ? fused_patches(shape) : 0, BSP_FUSED_SIDE,
+                              BSP_FUSED_SIDE * sizeof(float), &shape->grad_q_sums_at));
     if (planned->groups < shape->items)
-        BSP_TRY(bsp_reserve_scratch(planner, 1, 1, sizeof(i32), &shape->counter_at));
-    BSP_TRY(bsp_plan_clearing(planner, shape->grad_q_sums_at));
+        BSP_TRY(bsp_reserve_zeros(planner, 1, 1, sizeof(i32), &shape->counter_at));
+    BSP_TRY(bsp_plan_clearing(planner));
     BSP_TRY(bsp_plan_step(planner, NULL, step));
     if (planner->is_fused)
         return bsp_plan_step(planner, &choice->fused_output,

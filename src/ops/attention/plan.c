@@ -19,16 +19,25 @@ static unsigned needed_passes(const bsp_attention_call *call) {
 
 static blksp_status plan_backward(bsp_attention_planner *planner, unsigned passes) {
     const bsp_attention_call *call = planner->call;
+    BSP_TRY(bsp_plan_clearing(planner));
     BSP_TRY(bsp_plan_statistics(planner));
-    BSP_TRY(bsp_plan_sink_gradient(planner));
     if (call->given[BSP_GRAD_BIAS])
         BSP_TRY(bsp_plan_sum(planner, BSP_GRAD_BIAS, 0, 0));
     if (passes >> PASS_GRAD_KV & 1)
         BSP_TRY(bsp_plan_pass(planner, PASS_GRAD_KV));
-    if (!(passes >> PASS_GRAD_Q & 1) || planner->is_fused)
-        return BLKSP_OK;
-    BSP_TRY(bsp_plan_pass(planner, PASS_GRAD_Q));
+    if (passes >> PASS_GRAD_Q & 1 && !planner->is_fused)
+        BSP_TRY(bsp_plan_pass(planner, PASS_GRAD_Q));
+    // Every gradient needs the softmax of the extreme queries, which this finds.
+    BSP_TRY(bsp_plan_repair(planner, PASS_GRAD_Q));
+    if (passes >> PASS_GRAD_KV & 1)
+        BSP_TRY(bsp_plan_repair(planner, PASS_GRAD_KV));
+    BSP_TRY(bsp_plan_sink_gradient(planner));
     return bsp_plan_relative_gradients(planner);
+}
+
+static blksp_status plan_forward(bsp_attention_planner *planner) {
+    BSP_TRY(bsp_plan_pass(planner, PASS_FORWARD));
+    return bsp_plan_repair(planner, PASS_FORWARD);
 }
 
 static blksp_status build(blksp_context *context, const bsp_attention_call *call,
@@ -50,8 +59,9 @@ static blksp_status build(blksp_context *context, const bsp_attention_call *call
     } while (context->traits.tier_faults[out->info.tier]);
     BSP_TRY(bsp_plan_staged_inputs(&planner));
     BSP_TRY(bsp_plan_relative_table(&planner));
-    BSP_TRY(call->is_backward ? plan_backward(&planner, passes)
-                              : bsp_plan_pass(&planner, PASS_FORWARD));
+    BSP_TRY(bsp_reserve_alarm(&planner));
+    BSP_TRY(call->is_backward ? plan_backward(&planner, passes) : plan_forward(&planner));
+    BSP_TRY(bsp_plan_bounds_check(&planner));
     return bsp_plan_staged_outputs(&planner);
 }
 

@@ -7,7 +7,7 @@
 #include "tuning/tuning.h"
 
 enum {
-    BSP_MOST_ATTENTION_STEPS = 24
+    BSP_MOST_ATTENTION_STEPS = 32
 };
 
 typedef struct bsp_attention_plan bsp_attention_plan;
@@ -34,12 +34,18 @@ struct bsp_attention_step {
     int64_t at, bytes; // Its own piece of scratch, if it has one.
 };
 
-typedef struct bsp_attention_pass {
+// Of a kernel that has ATTENTION_PARAMETERS.
+typedef struct bsp_attention_launch {
     attention_arguments shape;
-    bsp_tile tile;
-    bsp_table schedule;
+    bsp_memory schedule;
     int threads;
     int64_t groups, groups_per_launch;
+} bsp_attention_launch;
+
+typedef struct bsp_attention_pass {
+    bsp_attention_launch launch;
+    bsp_tile tile;
+    bsp_table schedule;
 } bsp_attention_pass;
 
 // Holds neither its context nor its layouts, so that a context can keep it.
@@ -49,9 +55,10 @@ struct bsp_attention_plan {
     bsp_tuning_note tuning;
     size_t table_bytes;
     bsp_attention_pass passes[3];
+    bsp_attention_launch repairs[3];
     feature_arguments features;
     bsp_table terms;
-    int64_t staged_at[BSP_ROLES], statistics_at; // Places in scratch.
+    int64_t staged_at[BSP_ROLES], statistics_at, alarm_at; // Places in scratch.
     bsp_attention_step steps[BSP_MOST_ATTENTION_STEPS];
     int step_count;
 };

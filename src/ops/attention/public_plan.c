@@ -11,6 +11,7 @@ struct blksp_attention_plan {
     blksp_context *context;
     blksp_attention_options options; // Without the tile.
     bool is_backward;
+    bsp_pair_sharing sharing;
     blksp_layout *layout, *tensor_layouts[BSP_ROLES];
     bsp_attention_signature signatures[BSP_ROLES];
     bsp_scratch scratch;
@@ -33,6 +34,7 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
     plan->options = call.options;
     plan->options.tile = NULL;
     plan->is_backward = call.is_backward;
+    plan->sharing = call.sharing;
     plan->layout = blksp_layout_retain((blksp_layout *)call.layout);
     for (bsp_role role = 0; role < BSP_ROLES; role++) {
         plan->tensor_layouts[role] =
@@ -108,6 +110,8 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
     BSP_TRY(bsp_attention_read_tensors(plan->context, tensors, gradients, 0, &call));
     BSP_TRY(check_as_planned(plan, &call));
     BSP_TRY(bsp_attention_check(&plan->options, &call));
+    if (memcmp(&call.sharing, &plan->sharing, sizeof call.sharing) != 0)
+        return BSP_INVALID("a layout differs from the planned one in its heads");
     // The tables of the planned layouts are on the device, and live as long as the plan.
     for (bsp_role role = 0; role < BSP_ROLES; role++)
         call.arrays[role].matrix.layout = plan->tensor_layouts[role];

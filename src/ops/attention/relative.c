@@ -86,12 +86,6 @@ static blksp_status plan_product(bsp_attention_planner *planner, int product, in
                          (bsp_attention_step){launch_product, .subject = product, .at = at});
 }
 
-static blksp_status reserve_table(bsp_attention_planner *planner, int64_t *at) {
-    const bsp_attention_call *call = planner->call;
-    return bsp_reserve_scratch(planner, call->slices, call->queries,
-                               call->widths * (int64_t)sizeof(float), at);
-}
-
 blksp_status bsp_plan_relative_table(bsp_attention_planner *planner) {
     if (!planner->problem.has_relative_terms)
         return BLKSP_OK;
@@ -101,11 +95,13 @@ blksp_status bsp_plan_relative_table(bsp_attention_planner *planner) {
         int32_t words[sizeof(relative_terms) / sizeof(int32_t)];
     } table = {bsp_attention_relative_terms(planner->call)};
     BSP_TRY(bsp_table_upload(planner->context, table.words, BSP_COUNT(table.words), &plan->terms));
-    BSP_TRY(reserve_table(planner, &plan->features.relative_at));
-    if (planner->call->is_backward) {
-        BSP_TRY(reserve_table(planner, &plan->features.grad_relative_at));
-        BSP_TRY(bsp_plan_clearing(planner, plan->features.grad_relative_at));
-    }
+    const bsp_attention_call *call = planner->call;
+    int64_t row_bytes = call->widths * (int64_t)sizeof(float);
+    BSP_TRY(bsp_reserve_scratch(planner, call->slices, call->queries, row_bytes,
+                                &plan->features.relative_at));
+    if (call->is_backward)
+        BSP_TRY(bsp_reserve_zeros(planner, call->slices, call->queries, row_bytes,
+                                  &plan->features.grad_relative_at));
     return plan_product(planner, TABLE, 0);
 }
 

@@ -39,8 +39,18 @@ static blksp_status launch_clearing(const bsp_attention_run *run, const bsp_atte
     return bsp_clear(run->context, run->scratch, (size_t)step->at, (size_t)step->bytes);
 }
 
-blksp_status bsp_plan_clearing(bsp_attention_planner *planner, int64_t at) {
-    int64_t bytes = (int64_t)planner->plan->info.scratch_bytes - at;
+blksp_status bsp_reserve_zeros(bsp_attention_planner *planner, int64_t matrices, int64_t rows,
+                               int64_t row_bytes, int64_t *at) {
+    BSP_TRY(bsp_reserve_scratch(planner, matrices, rows, row_bytes, at));
+    if (planner->zeros_at >= planner->zeros_end)
+        planner->zeros_at = *at;
+    planner->zeros_end = (int64_t)planner->plan->info.scratch_bytes;
+    return BLKSP_OK;
+}
+
+blksp_status bsp_plan_clearing(bsp_attention_planner *planner) {
+    int64_t at = planner->zeros_at, bytes = planner->zeros_end - at;
+    planner->zeros_end = 0;
     if (bytes <= 0)
         return BLKSP_OK;
     return bsp_plan_step(planner, NULL,
@@ -50,6 +60,28 @@ blksp_status bsp_plan_clearing(bsp_attention_planner *planner, int64_t at) {
 blksp_status bsp_launch_helper(const bsp_attention_run *run, const bsp_attention_step *step,
                                int64_t groups, const bsp_argument *arguments, size_t count) {
     bsp_launch launch = {groups, HELPER_THREADS, arguments, (int)count};
+    return bsp_kernel_launch(run->context, step->kernel, &launch);
+}
+
+int bsp_team_threads(const bsp_traits *traits, int threads) {
+    return traits->info.is_gpu || traits->emulated ? threads : 1;
+}
+
+bsp_kernel_spec bsp_team_spec(const bsp_traits *traits, bsp_kernel_spec spec, int threads) {
+    bsp_define(&spec, "THREADS", bsp_team_threads(traits, threads));
+    return spec;
+}
+
+blksp_status bsp_plan_team(bsp_attention_planner *planner, bsp_kernel_spec spec,
+                           bsp_attention_launcher *launch) {
+    spec = bsp_team_spec(&planner->context->traits, spec, HELPER_THREADS);
+    return bsp_plan_step(planner, &spec, (bsp_attention_step){.launch = launch});
+}
+
+blksp_status bsp_launch_team(const bsp_attention_run *run, const bsp_attention_step *step,
+                             int64_t groups, const bsp_argument *arguments, size_t count) {
+    bsp_launch launch = {groups, bsp_team_threads(&run->context->traits, HELPER_THREADS), arguments,
+                         (int)count};
     return bsp_kernel_launch(run->context, step->kernel, &launch);
 }
 
@@ -69,4 +101,5 @@ void bsp_place_inputs(const bsp_attention_run *run, attention_arguments *shape) 
     shape->key_bounds.origin = run->origin[bsp_attention_bounds_role(run->call, true)];
     shape->sinks_origin = run->origin[BSP_SINKS];
     shape->statistics_at = run->plan->statistics_at;
+    shape->alarm_at = run->plan->alarm_at;
 }

@@ -12,7 +12,8 @@ typedef struct bsp_attention_planner {
     const bsp_attention_call *call;
     bsp_attention_problem problem;
     bsp_attention_plan *plan;
-    bool is_fused; // Whether PASS_GRAD_KV also gives the gradient of q.
+    bool is_fused;               // Whether PASS_GRAD_KV also gives the gradient of q.
+    int64_t zeros_at, zeros_end; // The scratch that the next clearing is for.
 } bsp_attention_planner;
 
 // steps.c
@@ -20,11 +21,15 @@ typedef struct bsp_attention_planner {
 // Sets aside `matrices` x `rows` x `row_bytes` of scratch.
 blksp_status bsp_reserve_scratch(bsp_attention_planner *planner, int64_t matrices, int64_t rows,
                                  int64_t row_bytes, int64_t *at);
+// The same for scratch that starts as zeros. Nothing else may be set aside before
+// bsp_plan_clearing(), which fills all such pieces at once.
+blksp_status bsp_reserve_zeros(bsp_attention_planner *planner, int64_t matrices, int64_t rows,
+                               int64_t row_bytes, int64_t *at);
+blksp_status bsp_plan_clearing(bsp_attention_planner *planner);
+
 // Gets the step's kernel, unless `spec` is NULL.
 blksp_status bsp_plan_step(bsp_attention_planner *planner, const bsp_kernel_spec *spec,
                            bsp_attention_step step);
-// Fills all scratch from `at` with zeros, as far as it is set aside by now.
-blksp_status bsp_plan_clearing(bsp_attention_planner *planner, int64_t at);
 
 // One of the small kernels around the passes, in kernels/attention/.
 #define BSP_HELPER_SPEC(name) \
@@ -32,6 +37,14 @@ blksp_status bsp_plan_clearing(bsp_attention_planner *planner, int64_t at);
 
 blksp_status bsp_launch_helper(const bsp_attention_run *run, const bsp_attention_step *step,
                                int64_t groups, const bsp_argument *arguments, size_t count);
+
+// For the helpers that use kernels/attention/team.h, whose groups have `threads` on a GPU.
+int bsp_team_threads(const bsp_traits *traits, int threads);
+bsp_kernel_spec bsp_team_spec(const bsp_traits *traits, bsp_kernel_spec spec, int threads);
+blksp_status bsp_plan_team(bsp_attention_planner *planner, bsp_kernel_spec spec,
+                           bsp_attention_launcher *launch);
+blksp_status bsp_launch_team(const bsp_attention_run *run, const bsp_attention_step *step,
+                             int64_t groups, const bsp_argument *arguments, size_t count);
 
 // With the run's origin.
 attention_view bsp_placed_view(const bsp_attention_run *run, bsp_role role);
@@ -43,6 +56,23 @@ void bsp_place_inputs(const bsp_attention_run *run, attention_arguments *shape);
 
 // Chooses the kernel, and schedules it.
 blksp_status bsp_plan_pass(bsp_attention_planner *planner, int pass);
+
+// `tile` is given for a tier's own kernel.
+blksp_status bsp_launch_pass(const bsp_attention_run *run, const bsp_attention_step *step,
+                             const bsp_attention_launch *planned, const bsp_tile *tile);
+// An upper bound.
+double bsp_rough_flops(const blksp_layout *layout, const attention_arguments *shape, int pass);
+
+// repair.c
+
+// Sets the alarm aside, if the plan needs one.
+blksp_status bsp_reserve_alarm(bsp_attention_planner *planner);
+bsp_kernel_spec bsp_repair_spec(const bsp_traits *traits, int pass);
+blksp_status bsp_plan_repair(bsp_attention_planner *planner, int pass);
+
+// bounds.c
+
+blksp_status bsp_plan_bounds_check(bsp_attention_planner *planner);
 
 // staging.c
 

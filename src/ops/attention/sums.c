@@ -5,7 +5,9 @@
 #include "ops/movement.h"
 
 static int64_t element_count(const bsp_array *array) {
-    return array->matrix.bytes ? array->shape[1] * array->shape[2] * array->shape[3] : 0;
+    return array->matrix.bytes
+               ? array->shape[0] * array->shape[1] * array->shape[2] * array->shape[3]
+               : 0;
 }
 
 static blksp_status launch_sum(const bsp_attention_run *run, const bsp_attention_step *step) {
@@ -14,11 +16,12 @@ static blksp_status launch_sum(const bsp_attention_run *run, const bsp_attention
     if (elements == 0)
         return BLKSP_OK;
     const sum_arguments shape = {
-        .out = {run->origin[step->subject], 0, array->strides[1], array->strides[2],
+        .out = {run->origin[step->subject], array->strides[0], array->strides[1], array->strides[2],
                 array->strides[3], .present = 1},
         .copies_at = step->at,
         .copies = step->bytes / elements / (int64_t)sizeof(float),
         .elements = elements,
+        .heads = (i32)array->shape[1],
         .rows = (i32)array->shape[2],
         .columns = (i32)array->shape[3],
         .dtype = array->matrix.dtype,

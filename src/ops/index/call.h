@@ -4,6 +4,7 @@
 
 #include "blksp/index.h"
 #include "ops/movement.h"
+#include "report.h"
 
 #include "kernels/index/arguments.h"
 
@@ -35,10 +36,6 @@ typedef struct bsp_index_operands {
 blksp_status bsp_index_call_check(blksp_context *context, bsp_index_operands operands, int axis,
                                   const blksp_tensor *index, const blksp_index_options *options,
                                   bsp_index_call *call);
-
-// The memory of a report, which must be this context's.
-blksp_status bsp_index_report_memory(const blksp_context *context, const blksp_index_report *report,
-                                     bsp_memory *out);
 
 // Whether the walk of strips.h suits the call, and if so sets the height of a strip: about
 // `elements` of the output. If they are `limited` to that, a longer row takes several rounds.

@@ -16,8 +16,7 @@ blksp_status bsp_index_call_begin(blksp_context *context, int axis, const blksp_
     blksp_index_options settings;
     BSP_TRY(bsp_read_struct("options", options, &settings, sizeof settings));
     *call = (bsp_index_call){.context = context, .deterministic = settings.deterministic};
-    if (settings.report)
-        BSP_TRY(bsp_index_report_memory(context, settings.report, &call->report));
+    BSP_TRY(bsp_index_report_memory(context, settings.report, &call->report));
     BSP_TRY(bsp_read_axis(&axis));
     BSP_TRY(bsp_compressed_from_tensor(context, index, "index", BSP_INPUT, &call->index));
     if (bsp_dtype_is_float(index->dtype) || index->dtype == BLKSP_BOOL)

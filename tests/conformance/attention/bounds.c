@@ -20,6 +20,7 @@ typedef struct evaluation {
     ref_attention_gradients gradients;
     ref_attention_row row;
     int64_t index; // Of the row.
+    bool has_exact_extremes;
 } evaluation;
 
 static double sum_error(int64_t terms) {
@@ -47,6 +48,11 @@ static int64_t key_row(const evaluation *e, const ref_attention_pair *pair) {
     return ref_attention_key_row(e->attention, e->row.slice, pair->key);
 }
 
+// Then the size of its scores causes no error.
+static bool is_exact(const evaluation *e) {
+    return e->has_exact_extremes && ref_attention_is_extreme(e->row.lse);
+}
+
 static double capped_error(const evaluation *e, const ref_attention_pair *pair) {
     const ref_attention *attention = e->attention;
     double terms = fabs(ref_attention_scale(attention)) * e->lengths[Q][e->index] *
@@ -56,6 +62,8 @@ static double capped_error(const evaluation *e, const ref_attention_pair *pair) 
 
 // Relative. The exponent is a difference of the score and of something up to the row's lse.
 static double weight_error(const evaluation *e, const ref_attention_pair *pair) {
+    if (is_exact(e))
+        return sum_error(e->row.count);
     double error = capped_error(e, pair) +
                    4 * LAST_PLACE * (fabs(pair->capped) + fabs(pair->score) + fabs(e->row.lse) + 4);
     for (int term = 0; term < e->attention->options.relative_terms; term++) {
@@ -70,12 +78,13 @@ static double weight_error(const evaluation *e, const ref_attention_pair *pair) 
 static void bound_forward_row(const evaluation *e) {
     const ref_attention_row *row = &e->row;
     const ref_attention_pair *end = row->pairs + row->count;
-    double of_total = sum_error(row->count) + 4 * LAST_PLACE * fabs(row->lse), largest = 0;
+    double of_lse = 4 * LAST_PLACE * fabs(row->lse), largest = 0;
+    double of_total = sum_error(row->count) + (is_exact(e) ? 0 : of_lse);
     for (const ref_attention_pair *pair = row->pairs; pair < end; pair++) {
         of_total += pair->probability * weight_error(e, pair);
         largest = fmax(largest, pair->probability);
     }
-    e->errors[LSE][e->index] = of_total;
+    e->errors[LSE][e->index] = of_total + (is_exact(e) ? of_lse : 0);
     for (const ref_attention_pair *pair = row->pairs; pair < end; pair++) {
         double relative = weight_error(e, pair) + of_total + sum_error(row->count) + e->rounding;
         // Weights are rounded before they are normalised, when the largest is at least 1.
@@ -87,8 +96,14 @@ static void bound_forward_row(const evaluation *e) {
 
 static double delta_error(const evaluation *e) {
     double given = e->gradients.grad_lse ? fabs(e->gradients.grad_lse[e->index]) : 0;
-    return sum_error(e->attention->value_features) *
-           (e->lengths[O][e->index] * e->lengths[GRAD_O][e->index] + given);
+    double product = e->lengths[O][e->index] * e->lengths[GRAD_O][e->index];
+    // An extreme row's delta comes from its pairs, not from the rounded o.
+    double of_pairs = 0;
+    for (int64_t i = 0; i < (ref_attention_is_extreme(e->row.lse) ? e->row.count : 0); i++)
+        of_pairs += e->row.pairs[i].probability * e->row.pairs[i].kept *
+                    e->lengths[V][key_row(e, &e->row.pairs[i])] * e->lengths[GRAD_O][e->index];
+    return sum_error(e->attention->value_features) * (product + given) +
+           sum_error(e->attention->value_features + e->row.count) * of_pairs;
 }
 
 static void bound_relative_terms(const evaluation *e, const ref_attention_pair *pair,
@@ -141,10 +156,10 @@ static void bound_sink(const evaluation *e) {
     double sink = attention->sinks.values[entry], lse = e->row.lse;
     if (sink == -INFINITY || e->row.query >= ref_attention_valid_queries(attention, e->row.slice))
         return;
-    double relative = 4 * LAST_PLACE * (fabs(sink) + fabs(lse)) +
+    double relative = (is_exact(e) ? 0 : 4 * LAST_PLACE * (fabs(sink) + fabs(lse))) +
                       sum_error(attention->batch * attention->queries);
     e->errors[GRAD_SINKS][entry] +=
-        exp(sink - lse) * (relative * fabs(e->row.delta) + delta_error(e));
+        e->row.sink_probability * (relative * fabs(e->row.delta) + delta_error(e));
 }
 
 static void allocate(arena *owner, arena *scratch, evaluation *e, attention_operand operand,
@@ -219,8 +234,11 @@ void attention_evaluate(arena *owner, attention_problem *problem) {
     const ref_attention *attention = &problem->reference;
     const attention_recipe *recipe = &problem->recipe;
     arena scratch = {0};
+    // The share of extreme rows is added to gradients that have been rounded.
+    int roundings = recipe->has_exact_extremes && recipe->backward ? 2 : 1;
     evaluation e = {.attention = attention,
-                    .rounding = ldexp(1, -ref_precision(recipe->dtype)),
+                    .has_exact_extremes = recipe->has_exact_extremes,
+                    .rounding = ldexp(roundings, -ref_precision(recipe->dtype)),
                     .underflow = recipe->dtype == BLKSP_F16 ? 0x1p-25 : FLT_MIN,
                     .row.pairs = ARENA_NEW(&scratch, ref_attention_pair, attention->keys)};
     const double *inputs[] = {[Q] = attention->q,

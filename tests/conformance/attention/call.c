@@ -24,19 +24,50 @@ static bool is_vector(attention_operand operand) {
     return (operand >= SINKS && operand <= KEY_LENGTHS) || operand == GRAD_SINKS;
 }
 
+static const blksp_layout *with_heads(test_trial *trial, const blksp_layout *layout,
+                                      int64_t heads) {
+    blksp_layout *made;
+    EXPECT_OK(trial, blksp_layout_with_heads(layout, heads, &made));
+    trial_adopt_layout(trial, made);
+    return made;
+}
+
+// Gives an extent of 1 to the axes from `first` up to `end` along which the tensor repeats itself.
+static void shrink_repeats(blksp_tensor *view, int first, int end) {
+    for (int axis = first; axis < end; axis++)
+        if (view->strides[axis] == 0 && view->shape[axis] > 1) {
+            view->shape[axis] = 1;
+            view->strides[axis] = ALIGNMENT;
+        }
+}
+
 attention_call attention_upload(test_trial *trial, const attention_problem *problem) {
     describe(trial, problem);
     attention_call call = {.problem = problem, .options = problem->recipe.options};
     call.options.tier = trial->target->tier;
     call.options.tile = trial->target->tile ? trial->target->tile : call.options.tile;
-    call.layout = problem->layout.block ? trial_layout(trial, &problem->layout) : NULL;
+    const attention_recipe *recipe = &problem->recipe;
+    if (problem->layout.block)
+        call.layout =
+            with_heads(trial, trial_layout(trial, &problem->layout),
+                       attention_stated_heads(recipe, recipe->layout, recipe->flat_layout));
+    call.report = trial_report(trial);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
         if (!problem->tensors[operand])
             continue;
         call.tensors[operand] = device_tensor_upload_far(
             trial, problem->tensors[operand], problem->recipe.operands[operand].reach, 0);
         blksp_tensor *view = &call.tensors[operand].view;
-        if (is_vector(operand)) {
+        const attention_operand_recipe *own = &recipe->operands[operand];
+        bool is_of_pairs = operand == MASK || operand == BIAS;
+        if (is_of_pairs && view->layout) {
+            view->layout = with_heads(trial, view->layout,
+                                      attention_stated_heads(recipe, own->sharing, own->flat));
+        } else if (is_of_pairs) {
+            shrink_repeats(view, view->rank - 2, view->rank);
+        } else if (operand == K || operand == V) {
+            shrink_repeats(view, 0, view->rank == 4);
+        } else if (is_vector(operand)) {
             view->rank = 1;
             view->shape[0] = view->shape[2];
             view->strides[0] = view->strides[2];
@@ -76,7 +107,8 @@ blksp_attention_tensors attention_tensors(const attention_call *call) {
                                      .query_validity = view_of(call, QUERY_VALIDITY),
                                      .key_validity = view_of(call, KEY_VALIDITY),
                                      .seed = call->problem->recipe.seed,
-                                     .offset = call->problem->recipe.offset};
+                                     .offset = call->problem->recipe.offset,
+                                     .report = call->report};
 }
 
 blksp_attention_gradients attention_gradients(const attention_call *call) {
@@ -224,6 +256,9 @@ void check_attention(test_trial *trial, const void *problem) {
         attention_restore_outputs(trial, &call);
     }
     check_plan(trial, &call, checked_tile);
+    blksp_bad_index bad;
+    EXPECT_OK(trial, blksp_index_report_take(trial->context, call.report, &bad));
+    EXPECT(trial, !bad.found, "%s is reported, but is sound", bad.operand);
     if (trial->target->once)
         return;
     attention_outputs first = attention_download(trial, &call);

@@ -9,6 +9,7 @@ typedef struct attention_call {
     device_tensor tensors[ATTENTION_OPERANDS]; // Without a `host` where the call has none.
     const blksp_layout *layout;
     blksp_attention_options options;
+    blksp_index_report *report;
 } attention_call;
 
 attention_call attention_upload(test_trial *trial, const attention_problem *problem);

@@ -5,6 +5,9 @@ void add_attention_cases(case_registry *registry) {
     add_attention_reference_cases(registry);
     add_attention_option_cases(registry);
     add_attention_value_cases(registry);
+    add_attention_isolation_cases(registry);
+    add_attention_extreme_cases(registry);
+    add_attention_malformed_cases(registry);
     add_attention_edge_cases(registry);
     add_attention_plan_cases(registry);
     add_attention_validation_cases(registry);

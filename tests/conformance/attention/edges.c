@@ -130,22 +130,63 @@ static void decode_large_group(attention_recipe *recipe, generator *random) {
     recipe->layout_pattern = PATTERN_FULL;
 }
 
-// With as many batches as heads, only `per_batch` says what an entry belongs to.
-static void share_by_head(attention_recipe *recipe, generator *random) {
-    (void)random;
+static void share_all(attention_recipe *recipe, attention_sharing sharing) {
     attention_set_extents(recipe, 2, 2, recipe->queries, recipe->keys);
-    recipe->layout = PER_HEAD;
+    recipe->layout = sharing;
     recipe->layout_pattern = PATTERN_HALF;
-    recipe->options.per_batch = false;
+    recipe->flat_layout = true;
+    recipe->options.per_batch = sharing == PER_BATCH;
     recipe->operands[KEY_LENGTHS].sharing = PER_BATCH;
-    for (attention_operand operand = MASK; operand <= BIAS; operand++)
+    for (attention_operand operand = MASK; operand <= BIAS; operand++) {
+        recipe->operands[operand].flat = true;
         if (recipe->operands[operand].sharing)
-            recipe->operands[operand].sharing = PER_HEAD;
+            recipe->operands[operand].sharing = sharing;
+    }
 }
 
+// With as many sequences as heads, this takes an axis for the heads.
+static void share_by_head(attention_recipe *recipe, generator *random) {
+    (void)random;
+    share_all(recipe, PER_HEAD);
+}
+
+// And this takes `per_batch`.
 static void share_by_batch(attention_recipe *recipe, generator *random) {
-    share_by_head(recipe, random);
-    recipe->options.per_batch = true;
+    (void)random;
+    share_all(recipe, PER_BATCH);
+}
+
+static void share_each_its_own_way(attention_recipe *recipe, generator *random) {
+    (void)random;
+    attention_set_extents(recipe, 2, 4, recipe->queries, recipe->keys);
+    recipe->key_heads = 2;
+    recipe->layout = PER_KEY_HEAD;
+    recipe->layout_pattern = PATTERN_HALF;
+    if (recipe->operands[MASK].sharing) {
+        recipe->operands[MASK].sharing = PER_BATCH;
+        recipe->operands[BIAS].sharing = PER_KEY_SLICE;
+    }
+}
+
+// A mask of keys beside a bias of queries.
+static void broadcast_pairs(attention_recipe *recipe, generator *random) {
+    (void)random;
+    for (attention_operand operand = MASK; operand <= BIAS; operand++) {
+        recipe->operands[operand].compressed = false;
+        recipe->operands[operand].placement.broadcast[operand == MASK ? 1 : 2] = true;
+    }
+    recipe->nans = 0;
+}
+
+static void plant_shared_keys(attention_problem *problem, generator *random) {
+    (void)random;
+    problem->tensors[K]->group_stride = problem->tensors[V]->group_stride = 0;
+}
+
+static void share_keys(attention_recipe *recipe, generator *random) {
+    (void)random;
+    attention_set_extents(recipe, 3, 2, recipe->queries, recipe->keys);
+    recipe->edit = plant_shared_keys;
 }
 
 static void narrow_window(attention_recipe *recipe, generator *random) {
@@ -269,6 +310,7 @@ static void add_shapes(case_registry *registry) {
         {"decode-to-fence", .changes = {decode_to_fence}},
         {"decode-100-keys", .changes = {decode_hundred_keys}},
         {"decode-large-group", .changes = {decode_large_group, attention_add_sinks}},
+        {"decode-by-key-head", .changes = {attention_decode, share_each_its_own_way}},
         {"empty-splits", .changes = {empty_splits}, FORWARD_ONLY},
         {"empty-splits-sinks", .changes = {empty_splits, attention_add_sinks}, FORWARD_ONLY},
         {"splits", .changes = {force_splits, attention_add_causality}, FORWARD_ONLY},
@@ -279,6 +321,8 @@ static void add_shapes(case_registry *registry) {
         {"12-heads-over-2", .changes = {group_twelve_heads}},
         {"shared-by-head", .changes = {share_by_head}},
         {"shared-by-batch", .changes = {share_by_batch}},
+        {"shared-each-its-own-way", .changes = {share_each_its_own_way}},
+        {"shared-keys", .changes = {share_keys}},
         {"window-of-1", .changes = {narrow_window}},
         {"huge-window", .changes = {widen_window}},
         {"huge-sink-tokens", .changes = {widen_sink_tokens}},
@@ -296,6 +340,7 @@ static void add_shapes(case_registry *registry) {
     static const attention_scenario rich[] = {
         {"only-embeddings", .changes = {keep_grad_embeddings}, BACKWARD_ONLY},
         {"only-bias", .changes = {keep_grad_bias}, BACKWARD_ONLY},
+        {"broadcast-pairs", .changes = {broadcast_pairs}},
         {"output-layout", .changes = {part_features}},
     };
     ADD_SCENARIOS(registry, rich, RICH_FORM, RICH_SCOPE);

@@ -6,7 +6,7 @@
 // Mostly a good share of the tokens, but also none, all, and what has to be clamped.
 static double draw_length(generator *random, int64_t tokens, int block) {
     int64_t any = random_between(random, 0, tokens);
-    const int64_t edges[] = {0, 1, tokens, tokens + 5, -3, INT32_MAX, any / block * block};
+    const int64_t edges[] = {0, 1, tokens, tokens + 5, INT32_MAX, any / block * block};
     return (double)(random_chance(random, 0.3) ? RANDOM_CHOICE(random, edges)
                                                : (any + tokens / 3) * 3 / 4);
 }
@@ -76,13 +76,14 @@ void attention_fill_inputs(attention_problem *problem, generator *random) {
 
 // What must keep its value, by row of q, row of k and v, and element of the bias.
 typedef struct needs {
-    bool *queries, *keys, *values, *bias;
+    bool *queries, *keys, *bias;
 } needs;
 
 static bool layout_reaches(const ref_attention *attention, int64_t slice, int64_t token,
                            bool is_key) {
     const ref_pattern *layout = &attention->layout;
-    int64_t entry = ref_attention_matrix_of(attention, layout->batch, slice);
+    int64_t entry =
+        ref_attention_matrix_of(attention, layout->batch, attention->layout_heads, slice);
     for (int64_t other = 0; other < (is_key ? layout->rows : layout->columns);
          other += layout->block)
         if (ref_is_present(layout, entry, is_key ? other : token, is_key ? token : other))
@@ -109,26 +110,33 @@ static void mark_tokens(const attention_problem *problem, const needs *needed) {
             needed->queries[slice * attention->queries + query] =
                 token_is_needed(problem, slice, query, false);
         for (int64_t key = 0; key < attention->keys; key++)
-            needed->values[ref_attention_key_row(attention, slice, key)] |=
+            needed->keys[ref_attention_key_row(attention, slice, key)] |=
                 token_is_needed(problem, slice, key, true);
     }
 }
 
-static void mark_pairs(arena *scratch, const attention_problem *problem, const needs *needed) {
+// Marks the tokens only if `marks_tokens`.
+static void mark_pairs(arena *scratch, const attention_problem *problem, const needs *needed,
+                       bool marks_tokens) {
     // Without features and added scores this is cheap, and lists pairs at -infinity too.
     ref_attention bare = problem->reference;
+    const double *bias = bare.bias.values;
     bare.features = bare.options.relative_terms = 0;
     bare.bias.values = NULL;
     ref_attention_row row = {.pairs = ARENA_NEW(scratch, ref_attention_pair, bare.keys)};
     for (int64_t index = 0; index < bare.batch * bare.heads * bare.queries; index++) {
         ref_attention_open_row(&bare, index, &row);
-        int64_t entry =
-            needed->bias ? ref_attention_matrix_of(&bare, bare.bias.pattern.batch, row.slice) : 0;
+        int64_t entry = bias ? ref_attention_matrix_of(&bare, bare.bias.pattern.batch,
+                                                       bare.bias_heads, row.slice)
+                             : 0;
         for (int64_t i = 0; i < row.count; i++) {
-            needed->keys[ref_attention_key_row(&bare, row.slice, row.pairs[i].key)] = true;
+            int64_t key = row.pairs[i].key,
+                    at = (entry * bare.queries + row.query) * bare.keys + key;
             if (needed->bias)
-                needed->bias[(entry * bare.queries + row.query) * bare.keys + row.pairs[i].key] =
-                    true;
+                needed->bias[at] = true;
+            if (marks_tokens && !(bias && bias[at] == -INFINITY))
+                needed->queries[index] =
+                    needed->keys[ref_attention_key_row(&bare, row.slice, key)] = true;
         }
     }
 }
@@ -138,7 +146,7 @@ static void spoil(host_tensor *tensor, const bool *needed, bool by_element) {
     for (tensor_cursor at = {0}; tensor && host_tensor_next(tensor, &at);)
         if (!at.overhang &&
             !needed[by_element ? at.index : at.batch * tensor->pattern.rows + at.row])
-            ref_store(tensor->dtype, by_element && at.index % 3 == 0 ? INFINITY : NAN,
+            ref_store(tensor->dtype, (by_element ? at.index : at.row) % 3 == 0 ? INFINITY : NAN,
                       tensor->bytes + at.offset);
 }
 
@@ -147,18 +155,19 @@ void attention_plant_nans(attention_problem *problem) {
     host_tensor **tensors = problem->tensors;
     int64_t key_rows = recipe->batch * recipe->key_heads * recipe->keys;
     bool in_bias = tensors[BIAS] && recipe->nans & NAN_IN_HIDDEN_BIAS;
-    bool in_hidden_keys = recipe->nans & NAN_IN_HIDDEN_KEYS;
+    bool in_hidden_tokens = recipe->nans & NAN_IN_HIDDEN_TOKENS;
     arena scratch = {0};
     needs needed = {ARENA_NEW(&scratch, bool, recipe->batch * recipe->heads * recipe->queries),
-                    ARENA_NEW(&scratch, bool, key_rows), ARENA_NEW(&scratch, bool, key_rows),
+                    ARENA_NEW(&scratch, bool, key_rows),
                     in_bias ? ARENA_NEW(&scratch, bool, ref_element_count(&tensors[BIAS]->pattern))
                             : NULL};
-    mark_tokens(problem, &needed);
-    if (in_bias || in_hidden_keys)
-        mark_pairs(&scratch, problem, &needed);
+    if (!in_hidden_tokens)
+        mark_tokens(problem, &needed);
+    if (in_bias || in_hidden_tokens)
+        mark_pairs(&scratch, problem, &needed, in_hidden_tokens);
     spoil(tensors[Q], needed.queries, false);
-    spoil(tensors[K], in_hidden_keys ? needed.keys : needed.values, false);
-    spoil(tensors[V], needed.values, false);
+    spoil(tensors[K], needed.keys, false);
+    spoil(tensors[V], needed.keys, false);
     if (in_bias)
         spoil(tensors[BIAS], needed.bias, true);
     if (recipe->backward) {

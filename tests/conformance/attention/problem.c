@@ -40,7 +40,13 @@ static attention_operand primal_of(attention_operand operand) {
 }
 
 static int64_t entry_count(const attention_recipe *recipe, attention_sharing sharing) {
-    const int64_t counts[] = {0, 1, recipe->heads, recipe->batch, recipe->batch * recipe->heads};
+    const int64_t counts[] = {0,
+                              1,
+                              recipe->heads,
+                              recipe->batch,
+                              recipe->batch * recipe->heads,
+                              recipe->key_heads,
+                              recipe->batch * recipe->key_heads};
     return counts[sharing];
 }
 
@@ -106,7 +112,10 @@ static tensor_placement placement_of(const attention_recipe *recipe, attention_o
     tensor_placement placement = own->placement;
     if (primal <= O && !own->flat && !own->compressed)
         placement.heads = primal == K || primal == V ? recipe->key_heads : recipe->heads;
-    if (primal != MASK && primal != BIAS)
+    if (primal == MASK || primal == BIAS)
+        placement.heads =
+            own->compressed ? 0 : attention_stated_heads(recipe, own->sharing, own->flat);
+    else
         placement.drop_unit_batch =
             primal == QUERY_DOCUMENTS || primal == KEY_DOCUMENTS || (primal == LSE && own->flat);
     return placement;
@@ -164,6 +173,9 @@ static ref_attention reference_of(arena *owner, const attention_problem *problem
                            .layout = problem->layout,
                            .mask = matrix_of(owner, tensors[MASK]),
                            .bias = matrix_of(owner, tensors[BIAS]),
+                           .layout_heads = attention_heads_of(recipe, recipe->layout),
+                           .mask_heads = attention_heads_of(recipe, recipe->operands[MASK].sharing),
+                           .bias_heads = attention_heads_of(recipe, recipe->operands[BIAS].sharing),
                            .embeddings = matrix_of(owner, tensors[EMBEDDINGS]),
                            .sinks = matrix_of(owner, tensors[SINKS]),
                            .query_lengths = matrix_of(owner, tensors[QUERY_LENGTHS]),

@@ -25,9 +25,22 @@ static attention_sharing sharing_by_batch(generator *random) {
 }
 
 // Of the layout, the mask or the bias.
-static attention_sharing sharing_of_matrix(const attention_recipe *recipe, generator *random) {
-    attention_sharing sharing = sharing_by_head(random);
-    return recipe->options.per_batch && sharing != ONE ? PER_BATCH : sharing;
+static attention_sharing sharing_of_matrix(generator *random) {
+    return (attention_sharing)random_between(random, ONE, PER_KEY_SLICE);
+}
+
+int64_t attention_heads_of(const attention_recipe *recipe, attention_sharing sharing) {
+    return sharing == PER_HEAD || sharing == PER_SLICE ? recipe->heads
+           : sharing >= PER_KEY_HEAD                   ? recipe->key_heads
+                                                       : 1;
+}
+
+int64_t attention_stated_heads(const attention_recipe *recipe, attention_sharing sharing,
+                               bool flat) {
+    bool per_batch = recipe->options.per_batch;
+    bool is_clear = sharing == ONE || sharing == PER_SLICE || (sharing == PER_BATCH && per_batch) ||
+                    (sharing == PER_HEAD && !per_batch && recipe->batch != recipe->heads);
+    return flat && is_clear ? 0 : attention_heads_of(recipe, sharing);
 }
 
 static attention_operand_recipe draw_operand(generator *random, attention_operand operand) {
@@ -95,14 +108,14 @@ static void add_soft_cap(attention_recipe *recipe, generator *random) {
 }
 
 static void add_mask(attention_recipe *recipe, generator *random) {
-    recipe->operands[MASK].sharing = sharing_of_matrix(recipe, random);
+    recipe->operands[MASK].sharing = sharing_of_matrix(random);
     recipe->operands[MASK].compressed = random_chance(random, 0.5);
 }
 
 static void add_bias(attention_recipe *recipe, generator *random) {
     static const blksp_dtype dtypes[] = {BLKSP_F16, BLKSP_BF16, BLKSP_F32};
     attention_operand_recipe *bias = &recipe->operands[BIAS];
-    bias->sharing = sharing_of_matrix(recipe, random);
+    bias->sharing = sharing_of_matrix(random);
     bias->compressed = random_chance(random, 0.5);
     bias->dtype = RANDOM_CHOICE(random, dtypes);
     bias->scale = 2;
@@ -170,9 +183,10 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
     recipe.heads = recipe.key_heads = random_between(random, 1, large ? 4 - recipe.batch : 3);
     recipe.queries = random_between(random, least, most);
     recipe.keys = random_between(random, least, most);
-    recipe.options.per_batch = random_chance(random, 0.2);
+    recipe.options.per_batch = random_chance(random, 0.3);
     recipe.options.deterministic = random_chance(random, 0.5);
-    recipe.layout = form.block ? sharing_of_matrix(&recipe, random) : ABSENT;
+    recipe.layout = form.block ? sharing_of_matrix(random) : ABSENT;
+    recipe.flat_layout = random_chance(random, 0.5);
     recipe.layout_pattern = random_pattern_kind(random, true);
     recipe.patterns.state = random_bits(random);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++)

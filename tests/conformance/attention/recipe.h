@@ -42,14 +42,16 @@ typedef enum attention_sharing {
     ONE,
     PER_HEAD,
     PER_BATCH,
-    PER_SLICE
+    PER_SLICE,
+    PER_KEY_HEAD, // The last two are for the layout, the mask and the bias.
+    PER_KEY_SLICE
 } attention_sharing;
 
 typedef struct attention_operand_recipe {
     attention_sharing sharing;
     blksp_dtype dtype; // Of the bias and the relations. Other operands have no choice.
     bool compressed;
-    bool flat; // The batch and the heads are one axis.
+    bool flat; // The batch and the heads are one axis, where that says the same.
     pattern_kind pattern;
     const uint8_t *blocks; // Optional. The mask of its layout, in place of a drawn one.
     tensor_placement placement;
@@ -61,7 +63,7 @@ typedef struct attention_operand_recipe {
 enum {
     NAN_IN_PADDING = 1,
     NAN_IN_HIDDEN_BIAS = 2,   // And infinity.
-    NAN_IN_HIDDEN_KEYS = 4,   // In the rows of k that are in no pair. For the forward.
+    NAN_IN_HIDDEN_TOKENS = 4, // In the tokens that are in no pair. And infinity.
     NAN_IN_ABSENT_BLOCKS = 8, // In tokens whose whole row or column of the layout is absent.
 };
 
@@ -73,15 +75,24 @@ typedef struct attention_recipe {
     int64_t batch, heads, key_heads, queries, keys, features, value_features, documents;
     int block; // Of the layout, and of whatever is compressed.
     attention_sharing layout;
+    bool flat_layout;
     pattern_kind layout_pattern;
     generator patterns; // Apart from that of the values, so that two problems can have the same.
     attention_operand_recipe operands[ATTENTION_OPERANDS];
     blksp_attention_options options;
     uint64_t seed, offset;
     unsigned nans;
+    bool has_exact_extremes; // Rounding cannot change the probabilities of an extreme row.
     // Optional. Changes the layout or the inputs after they are drawn.
     void (*edit)(attention_problem *problem, generator *random);
 } attention_recipe;
+
+// How many heads a layout, mask or bias has for each of its sequences.
+int64_t attention_heads_of(const attention_recipe *recipe, attention_sharing sharing);
+
+// The same if it states them, and 0 if it is `flat` and need not.
+int64_t attention_stated_heads(const attention_recipe *recipe, attention_sharing sharing,
+                               bool flat);
 
 // What a kernel is compiled with or without.
 enum {

@@ -64,3 +64,11 @@ void attention_add_scenarios(case_registry *registry, const attention_scenario *
             add_case(registry, (attention_draw){scenarios[i], form, true}, scope);
     }
 }
+
+void attention_add_on_forms(case_registry *registry, const attention_scenario *scenarios, int count,
+                            unsigned plain_scope, unsigned rich_scope) {
+    attention_add_scenarios(registry, scenarios, count, PLAIN_FORM, plain_scope);
+    attention_add_scenarios(registry, scenarios, rich_scope ? count : 0, RICH_FORM, rich_scope);
+    attention_add_scenarios(registry, scenarios, count, SINGLE_FORM, ON_DEVICES);
+    attention_add_scenarios(registry, scenarios, count, WIDE_FORM, ON_GPU);
+}

@@ -57,12 +57,19 @@ void attention_add_scenarios(case_registry *registry, const attention_scenario *
 #define ADD_SCENARIOS(registry, array, form, scope) \
     attention_add_scenarios(registry, array, COUNT_OF(array), form, scope)
 
+// On the four forms above. A scope of 0 leaves RICH_FORM out.
+void attention_add_on_forms(case_registry *registry, const attention_scenario *scenarios, int count,
+                            unsigned plain_scope, unsigned rich_scope);
+
 // One query, and enough keys to split.
 attention_change attention_decode;
 
 void add_attention_reference_cases(case_registry *registry);
 void add_attention_option_cases(case_registry *registry);
 void add_attention_value_cases(case_registry *registry);
+void add_attention_isolation_cases(case_registry *registry);
+void add_attention_extreme_cases(case_registry *registry);
+void add_attention_malformed_cases(case_registry *registry);
 void add_attention_edge_cases(case_registry *registry);
 void add_attention_plan_cases(case_registry *registry);
 void add_attention_validation_cases(case_registry *registry);

@@ -151,6 +151,26 @@ static void spoil_layouts(test_trial *trial, const attention_call *call) {
     }
 }
 
+static void give_two_by_two(attention_recipe *recipe, generator *random) {
+    (void)random;
+    attention_set_extents(recipe, 2, 2, 21, 35);
+}
+
+static void check_ambiguity(test_trial *trial, const void *problem) {
+    static const char spellings[] =
+        "(2, 1, queries, keys) for each sequence, or (1, 2, queries, keys)";
+    attention_call call = attention_upload(trial, problem), wrong = call;
+    wrong.layout = blank_layout(trial, (ref_pattern){2, 21, 35, 16, NULL});
+    expect_refused(trial, &wrong, "layout has 2 matrices", spellings);
+    for (attention_operand operand = MASK; operand <= BIAS; operand++) {
+        wrong = call;
+        blksp_tensor *view = &wrong.tensors[operand].view;
+        *view = blksp_tensor_dense(view->buffer, view->dtype, 2, 21, 35);
+        expect_refused(trial, &wrong, call.tensors[operand].host->name, spellings);
+    }
+    expect_nothing_written(trial, &call);
+}
+
 static void check_relations_of_tensors(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem), wrong = call;
     spoil_layouts(trial, &call);
@@ -285,6 +305,7 @@ void add_attention_validation_cases(case_registry *registry) {
         {"invalid-together",
          {give_everything, give_documents},
          .check = check_relations_of_tensors},
+        {"invalid-ambiguous", {give_everything, give_two_by_two}, .check = check_ambiguity},
         {"invalid-options", {give_everything}, .check = check_options},
         {"invalid-arguments", {give_everything}, BACKWARD_ONLY, .check = check_arguments},
         {"invalid-runs", {give_everything, give_lengths}, .check = check_plan_mismatches},

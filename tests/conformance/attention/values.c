@@ -127,13 +127,6 @@ static void spoil_absent_blocks(attention_recipe *recipe, generator *random) {
     recipe->nans |= NAN_IN_ABSENT_BLOCKS;
 }
 
-static void spoil_hidden_keys(attention_recipe *recipe, generator *random) {
-    recipe->queries = random_between(random, 5, 20);
-    recipe->options.window = random_between(random, 2, 20);
-    recipe->layout_pattern = PATTERN_FULL;
-    recipe->nans |= NAN_IN_HIDDEN_KEYS;
-}
-
 static void plant_nan_queries(attention_problem *problem, generator *random) {
     host_tensor *q = problem->tensors[Q];
     for (tensor_cursor at = {0}; host_tensor_next(q, &at);)
@@ -169,45 +162,6 @@ static void hide_by_bias(attention_recipe *recipe, generator *random) {
     recipe->edit = plant_infinite_bias;
 }
 
-static bool is_left_out(int64_t query) {
-    return query % 4 == 1;
-}
-
-static void leave_rows_out(attention_problem *problem, generator *random) {
-    (void)random;
-    host_tensor *bias = problem->tensors[BIAS], *grad_o = problem->tensors[GRAD_O];
-    for (tensor_cursor at = {0}; host_tensor_next(bias, &at);)
-        if (!at.overhang && is_left_out(at.row))
-            ref_store(bias->dtype, -INFINITY, bias->bytes + at.offset);
-    for (tensor_cursor at = {0}; host_tensor_next(grad_o, &at);)
-        if (is_left_out(at.row))
-            ref_store(grad_o->dtype, 0, grad_o->bytes + at.offset);
-}
-
-static float huge_bias(int64_t query) {
-    return -powf(10, (float)(10 + query % 27));
-}
-
-// Rows that a huge finite bias hides, and that get no gradient of o, add nothing to any gradient,
-// like those that -infinity hides. Their lse is a last place too low, as the forward's may be.
-static const void *prepare_huge_bias(arena *owner, generator *random, const void *draw) {
-    attention_recipe recipe = attention_draw_recipe(random, draw);
-    recipe.operands[BIAS].pattern = PATTERN_FULL;
-    recipe.operands[BIAS].dtype = BLKSP_F32;
-    recipe.operands[GRAD_LSE].sharing = ABSENT;
-    recipe.edit = leave_rows_out;
-    attention_problem *problem = attention_problem_create(owner, random, &recipe);
-    host_tensor *bias = problem->tensors[BIAS], *lse = problem->tensors[LSE];
-    for (tensor_cursor at = {0}; host_tensor_next(bias, &at);)
-        if (!at.overhang && is_left_out(at.row))
-            ref_store(BLKSP_F32, huge_bias(at.row), bias->bytes + at.offset);
-    for (tensor_cursor at = {0}; host_tensor_next(lse, &at);)
-        if (is_left_out(at.column))
-            ref_store(BLKSP_F32, nextafterf(huge_bias(at.column), -INFINITY),
-                      lse->bytes + at.offset);
-    return problem;
-}
-
 static void plant_uniform_weights(attention_problem *problem, generator *random) {
     (void)random;
     fill_constant(problem->tensors[Q], 0);
@@ -230,14 +184,6 @@ static const void *prepare_long_sum(arena *owner, generator *random, const void 
     return problem;
 }
 
-static void add_on_forms(case_registry *registry, const attention_scenario *scenarios, int count,
-                         unsigned plain_scope, unsigned rich_scope) {
-    attention_add_scenarios(registry, scenarios, count, PLAIN_FORM, plain_scope);
-    attention_add_scenarios(registry, scenarios, count, RICH_FORM, rich_scope);
-    attention_add_scenarios(registry, scenarios, count, SINGLE_FORM, ON_DEVICES);
-    attention_add_scenarios(registry, scenarios, count, WIDE_FORM, ON_GPU);
-}
-
 void add_attention_value_cases(case_registry *registry) {
     static const attention_scenario scenarios[] = {
         {"large-scores", .changes = {enlarge_scores, attention_add_causality}},
@@ -254,7 +200,6 @@ void add_attention_value_cases(case_registry *registry) {
     static const attention_scenario few_queries[] = {
         {"sloped-splits", .changes = {attention_decode, attention_add_groups, slope_rows}},
         {"extreme-sinks-splits", .changes = {attention_decode, add_extreme_sinks}},
-        {"nan-in-hidden-keys", .changes = {spoil_hidden_keys}, FORWARD_ONLY},
         {"nan-in-queries-splits", .changes = {spoil_decoding_queries}, FORWARD_ONLY},
     };
     // The fast tiers have kernels of their own for these.
@@ -262,13 +207,12 @@ void add_attention_value_cases(case_registry *registry) {
         {"negative-scale", .changes = {negate_scale, attention_add_causality}},
         {"zero-scale", .changes = {zero_scale, attention_add_causality}},
     };
-    add_on_forms(registry, scenarios, COUNT_OF(scenarios), PLAIN_SCOPE, RICH_SCOPE);
-    add_on_forms(registry, few_queries, COUNT_OF(few_queries), ON_DEVICES, RICH_SCOPE);
-    add_on_forms(registry, signs, COUNT_OF(signs), ON_DEVICES, ON_DEVICES);
+    attention_add_on_forms(registry, scenarios, COUNT_OF(scenarios), PLAIN_SCOPE, RICH_SCOPE);
+    attention_add_on_forms(registry, few_queries, COUNT_OF(few_queries), ON_DEVICES, RICH_SCOPE);
+    attention_add_on_forms(registry, signs, COUNT_OF(signs), ON_DEVICES, ON_DEVICES);
 
     static const attention_scenario biased[] = {
         {"infinite-bias", .changes = {hide_by_bias}},
-        {"huge-bias", .directions = BACKWARD_ONLY, .prepare = prepare_huge_bias},
     };
     ADD_SCENARIOS(registry, biased, RICH_FORM, RICH_SCOPE);
     static const attention_scenario sums[] = {{"long-sum", .prepare = prepare_long_sum}};

@@ -173,3 +173,14 @@ host_tensor *device_tensor_download(test_trial *trial, const device_tensor *tens
     transfer(trial, tensor, copy->bytes, false);
     return copy;
 }
+
+static void release_report(void *report) {
+    blksp_index_report_release(report);
+}
+
+blksp_index_report *trial_report(test_trial *trial) {
+    blksp_index_report *report;
+    EXPECT_OK(trial, blksp_index_report_create(trial->context, &report));
+    arena_adopt(&trial->arena, report, release_report);
+    return report;
+}

@@ -50,4 +50,7 @@ blksp_layout *trial_layout(test_trial *trial, const ref_pattern *pattern);
 // Takes over a reference, and releases it with the trial.
 void trial_adopt_layout(test_trial *trial, blksp_layout *layout);
 
+// An empty report, released with the trial.
+blksp_index_report *trial_report(test_trial *trial);
+
 #endif

@@ -194,17 +194,6 @@ blksp_status index_call(test_trial *trial, index_operation operation, const blks
     return status;
 }
 
-static void release_report(void *report) {
-    blksp_index_report_release(report);
-}
-
-blksp_index_report *trial_report(test_trial *trial) {
-    blksp_index_report *report;
-    EXPECT_OK(trial, blksp_index_report_create(trial->context, &report));
-    arena_adopt(&trial->arena, report, release_report);
-    return report;
-}
-
 void expect_report(test_trial *trial, blksp_index_report *report, const ref_index *index) {
     const ref_pattern *own = &index->pattern;
     bool any = false;

@@ -62,9 +62,6 @@ blksp_status index_call(test_trial *trial, index_operation operation, const blks
                         int axis, const blksp_tensor *index, const blksp_tensor *output,
                         const blksp_index_options *options);
 
-// An empty report, released with the trial.
-blksp_index_report *trial_report(test_trial *trial);
-
 // The report names a bad index if and only if there is one, and is empty afterwards.
 void expect_report(test_trial *trial, blksp_index_report *report, const ref_index *index);
 

@@ -1,0 +1,61 @@
+// Follows a call with lengths or documents. A group of THREADS checks those of one slice. If they
+// are malformed, it fills all that the slice has a share in with NaN, and tells the report.
+#include "kernels/attention/team.h"
+#include "kernels/report.h"
+
+// This needs the dialect's integer types.
+#include "kernels/attention/helpers.h"
+
+// Checks this thread's share of one side's row.
+FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, int slice,
+                           int documents, int operand, GLOBAL bad_index_record *report) {
+    GLOBAL const int *row = bounds_row(bounds, memory, slice);
+    for (int i = local_id(); i <= documents && bounds.map.count; i += THREADS) {
+        if (i > 0 ? row[i] >= row[i - 1] : documents ? row[0] == 0 : row[0] >= 0)
+            continue;
+        int entry = entry_of(bounds.map, slice);
+        bad_index_record record = {1, operand, row[i]};
+        record.row = documents ? entry : 0;
+        record.column = documents ? i : entry;
+        file_report(report, record);
+        return true;
+    }
+    return false;
+}
+
+FUNCTION void fill_with_nan(slice_output output, GLOBAL u8 *memory, int heads, int slice) {
+    i64 origin = slice_offset(output.view, heads / output.group, slice / output.group);
+    for (i64 i = local_id(); i < output.rows * output.columns; i += THREADS)
+        store_float(output.dtype, memory,
+                    origin + i / output.columns * output.view.token +
+                        i % output.columns * output.view.feature,
+                    as_float(0x7fc00000u));
+}
+
+KERNEL(THREADS)
+attention_bounds_check(const bounds_arguments shape, GLOBAL const int *query_bounds,
+                       GLOBAL const int *key_bounds, GLOBAL bad_index_record *report,
+                       GLOBAL const int *bias_blocks, GLOBAL u8 *first, GLOBAL u8 *second,
+                       GLOBAL u8 *third, GLOBAL u8 *fourth, GLOBAL u8 *fifth,
+                       GLOBAL u8 *grad_bias) {
+    LOCAL_ARRAY(int, vote, 1);
+    int slice = group_id();
+    bool malformed = is_malformed(shape.query_bounds, query_bounds, slice, shape.documents,
+                                  shape.query_operand, report) ||
+                     is_malformed(shape.key_bounds, key_bounds, slice, shape.documents,
+                                  shape.key_operand, report);
+    if (!any_in_team(vote, malformed))
+        return;
+    fill_with_nan(shape.outputs[0], first, shape.heads, slice);
+    fill_with_nan(shape.outputs[1], second, shape.heads, slice);
+    fill_with_nan(shape.outputs[2], third, shape.heads, slice);
+    fill_with_nan(shape.outputs[3], fourth, shape.heads, slice);
+    fill_with_nan(shape.outputs[4], fifth, shape.heads, slice);
+    slice_output of_bias = shape.outputs[5];
+    if (shape.bias_block_rows) {
+        GLOBAL const int *offsets = bias_blocks + slice * shape.bias_block_rows;
+        of_bias.view.origin += offsets[0] * of_bias.view.token;
+        of_bias.rows = offsets[shape.bias_block_rows] - offsets[0];
+    }
+    fill_with_nan(of_bias, grad_bias, shape.heads, slice);
+}

@@ -1,0 +1,265 @@
+// Follows a PASS of any tier, and returns at once unless the alarm is raised. It mends two things
+// that would slow the tiers' kernels down:
+//
+// - They multiply whole tiles, where a weight of 0 times a hidden token's infinity or NaN gives
+// NaN.
+//   Each row that is not finite is computed again, from the pairs that count alone.
+// - Their backward leaves out the extreme queries of alarm.h. PASS_GRAD_Q finds the softmax of each
+//   anew, and PASS_GRAD_KV then adds their share to the gradients of k and v.
+//
+// A group of THREADS takes one own token at a time, and its other tokens in batches. Each thread
+// weighs one pair of a batch, and then adds up some features of all.
+#include "kernels/attention/sides.h"
+#include "kernels/attention/team.h"
+
+#define PART 256 // Features in one sweep.
+#define OWN_FEATURES (PART / THREADS)
+
+typedef struct workspace {
+    LOCAL int *vote, *tokens;
+    LOCAL float *of_first, *of_second; // The weights of the other side's rows.
+    LOCAL float *of_score;
+} workspace;
+
+// The pairs of one own token in one slice of the queries.
+typedef struct row_pairs {
+    int token;
+    scorer scoring;
+    sides rows;
+    reach within;
+    walk path; // In granules of one token.
+} row_pairs;
+
+typedef struct scored_pair {
+    pair_blocks at;
+    float score; // -infinity unless the pair counts.
+    float kept, slope;
+    float surplus; // dropout_factor()·grad_o·v
+} scored_pair;
+
+FUNCTION scored_pair score_pair(const row_pairs *row, float scale, int other) {
+    scored_pair pair = {{{0}}, MINUS_INFINITY, 0, 0, 0};
+    if (!reaches(row->within, other))
+        return pair;
+    pair.at = blocks_of(row->scoring, row->token, other);
+    pair_terms terms = terms_of(row->scoring, pair.at, row->token, other);
+    if (terms.added == MINUS_INFINITY)
+        return pair;
+    sides rows = row->rows;
+    float product = dot_share(rows.own_first, row->token, rows.other_first, other, 0, 1);
+    float capped = cap_score(row->scoring, product * scale);
+    pair.score = capped + terms.added;
+    pair.kept = terms.kept;
+    pair.slope = cap_slope(row->scoring, capped);
+    if (PASS != PASS_FORWARD)
+        pair.surplus =
+            terms.kept * dot_share(rows.own_second, row->token, rows.other_second, other, 0, 1);
+    return pair;
+}
+
+// A query's softmax, and in `mean_surplus` the sum of o times its gradient.
+FUNCTION row_end find_softmax(attention_arguments shape, GLOBAL const float *sinks, workspace w,
+                              const row_pairs *row, float *mean_surplus) {
+    float most = MINUS_INFINITY, total = 0, surplus = 0;
+    for (int i = local_id(); i < row->path.count && is_finite(total); i += THREADS) {
+        scored_pair pair = score_pair(row, shape.scale, walk_token(shape, row->path, i));
+        float larger = fmax(most, pair.score), shift = shift_for(larger);
+        total = total * exp(most - shift) + exp(pair.score - shift);
+        surplus = surplus * exp(most - shift) + pair.surplus * exp(pair.score - shift);
+        most = larger;
+    }
+    float largest = join_team(w.of_first, most, false), share = exp(most - shift_for(largest));
+    total = join_team(w.of_first, total * share, true);
+    row_end end = end_row(shape, sinks, row->scoring.slice, row->token, largest, total);
+    if (PASS != PASS_FORWARD)
+        *mean_surplus = join_team(w.of_first, surplus * share, true) * end.factor;
+    return end;
+}
+
+// The softmax of the query of a pair: its statistics, or `extreme` if that has a total.
+typedef struct query_softmax {
+    float2 statistics, extreme;
+} query_softmax;
+
+FUNCTION query_softmax softmax_of(attention_arguments shape, scorer s, int query) {
+    query_softmax found = {*statistics_at(shape, s.scratch, s.slice, query),
+                           *extreme_at(shape, s.scratch, s.slice, query)};
+    return found;
+}
+
+// Puts the weights of this thread's pair into the workspace. `passes_on` gives the bias its share.
+FUNCTION void weigh(attention_arguments shape, workspace w, const row_pairs *row, int other,
+                    query_softmax softmax, bool passes_on) {
+    scored_pair pair = score_pair(row, shape.scale, other);
+    float p = pair.score == MINUS_INFINITY ? 0
+              : softmax.extreme.y != 0     ? extreme_probability(softmax.extreme, pair.score)
+              : softmax.statistics.x == PLUS_INFINITY
+                  ? 0
+                  : exp2(pair.score * LOG2_E - softmax.statistics.x);
+    float of_score = p == 0 ? 0 : p * (pair.surplus - softmax.statistics.y);
+    if (passes_on && p != 0)
+        store_grad_bias(row->scoring, pair.at, row->token, other, of_score);
+    w.tokens[local_id()] = other;
+    w.of_first[local_id()] = p == 0 ? 0 : of_score * pair.slope * shape.scale;
+    w.of_second[local_id()] = p * pair.kept;
+    w.of_score[local_id()] = of_score;
+}
+
+// Returns whether the sums are still finite.
+FUNCTION bool add_rows(workspace w, LOCAL const float *weights, token_rows rows, int first,
+                       float *sums) {
+    int count = THREADS > 1 ? OWN_FEATURES : min(rows.features - first, PART);
+#pragma unroll 4
+    for (int i = 0; i < THREADS; i++)
+        for (int j = 0; j < count && weights[i] != 0; j++)
+            sums[j] +=
+                weights[i] * element_or_zero(rows, w.tokens[i], first + j * THREADS + local_id());
+    bool finite = true;
+    for (int j = 0; j < count; j++)
+        finite &= is_finite(sums[j]);
+    return finite;
+}
+
+// The row of an output, which has no features if it is not wanted.
+typedef struct output_row {
+    row_target target;
+    int token, features;
+} output_row;
+
+FUNCTION output_row open_output(attention_arguments shape, GLOBAL u8 *memory, attention_view view,
+                                int slice, int token, int features) {
+    int heads = OWNS_KEYS ? shape.heads / shape.group : shape.heads;
+    output_row row = {target_in(shape.dtype, memory, view, heads, slice, 0), token,
+                      view.present ? features : 0};
+    return row;
+}
+
+FUNCTION float stored_value(output_row row, int feature) {
+    return load_float(row.target.dtype, row.target.memory,
+                      target_offset(row.target, row.token, feature));
+}
+
+FUNCTION bool is_spoilt(output_row row) {
+    bool finite = true;
+    for (int feature = local_id(); feature < row.features; feature += THREADS)
+        finite &= is_finite(stored_value(row, feature));
+    return !finite;
+}
+
+FUNCTION void store_part(output_row row, int first, const float *sums, bool adds) {
+    for (int j = 0; j < OWN_FEATURES; j++) {
+        int feature = first + j * THREADS + local_id();
+        if (feature < row.features)
+            store_scaled(row.target, row.token, feature,
+                         sums[j] + (adds ? stored_value(row, feature) : 0), 1);
+    }
+}
+
+typedef struct row_task {
+    output_row first, second; // Which add up the other side's first and second tensors.
+    bool is_spoilt;           // Otherwise only the share of extreme queries is added.
+    bool is_extreme;          // The own query, or some query of the own key's slices.
+    query_softmax softmax;    // Of an own query.
+} row_task;
+
+// Adds one slice's pairs to the sums. Returns false if those spoil the row themselves, so that the
+// tier's result can stand.
+FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row,
+                    const row_task *task, int first, float *first_sums, float *second_sums) {
+    scorer s = row->scoring;
+    int least = 0, end = NO_TOKEN;
+    if (OWNS_KEYS && !task->is_spoilt) {
+        GLOBAL const int *span = extreme_span(alarm_of(shape, s.scratch), s.slice);
+        least = shape.queries - span[1];
+        end = span[0];
+    }
+    bool passes_on = PASS == PASS_GRAD_Q && task->is_extreme && first == 0, stands = false;
+    for (int at = 0; at < row->path.count && !stands; at += THREADS) {
+        if (walk_token(shape, row->path, at) >= end ||
+            walk_token(shape, row->path, min(at + THREADS, row->path.count) - 1) < least)
+            continue;
+        int index = at + local_id();
+        int other = index < row->path.count ? walk_token(shape, row->path, index) : NO_TOKEN;
+        query_softmax softmax = task->softmax;
+        if (OWNS_KEYS && other != NO_TOKEN)
+            softmax = softmax_of(shape, s, other);
+        if (OWNS_KEYS && !task->is_spoilt && softmax.extreme.y == 0)
+            other = NO_TOKEN;
+        weigh(shape, w, row, other, softmax, passes_on);
+        team_barrier();
+        bool finite = true;
+        if (task->first.features)
+            finite &= add_rows(w, w.of_first, row->rows.other_first, first, first_sums);
+        if (task->second.features)
+            finite &= add_rows(w, w.of_second, row->rows.other_second, first, second_sums);
+        for (int i = 0; i < (passes_on && local_id() == 0 ? THREADS : 0); i++)
+            if (w.of_score[i] != 0)
+                add_relative_gradient(s, row->token, w.tokens[i], w.of_score[i]);
+        stands = any_in_team(w.vote, !finite) && !task->is_extreme;
+    }
+    return !stands;
+}
+
+// The rest serves a kernel that has ATTENTION_PARAMETERS and FEATURE_PARAMETERS.
+#define OPEN_ROW(row, slice, own)                                                                \
+    sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);          \
+    row_pairs row = {                                                                            \
+        own, OPEN_SCORER(slice), open_sides(shape, shape.dtype, q, k, v, grad_o, tokens, slice), \
+        reach_of(shape, tokens, own), open_walk(shape, schedule, tokens, slice, own, 1, 0)}
+
+// The launch has `shape.items` groups.
+KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
+    LOCAL_ARRAY(int, words, THREADS + 1);
+    LOCAL_ARRAY(float, weights, 3 * THREADS);
+    workspace w = {words + THREADS, words, weights, weights + THREADS, weights + 2 * THREADS};
+    GLOBAL int *alarm = alarm_of(shape, scratch);
+    if (!alarm[ALARM_NOT_FINITE] && !alarm[ALARM_EXTREME])
+        return;
+    int heads = OWNS_KEYS ? shape.group : 1, extent = OWNS_KEYS ? shape.keys : shape.queries;
+    for (i64 index = group_id(); index < (i64)(shape.slices / heads) * extent;
+         index += shape.items) {
+        int slice = (int)(index / extent), token = (int)(index % extent);
+        row_task task = {
+            open_output(shape, out, shape.out, slice, token,
+                        PASS == PASS_FORWARD ? 0 : shape.features),
+            PASS == PASS_FORWARD
+                ? open_output(shape, out, shape.out, slice, token, shape.value_features)
+                : open_output(shape, out_v, shape.out_v, slice, token, shape.value_features)};
+        if (PASS == PASS_GRAD_Q) {
+            scorer s = OPEN_SCORER(slice);
+            task.softmax = softmax_of(shape, s, token);
+            task.is_extreme = task.softmax.extreme.y != 0;
+        }
+        for (int head = 0; head < (OWNS_KEYS ? heads : 0); head++)
+            task.is_extreme |= *extreme_span(alarm, slice * heads + head) != 0;
+        task.is_spoilt = any_in_team(w.vote, alarm[ALARM_NOT_FINITE] &&
+                                                 (is_spoilt(task.first) || is_spoilt(task.second)));
+        if (!task.is_spoilt && !task.is_extreme)
+            continue;
+
+        if (PASS == PASS_FORWARD || (PASS == PASS_GRAD_Q && task.is_extreme)) {
+            OPEN_ROW(row, slice, token);
+            float mean_surplus = 0;
+            row_end end = find_softmax(shape, sinks, w, &row, &mean_surplus);
+            task.softmax.extreme = make_float2(end.most, end.total);
+            task.softmax.statistics.y += mean_surplus;
+            if (PASS == PASS_GRAD_Q && local_id() == 0) {
+                *statistics_at(shape, scratch, slice, token) = task.softmax.statistics;
+                *extreme_at(shape, scratch, slice, token) = task.softmax.extreme;
+            }
+        }
+        for (int first = 0; first < max(max(task.first.features, task.second.features), 1);
+             first += PART) {
+            float first_sums[OWN_FEATURES] = {0}, second_sums[OWN_FEATURES] = {0};
+            bool mends = true;
+            for (int head = 0; head < heads && mends; head++) {
+                OPEN_ROW(row, slice * heads + head, token);
+                mends = sweep(shape, w, &row, &task, first, first_sums, second_sums);
+            }
+            if (mends) {
+                store_part(task.first, first, first_sums, !task.is_spoilt);
+                store_part(task.second, first, second_sums, !task.is_spoilt);
+            }
+        }
+    }
+}

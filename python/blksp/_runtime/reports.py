@@ -1,0 +1,49 @@
+"""Kernels check the indices, lengths and documents that they use, and the host reads their report."""
+
+from collections.abc import Callable
+from ctypes import byref
+from typing import Any
+
+import torch
+
+from blksp._runtime import abi
+from blksp._runtime.device import Device
+from blksp._runtime.library import check, lib
+
+
+def _take(device: Device, report: int) -> abi.BadIndex:
+    bad = abi.BadIndex()
+    check(lib.index_report_take(device.context, report, byref(bad)))
+    return bad
+
+
+def call_indexed(
+    device: Device,
+    name: str,
+    validates: bool,
+    function: Callable[..., int],
+    arguments: tuple[Any, ...],
+    *after_options: Any,
+) -> None:
+    """Makes a call that takes blksp_index_options. `name` is the index tensor's."""
+    report = device.index_report() if validates and device.can_read_values else None
+    options = abi.IndexOptions(0, torch.are_deterministic_algorithms_enabled(), report)
+    device.call(function, *arguments, byref(options), *after_options)
+    if report and (bad := _take(device, report)).found:
+        raise IndexError(
+            f"{name} holds {bad.value} at ({bad.batch}, {bad.row}, {bad.column}), which is out of "
+            f"bounds: for dimension {bad.axis} it must be in [0, {bad.extent})"
+        )
+
+
+def check_bounds(device: Device, report: int, call: str = "") -> None:
+    """Waits, and raises if attention has met a malformed length or document. `call` names it."""
+    bad = _take(device, report)
+    if not bad.found:
+        return
+    name = bad.operand.decode()
+    if name.endswith("lengths"):
+        place, rule = f"{bad.column}", "a length must not be negative"
+    else:
+        place, rule = f"({bad.row}, {bad.column})", "the starts must begin at 0 and never decrease"
+    raise ValueError(f"{call}{name} holds {bad.value} at {place}, but {rule}")
