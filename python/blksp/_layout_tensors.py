@@ -119,12 +119,16 @@ def _is_current(known: Known) -> bool:
     return True
 
 
-def read_layout(name: str, given: AnyLayout, block_size: int, data: Tensor | None) -> Layout:
+def read_layout(
+    name: str, given: AnyLayout, block_size: int, data: Tensor | None, may_have_heads: bool = False
+) -> Layout:
     """A layout tensor must be on the device of `data`, if there is any."""
     if isinstance(given, Layout):
         if type(block_size) is not int or given.block_size != block_size:
             _check_block_size(name, given, block_size)
         return given
+    if not may_have_heads and getattr(given, "ndim", 3) == 4:
+        raise ValueError(f"{name} has shape {tuple(given.shape)}, but needs exactly 3 dimensions")
     # The short way, for a tensor that has passed the checks of the long one before.
     if not is_dynamo_compiling() and type(block_size) is int:
         known = _known.get(id(given))

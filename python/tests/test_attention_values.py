@@ -76,8 +76,8 @@ def test_malformed_lengths_and_documents(device, name, values, message):
     sound = bs.attention(q[:1], q[:1], q[:1], **{name: bounds[:1]})
     if device.type == "cuda":  # No call waits, so the next one raises.
         o = bs.attention(q, q, q, **{name: bounds})
-        assert_equal(o[:1], sound)
         assert o[1].isnan().all()
+        assert_equal(o[:1], sound)
     with pytest.raises(ValueError, match=message):
         bs.attention(q, q, q, **{name: bounds})
     assert_equal(bs.attention(q[:1], q[:1], q[:1], **{name: bounds[:1]}), sound)

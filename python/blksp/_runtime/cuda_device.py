@@ -93,7 +93,7 @@ class CudaDevice(Device):
             self.is_capturing = is_capturing
         if self._bounds_found.value and self._bounds_report and not is_capturing:
             torch.cuda.synchronize(self._device)  # Other streams may report the same fault.
-            check_bounds(self, self._bounds_report, "an earlier call of attention gave NaN: its ")
+            check_bounds(self, self._bounds_report)
 
     def _end(self) -> None:
         self._in_use.clear()

@@ -1,4 +1,4 @@
-"""Kernels check the indices, lengths and documents that they use, and the host reads their report."""
+"""Kernels check indices, lengths and documents, and the host reads their report."""
 
 from collections.abc import Callable
 from ctypes import byref
@@ -8,7 +8,7 @@ import torch
 
 from blksp._runtime import abi
 from blksp._runtime.device import Device
-from blksp._runtime.library import check, lib
+from blksp._runtime.library import EarlierCallError, check, lib
 
 
 def _take(device: Device, report: int) -> abi.BadIndex:
@@ -36,8 +36,8 @@ def call_indexed(
         )
 
 
-def check_bounds(device: Device, report: int, call: str = "") -> None:
-    """Waits, and raises if attention has met a malformed length or document. `call` names it."""
+def check_bounds(device: Device, report: int) -> None:
+    """Waits, and raises if attention has met a malformed length or document."""
     bad = _take(device, report)
     if not bad.found:
         return
@@ -46,4 +46,7 @@ def check_bounds(device: Device, report: int, call: str = "") -> None:
         place, rule = f"{bad.column}", "a length must not be negative"
     else:
         place, rule = f"({bad.row}, {bad.column})", "the starts must begin at 0 and never decrease"
-    raise ValueError(f"{call}{name} holds {bad.value} at {place}, but {rule}")
+    fault = f"{name} holds {bad.value} at {place}, but {rule}"
+    if device.waits:
+        raise ValueError(fault)
+    raise EarlierCallError(f"an earlier call of attention gave NaN: its {fault}")

@@ -20,9 +20,9 @@ from blksp._operands import (
 )
 from blksp._runtime.device import Device
 from blksp._runtime.devices import device_for
-from blksp._runtime.reports import call_indexed
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Primitive
+from blksp._runtime.reports import call_indexed
 from blksp._runtime.torch_internals import untraced
 from blksp._switches import switches
 

@@ -122,8 +122,8 @@ def attention(
     `mask` hides its pair, and `causal` aligns the last query with the last key. `block_size` is
     needed only with layout tensors. `return_lse` adds the logarithm of each softmax's denominator.
 
-    `layout`, `mask` and `bias` each broadcast from (batch, heads or key heads, queries, keys), as q,
-    k and v do from a batch of 1. `mask` and `bias` are dense, or compressed on their layouts. With
+    `layout`, `mask` and `bias` each broadcast from (batch, heads or key heads, queries, keys), and
+    q, k and v from a batch of 1. `mask` and `bias` are dense, or compressed on their layouts. With
     three dimensions there is one matrix, one for each head, one for each sequence (`per_batch`), or
     one for each head of each sequence. If the batch equals the heads, `per_batch` must say which.
     """

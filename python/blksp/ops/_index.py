@@ -19,9 +19,9 @@ from blksp._operands import (
     public,
 )
 from blksp._runtime.device import Device
-from blksp._runtime.reports import call_indexed
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
+from blksp._runtime.reports import call_indexed
 from blksp._switches import switches
 from blksp._tensor import BlksprsTensor, wrap_new
 
