@@ -54,6 +54,10 @@ void *bsp_library_open(const char *name) {
     return dlopen(name, RTLD_NOW | RTLD_LOCAL);
 }
 
+void *bsp_library_find_loaded(const char *name) {
+    return dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+}
+
 const char *bsp_library_problem(void) {
     const char *problem = dlerror();
     return problem != NULL ? problem : "no reason given";

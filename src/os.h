@@ -29,6 +29,9 @@ bsp_switch bsp_environment_switch(const char *name);
 void *bsp_library_open(const char *name);
 const char *bsp_library_problem(void);
 
+// NULL unless the process has that library already.
+void *bsp_library_find_loaded(const char *name);
+
 // Opens the file `name` in the folder of the loaded library that holds `symbol`.
 void *bsp_library_open_beside(void *library, const char *symbol, const char *name);
 

@@ -57,12 +57,6 @@ static blksp_status describe_software(bsp_traits *traits) {
     BSP_TRY(bsp_nvrtc_find_target(traits->nvidia_sm, &target));
     bsp_format(info->driver, sizeof info->driver, "CUDA %d.%d, NVRTC %d.%d", major, minor,
                target.major, target.minor);
-    // A cubin loads on any driver of its major release; PTX needs one as new as its compiler.
-    bool needs_ptx = target.sm != traits->nvidia_sm;
-    if (target.major > major || (needs_ptx && target.major == major && target.minor > minor))
-        return BSP_UNSUPPORTED("the NVIDIA driver runs CUDA %d.%d and is too old for NVRTC %d.%d; "
-                               "update the driver or install NVRTC %d.%d",
-                               major, minor, target.major, target.minor, major, minor);
     return BLKSP_OK;
 }
 

@@ -37,7 +37,8 @@ typedef struct bsp_nvrtc_target {
     int sm;           // Less than the chip's if NVRTC does not know it; the result is then PTX.
 } bsp_nvrtc_target;
 
-// Loads NVRTC on first use. Fails, with the reason, if it is missing or cannot serve that chip.
+// Chooses the NVRTC for a chip, always the same: one that knows the chip before one that gives PTX,
+// and then one that the process has loaded. Fails, with the reason, if none suits chip and driver.
 blksp_status bsp_nvrtc_find_target(int sm, bsp_nvrtc_target *out);
 
 blksp_status bsp_nvrtc_compile(void *device, const bsp_traits *traits, const char *source,

@@ -5,7 +5,7 @@ target_include_directories(simulation PUBLIC . ../unit)
 target_include_directories(simulation SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(simulation PUBLIC blksp_objects ${CMOCKA_LIBRARY})
 foreach(function calloc realloc aligned_alloc free bsp_library_open bsp_library_open_beside
-                 bsp_library_bind bsp_library_path bsp_source_expand)
+                 bsp_library_find_loaded bsp_library_bind bsp_library_path bsp_source_expand)
   target_link_options(simulation PUBLIC LINKER:--wrap=${function})
 endforeach()
 

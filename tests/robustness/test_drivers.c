@@ -1,4 +1,5 @@
 // Machines whose drivers are missing, old or broken. Drivers load once, so each gets a process.
+#include "backends/cuda/nvrtc.h"
 #include "processes.h"
 #include "support.h"
 
@@ -21,7 +22,7 @@ static const situation situations[] = {
     {{12020, 12080, GPU, OPENCL("")}, NULL, "finds no platform", NULL},
     {{12020, 12080, .sm = 100, .memory_bytes = 1}, "too old for NVRTC 12.8", "ICD loader", NULL},
     {{13000, 13000, .sm = 70, .memory_bytes = 1},
-     "no longer compiles for sm_70",
+     "no longer compiles for sm_70; install NVRTC 12",
      "ICD loader",
      NULL},
     {{0, 0, GPU, OPENCL("bngb")}, "driver", NULL, NULL},
@@ -74,6 +75,51 @@ static bool is_explained(int number) {
 static void each_lack_is_named_and_spares_the_other_backend(void **state) {
     (void)state;
     assert_true(passes_in_processes(BSP_COUNT(situations), is_explained));
+}
+
+static const struct {
+    int driver, installed, loaded, sm;
+    const char *chosen;
+} compilers[] = {
+    {13000, 13000, 12080, 90, "NVRTC 12.8"},
+    // NVRTC 13 has dropped the V100, and the simulated 12 does not know sm_120.
+    {13000, 13000, 12080, 70, "NVRTC 12.8"},
+    {13000, 12080, 13000, 70, "NVRTC 12.8"},
+    {13000, 13000, 12080, 120, "NVRTC 13.0"},
+    // The driver cannot load what 13 compiles.
+    {12080, 12040, 13000, 90, "NVRTC 12.4"},
+    {12080, 12040, 13000, 120, "NVRTC 12.4"},
+};
+
+static bool has_its_compiler(int number) {
+    simulated.cuda_version = compilers[number].driver;
+    simulated.nvrtc_version = compilers[number].installed;
+    simulated.loaded_nvrtc_version = compilers[number].loaded;
+    simulated.sm = compilers[number].sm;
+    expect_problem(BLKSP_BACKEND_CUDA, NULL);
+    assert_contains(blksp_device_get(0)->driver, compilers[number].chosen);
+    return true;
+}
+
+static void the_loaded_nvrtc_comes_first_unless_another_serves_the_card_better(void **state) {
+    (void)state;
+    assert_true(passes_in_processes(BSP_COUNT(compilers), has_its_compiler));
+}
+
+static bool serves_two_cards(int number) {
+    (void)number;
+    simulated.loaded_nvrtc_version = 12080;
+    for (int i = 0; i < 4; i++) {
+        bsp_nvrtc_target target;
+        assert_ok(bsp_nvrtc_find_target(i % 2 ? 70 : 120, &target));
+        assert_int_equal(target.major, i % 2 ? 12 : 13);
+    }
+    return true;
+}
+
+static void each_card_of_a_machine_gets_its_own_nvrtc(void **state) {
+    (void)state;
+    assert_true(passes_in_processes(1, serves_two_cards));
 }
 
 // The simulated kernels compute nothing, so every tier fails.
@@ -136,6 +182,8 @@ static void each_call_of_the_first_opening_fails_in_turn(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_lack_is_named_and_spares_the_other_backend),
+        cmocka_unit_test(the_loaded_nvrtc_comes_first_unless_another_serves_the_card_better),
+        cmocka_unit_test(each_card_of_a_machine_gets_its_own_nvrtc),
         cmocka_unit_test(a_later_notice_joins_the_earlier_and_leaves_its_text_alone),
         ON_BOTH_BACKENDS(each_call_of_the_first_opening_fails_in_turn),
     };

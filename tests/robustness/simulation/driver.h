@@ -69,7 +69,8 @@ void read_host(const void *source, size_t bytes);
 // Each gives the function of that name, or NULL.
 typedef void simulated_function(void);
 simulated_function *find_in_cuda(const char *name);
-simulated_function *find_in_nvrtc(const char *name);
+simulated_function *find_in_nvrtc_12(const char *name);
+simulated_function *find_in_nvrtc_13(const char *name);
 simulated_function *find_in_opencl(const char *name);
 simulated_function *find_in_clblast(const char *name);
 

@@ -1,20 +1,27 @@
-// NVRTC, whose every binary is one word.
+// NVRTC 12 and 13, whose every binary is one word.
 #include "backends/cuda/nvrtc.h"
 
 #include "simulation/driver.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define INTERNAL_ERROR 11
 #define MAY_FAIL MAY_FAIL_WITH(BSP_NVRTC_ERROR_OUT_OF_MEMORY, INTERNAL_ERROR)
 
-static const int architectures[] = {75, 80, 90};
+enum {
+    ARCHITECTURES = 4
+};
+
+static const int architectures[][ARCHITECTURES] = {
+    [12] = {70, 75, 80, 90}, [13] = {75, 80, 90, 120}};
 static const char word[] = "simulated";
 
-static unsigned Version(int *major, int *minor) {
+static unsigned version_of(int release, int *major, int *minor) {
     MAY_FAIL;
-    *major = simulated.nvrtc_version / 1000;
-    *minor = simulated.nvrtc_version % 1000 / 10;
+    bool is_loaded = simulated.loaded_nvrtc_version / 1000 == release;
+    *major = release;
+    *minor = (is_loaded ? simulated.loaded_nvrtc_version : simulated.nvrtc_version) % 1000 / 10;
     return 0;
 }
 
@@ -24,13 +31,13 @@ static const char *GetErrorString(unsigned result) {
 
 static unsigned GetNumSupportedArchs(int *count) {
     MAY_FAIL;
-    *count = sizeof architectures / sizeof *architectures;
+    *count = ARCHITECTURES;
     return 0;
 }
 
-static unsigned GetSupportedArchs(int *out) {
+static unsigned architectures_of(int release, int *out) {
     MAY_FAIL;
-    memcpy(out, architectures, sizeof architectures);
+    memcpy(out, architectures[release], sizeof architectures[release]);
     return 0;
 }
 
@@ -47,11 +54,18 @@ static unsigned DestroyProgram(nvrtcProgram *program) {
     return 0;
 }
 
-static unsigned CompileProgram(nvrtcProgram program, int count, const char *const *options) {
+static unsigned compile_with(int release, nvrtcProgram program, int count,
+                             const char *const *options) {
     MAY_FAIL;
     find_object(program, PROGRAM);
     for (int i = 0; i < count; i++)
         RULE(options[i][0] == '-');
+    RULE(strstr(options[0], "--gpu-architecture=") == options[0]);
+    long sm = strtol(strchr(options[0], '_') + 1, NULL, 10);
+    bool knows_the_chip = false;
+    for (int i = 0; i < ARCHITECTURES; i++)
+        knows_the_chip |= architectures[release][i] == sm;
+    RULE(knows_the_chip);
     return 0;
 }
 
@@ -78,7 +92,28 @@ static unsigned GetResult(nvrtcProgram program, char *out) {
 
 #define MATCH(result, function, ...) OFFER(result, "nvrtc" #function, function, __VA_ARGS__)
 
-simulated_function *find_in_nvrtc(const char *name) {
-    BSP_NVRTC_FUNCTIONS(MATCH)
-    return NULL;
-}
+// The functions in which the releases differ take their number from NAMED.
+#define Version NAMED(version)
+#define GetSupportedArchs NAMED(list)
+#define CompileProgram NAMED(compile)
+
+#define RELEASE(release)                                                                          \
+    static unsigned Version(int *major, int *minor) {                                             \
+        return version_of(release, major, minor);                                                 \
+    }                                                                                             \
+    static unsigned GetSupportedArchs(int *out) {                                                 \
+        return architectures_of(release, out);                                                    \
+    }                                                                                             \
+    static unsigned CompileProgram(nvrtcProgram program, int count, const char *const *options) { \
+        return compile_with(release, program, count, options);                                    \
+    }                                                                                             \
+    simulated_function *NAMED(find_in_nvrtc)(const char *name) {                                  \
+        BSP_NVRTC_FUNCTIONS(MATCH)                                                                \
+        return NULL;                                                                              \
+    }
+
+#define NAMED(function) function##_12
+RELEASE(12)
+#undef NAMED
+#define NAMED(function) function##_13
+RELEASE(13)

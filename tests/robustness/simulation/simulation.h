@@ -15,6 +15,7 @@ typedef struct machine {
     bool is_embedded;      // The OpenCL GPU's profile.
     size_t first_dimension_threads;
     int64_t memory_bytes;
+    int loaded_nvrtc_version; // One of another major release that is in the process, or 0.
     bool reads_sources; // Otherwise a kernel's source is one line, which saves most of the time.
 } machine;
 

@@ -16,6 +16,7 @@ WRAPPED(void *, realloc, void *old, size_t bytes);
 WRAPPED(void *, aligned_alloc, size_t alignment, size_t bytes);
 WRAPPED(void, free, void *block);
 WRAPPED(void *, bsp_library_open, const char *name);
+WRAPPED(void *, bsp_library_find_loaded, const char *name);
 WRAPPED(void *, bsp_library_open_beside, void *library, const char *symbol, const char *name);
 WRAPPED(const char *, bsp_library_bind, void *library, const bsp_symbol *symbols, size_t count);
 WRAPPED(void, bsp_library_path, void *library, const char *symbol, char path[BSP_PATH_SIZE]);
@@ -112,16 +113,26 @@ void wrapped_bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file
 
 typedef simulated_function *finder(const char *name);
 
+static void *nvrtc_if_named(int version, const char *name) {
+    static finder *releases[] = {find_in_nvrtc_12, find_in_nvrtc_13};
+    char its_name[32];
+    snprintf(its_name, sizeof its_name, "libnvrtc.so.%d", version / 1000);
+    return name != NULL && strcmp(name, its_name) == 0 ? &releases[version / 1000 - 12] : NULL;
+}
+
+void *wrapped_bsp_library_find_loaded(const char *name) {
+    return nvrtc_if_named(simulated.loaded_nvrtc_version, name);
+}
+
 void *wrapped_bsp_library_open(const char *name) {
-    static finder *finders[] = {find_in_cuda, find_in_nvrtc, find_in_opencl, find_in_clblast};
-    char nvrtc[32];
-    snprintf(nvrtc, sizeof nvrtc, "libnvrtc.so.%d", simulated.nvrtc_version / 1000);
-    const char *installed[] = {simulated.cuda_version ? "libcuda.so.1" : "", nvrtc,
+    static finder *finders[] = {find_in_cuda, find_in_opencl, find_in_clblast};
+    const char *installed[] = {simulated.cuda_version ? "libcuda.so.1" : "",
                                simulated.has_icd_loader ? "libOpenCL.so.1" : "", "libclblast.so.1"};
     for (size_t i = 0; name != NULL && i < BSP_COUNT(finders); i++)
         if (strcmp(name, installed[i]) == 0)
             return &finders[i];
-    return NULL;
+    void *loaded = wrapped_bsp_library_find_loaded(name);
+    return loaded ? loaded : nvrtc_if_named(simulated.nvrtc_version, name);
 }
 
 void *wrapped_bsp_library_open_beside(void *library, const char *symbol, const char *name) {
