@@ -11,8 +11,11 @@ FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {
 }
 
 FUNCTION bool maybe_in_wave(bool condition) {
-    const int not_equal = 33; // LLVM's number for the comparison.
-    return __builtin_amdgcn_uicmp(condition, 0, not_equal) != 0;
+#if WAVE == 64
+    return __builtin_amdgcn_ballot_w64(condition) != 0;
+#else
+    return __builtin_amdgcn_ballot_w32(condition) != 0;
+#endif
 }
 
 #endif
