@@ -25,6 +25,7 @@ enum {
 typedef struct bsp_traits {
     blksp_device_info info;
     bsp_matrix_unit matrix_unit;
+    bool unit_flushes_f16;     // Its matrix unit takes subnormal f16 for 0, as MI200's does.
     bool has_few_registers;    // 128 words for a lane, as on Intel's GPUs.
     bool misjudges_uniformity; // Its compiler does: see kernels/dialect.h.
     bool emulated;             // A GPU's tile shapes and a software matrix unit, set per context.

@@ -117,6 +117,9 @@ blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
 static blksp_status enqueue(const blksp_context *context, const bsp_kernel *kernel,
                             const bsp_launch *launch, int64_t groups_each) {
     const bsp_device *device = context->device;
+    // ROCm counts the work-items of a launch in 32 bits, and other OpenCL drivers may.
+    if (device->traits->nvidia_sm == 0)
+        groups_each = bsp_min(groups_each, UINT32_MAX / launch->threads);
     if (groups_each >= launch->groups)
         return device->backend->launch(device->native, context->queue, kernel->native, launch);
     bsp_launch part = *launch;

@@ -121,7 +121,7 @@ static void describe_amd(cl_device_id id, bsp_traits *traits) {
         bsp_matrix_unit unit;
     } families[] = {
         {"gfx90a gfx940 gfx941 gfx942 gfx950", 64, BSP_MATRIX_UNIT_CDNA},
-        {"gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153", 32,
+        {"gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153 gfx1154", 32,
          BSP_MATRIX_UNIT_RDNA3},
         {"gfx1200 gfx1201", 32, BSP_MATRIX_UNIT_RDNA4},
     };
@@ -130,6 +130,7 @@ static void describe_amd(cl_device_id id, bsp_traits *traits) {
         return;
     bsp_format(info->architecture, sizeof info->architecture, "%.*s", (int)strcspn(info->name, ":"),
                info->name);
+    traits->unit_flushes_f16 = strcmp(info->architecture, "gfx90a") == 0;
     uint32_t wave = query_u32(id, BSP_CL_DEVICE_WAVEFRONT_WIDTH_AMD);
     for (size_t i = 0; i < BSP_COUNT(families); i++)
         if (has_word(families[i].targets, info->architecture) && wave == families[i].wave)

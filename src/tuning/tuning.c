@@ -163,22 +163,27 @@ static bool plan_by_rule(const bsp_tuning *tuning, const bsp_tuned_request *requ
     return false;
 }
 
-blksp_status bsp_plan_tuned(const blksp_context *context, const bsp_tuned_request *request,
+blksp_status bsp_plan_tuned(const blksp_context *context, const bsp_tuned_request *asked,
                             bsp_tuning_note *out) {
+    bsp_tuned_request request = *asked;
+    // Gradients in f16 are often subnormal. Those of bf16 are below 1e-38.
+    if (request.tier == BLKSP_TIER_AUTO && request.dtype == BLKSP_F16 &&
+        context->traits.unit_flushes_f16)
+        request.tier = BLKSP_TIER_PORTABLE;
     // The device's rules were not measured on the GPU that an emulation stands for.
     bool has_rules = context->tuning && context->tuning->count > 0 && !context->traits.emulated &&
-                     !(request->tile && *request->tile);
+                     !(request.tile && *request.tile);
     bool planned = false;
     if (has_rules) {
         bsp_message earlier;
         bsp_save_error(&earlier);
-        planned = plan_by_rule(context->tuning, request, out);
+        planned = plan_by_rule(context->tuning, &request, out);
         bsp_restore_error(&earlier);
     }
     if (!planned) {
-        BSP_TRY(request->attempt(request->user, request->tier, request->tile, false));
+        BSP_TRY(request.attempt(request.user, request.tier, request.tile, false));
         out->rule[0] = '\0';
     }
-    bsp_class_format(&request->problem, out->problem_class);
+    bsp_class_format(&request.problem, out->problem_class);
     return BLKSP_OK;
 }

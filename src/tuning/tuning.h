@@ -2,6 +2,7 @@
 #ifndef BSP_TUNING_TUNING_H
 #define BSP_TUNING_TUNING_H
 
+#include "blksp/dtype.h"
 #include "blksp/tuning.h"
 #include "tuning/problem_class.h"
 
@@ -24,11 +25,14 @@ typedef struct bsp_tuned_request {
     // Plans with these in place of the caller's. May be called again after a failure.
     blksp_status (*attempt)(void *user, blksp_tier tier, const char *tile, bool is_rule);
     void *user;
+    blksp_dtype dtype; // Of the factors.
 } bsp_tuned_request;
 
 // Tries each rule that covers the problem, the latest first, and at last the caller's options. A
-// caller's tile sets all rules aside, and a forced tier those for other tiers.
-blksp_status bsp_plan_tuned(const blksp_context *context, const bsp_tuned_request *request,
+// caller's tile sets all rules aside, and a forced tier those for other tiers. Where the matrix
+// unit would lose small numbers of the dtype, the portable tier is forced unless the caller forces
+// one.
+blksp_status bsp_plan_tuned(const blksp_context *context, const bsp_tuned_request *asked,
                             bsp_tuning_note *out);
 
 #endif

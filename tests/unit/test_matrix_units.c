@@ -22,6 +22,8 @@ static void each_gpu_gets_its_unit(void **state) {
         assert_unit(reported_gpus[i], units[i]);
     bsp_traits first = reported_traits(&reported_gpus[0]);
     assert_string_equal(first.info.architecture, "gfx90a");
+    assert_unit((reported_gpu){"gfx1154", "gfx1154", AMD_EXTENSIONS, 4, 32, 64, .max_threads = 256},
+                BSP_MATRIX_UNIT_RDNA3);
 }
 
 static void other_gpus_get_none(void **state) {

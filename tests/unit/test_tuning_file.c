@@ -38,7 +38,8 @@ static outcome plan_on(const blksp_device_info *device, blksp_tier tier, const c
     bsp_format(seen.problem, sizeof seen.problem, "%s", seen.info.problem ? seen.info.problem : "");
     test_problem made =
         make_problem((problem_spec){"a", 64, BLKSP_BF16, .batch = 1, 2000, 200, 1000});
-    bsp_tuned_request request = {bsp_matmul_class(&made.problem), tier, tile, record, &seen};
+    bsp_tuned_request request = {
+        bsp_matmul_class(&made.problem), tier, tile, record, &seen, made.problem.x.dtype};
     assert_ok(bsp_plan_tuned(&context, &request, &seen.note));
     release_problem(&made);
     bsp_tuning_destroy(context.tuning);

@@ -88,7 +88,11 @@ blksp_status bsp_attention_plan_build(blksp_context *context, const bsp_attentio
     builder self = {.context = context, .call = call, .plan = out};
     bsp_attention_describe(call, &self.problem);
     const bsp_tuned_request request = {bsp_attention_class(&self.problem, call->is_backward),
-                                       call->options.tier, call->options.tile, attempt, &self};
+                                       call->options.tier,
+                                       call->options.tile,
+                                       attempt,
+                                       &self,
+                                       self.problem.dtype};
     return bsp_plan_tuned(context, &request, &out->tuning);
 }
 

@@ -164,8 +164,12 @@ blksp_status bsp_plan_build(blksp_context *context, const bsp_matmul_call *call,
     builder self = {.context = context, .call = call, .plan = out};
     memset(out, 0, sizeof *out);
     BSP_TRY(bsp_matmul_describe(call, &self.problem));
-    const bsp_tuned_request request = {bsp_matmul_class(&self.problem), call->options.tier,
-                                       call->options.tile, attempt, &self};
+    const bsp_tuned_request request = {bsp_matmul_class(&self.problem),
+                                       call->options.tier,
+                                       call->options.tile,
+                                       attempt,
+                                       &self,
+                                       self.problem.x.dtype};
     return bsp_plan_tuned(context, &request, &out->tuning);
 }
 

@@ -278,6 +278,7 @@ static int32_t EnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, ui
     const object *self = find_object(kernel, KERNEL);
     RULE(self->argument_bytes > 0 && self->parent == find_object(queue, QUEUE)->parent);
     RULE(global[0] > 0 && local[0] - 1 < MOST_THREADS && global[0] % local[0] == 0);
+    RULE(global[0] <= UINT32_MAX); // As under ROCm.
     RULE(rank == 1 || (rank == 2 && offset && global[1] == 1 && local[1] == 1));
     count_command(queue);
     return 0;
