@@ -11,6 +11,24 @@
 #endif
 #define NO_UNROLL _Pragma("unroll 1")
 
+// PoCL 5 and 6 miscompile barriers between work-items, so a CPU gets none. There a kernel that is
+// specified as `serial_on_cpu` is SERIAL: one work-item stands for all the threads of a group, and
+// takes them in turn between two barriers.
+//   WORK_ITEMS(threads)             What a group of that many threads is launched with.
+//   EACH_THREAD(threads) {...}      Runs for each `thread` that the work-item stands for.
+//   PER_THREAD(type, name, threads) Declares what a thread keeps across a barrier, as OWN(name).
+#if SERIAL
+#define WORK_ITEMS(threads) 1
+#define EACH_THREAD(threads) for (int thread = 0; thread < (threads); thread++)
+#define PER_THREAD(type, name, threads) type name[threads]
+#define OWN(name) name[thread]
+#else
+#define WORK_ITEMS(threads) (threads)
+#define EACH_THREAD(threads) for (int thread = local_id(), once = 1; once; once = 0)
+#define PER_THREAD(type, name, threads) type name
+#define OWN(name) name
+#endif
+
 #ifdef __OPENCL_VERSION__
 
 #if HAS_F64
@@ -28,9 +46,14 @@ typedef ulong u64;
 #define ENTRY_POINT __kernel
 #endif
 
-#define KERNEL(threads) ENTRY_POINT __attribute__((reqd_work_group_size(threads, 1, 1))) void
+#define KERNEL(threads) \
+    ENTRY_POINT __attribute__((reqd_work_group_size(WORK_ITEMS(threads), 1, 1))) void
 #define RESIDENT_KERNEL(threads, groups) KERNEL(threads)
+#if SERIAL
+#define FLEXIBLE_KERNEL(threads, groups) KERNEL(threads)
+#else
 #define FLEXIBLE_KERNEL(threads, groups) ENTRY_POINT void
+#endif
 #if defined(cl_intel_subgroups) && defined(__SPIR__)
 // Intel's compiler drops UNROLL from a function that comes before one that it calls, and the arrays
 // of those loops then live in memory. Static functions come after their callers.
@@ -52,27 +75,18 @@ typedef ulong u64;
 
 #define local_id() ((int)get_local_id(0))
 #if NVIDIA_SM
-#define launched_group() ((int)get_group_id(0))
+#define group_id() ((int)get_group_id(0))
 #else
 // A long launch comes in parts, each with the number of its first group in this offset.
-#define launched_group() ((int)(get_group_id(0) + get_global_offset(1)))
+#define group_id() ((int)(get_group_id(0) + get_global_offset(1)))
 #endif
-#if DISTRUST_UNIFORMITY
-// PoCL 5 and 6 note by address which values are the same in all work-items, then free some, and
-// take new values at those addresses for uniform too. They stop taking notes at a branch on which
-// work-items part, so this puts one at the top of each kernel. docs/runtime.md has what remains.
-FUNCTION int group_id(void) {
-    volatile int touched = 0;
-    if (local_id() & 1)
-        touched = 1;
-    else
-        (void)touched;
-    return launched_group();
-}
+#if SERIAL
+#define group_barrier() ((void)0)
+#elif ON_CPU && !EMULATED
+#define group_barrier() a_cpu_gets_no_barrier // Undeclared, so that the kernel fails to compile.
 #else
-#define group_id() launched_group()
-#endif
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#endif
 #define leading_zeros(value) clz(value)
 
 #define make_uint2(x, y) ((uint2)(x, y))
@@ -130,17 +144,6 @@ typedef short i16;
 typedef unsigned short u16;
 typedef int i32;
 typedef unsigned int u32;
-
-// For PoCL 5 and 6: keeps what a branch derives from the id from being merged and used again after
-// a barrier. See group_id().
-FUNCTION int unshared_local_id(void) {
-#if DISTRUST_UNIFORMITY
-    volatile int id = local_id();
-    return id;
-#else
-    return local_id();
-#endif
-}
 
 // Hides where a value came from. NVIDIA's compiler would rather compute it again in every round of
 // a loop than spend a register on it.

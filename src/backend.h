@@ -27,7 +27,7 @@ typedef struct bsp_traits {
     bsp_matrix_unit matrix_unit;
     bool unit_flushes_f16;     // Its matrix unit takes subnormal f16 for 0, as MI200's does.
     bool has_few_registers;    // 128 words for a lane, as on Intel's GPUs.
-    bool misjudges_uniformity; // Its compiler does: see kernels/dialect.h.
+    bool miscompiles_barriers; // So it cannot emulate a GPU.
     bool emulated;             // A GPU's tile shapes and a software matrix unit, set per context.
     int nvidia_sm;             // 90 for sm_90, under either backend; 0 for other vendors.
     int max_threads;           // Of a work-group.
@@ -37,6 +37,10 @@ typedef struct bsp_traits {
     double launch_flops; // What one launch may do on the portable tier, or 0 for any amount.
     const char *tier_faults[BSP_TIER_COUNT]; // Why a tier failed its self-test, set per context.
 } bsp_traits;
+
+static inline bool bsp_takes_gpu_kernels(const bsp_traits *traits) {
+    return traits->info.is_gpu || traits->emulated;
+}
 
 // Fails unless the device has the tier, and it has not failed its self-test.
 blksp_status bsp_require_tier(const bsp_traits *traits, blksp_tier tier);

@@ -27,6 +27,10 @@ void bsp_define(bsp_kernel_spec *spec, const char *name, int64_t value) {
                used > 0 ? " " : "", name, value);
 }
 
+bool bsp_is_serial(const bsp_traits *traits, const bsp_kernel_spec *spec) {
+    return spec->serial_on_cpu && !traits->info.is_gpu;
+}
+
 static blksp_status prepare(compilation *job) {
     const bsp_kernel_spec *spec = job->spec;
     const blksp_device_info *info = &job->traits->info;
@@ -40,8 +44,10 @@ static blksp_status prepare(compilation *job) {
         return BSP_FAIL(BLKSP_ERROR_COMPILE, "%s is not an embedded file", spec->file);
 
     bool has_16_lanes = job->traits->matrix_unit == BSP_MATRIX_UNIT_INTEL16;
-    bsp_format(job->defines, sizeof job->defines, "-DHAS_F64=%d -DNVIDIA_SM=%d %s%s", info->has_f64,
-               job->traits->nvidia_sm, has_16_lanes ? "-DHAS_16_LANES=1 " : "", spec->defines);
+    bsp_format(job->defines, sizeof job->defines, "-DHAS_F64=%d -DNVIDIA_SM=%d %s%s%s%s",
+               info->has_f64, job->traits->nvidia_sm, has_16_lanes ? "-DHAS_16_LANES=1 " : "",
+               info->is_gpu ? "" : "-DON_CPU=1 ",
+               bsp_is_serial(job->traits, spec) ? "-DSERIAL=1 " : "", spec->defines);
     bsp_text_format(&job->source, "// blksp " BLKSP_VERSION " for %s, %s (%s)\n// %s %s\n",
                     info->name, info->vendor, info->driver, job->backend->compiler_options,
                     job->defines);

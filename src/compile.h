@@ -10,4 +10,7 @@
 // Gives the backend's kernel.
 blksp_status bsp_kernel_build(const bsp_device *device, const bsp_kernel_spec *spec, void **kernel);
 
+// Whether the kernel is compiled for groups of one work-item. `traits` are the device's own.
+bool bsp_is_serial(const bsp_traits *traits, const bsp_kernel_spec *spec);
+
 #endif

@@ -53,6 +53,10 @@ static blksp_status emulate(bsp_traits *traits, bsp_matrix_unit unit) {
         return BSP_UNSUPPORTED("options.emulate is \"%s\", but %s (%s) is an NVIDIA device; "
                                "emulation needs an OpenCL device of another vendor",
                                info->name, traits->info.selector, traits->info.name);
+    if (traits->miscompiles_barriers)
+        return BSP_UNSUPPORTED("options.emulate is \"%s\", but %s runs on PoCL 5 or 6, which "
+                               "miscompile the barriers of a GPU's kernels; use PoCL 3 or 7",
+                               info->name, traits->info.selector);
     traits->emulated = true;
     traits->matrix_unit = unit;
     traits->info.best_tier = BLKSP_TIER_MATRIX;

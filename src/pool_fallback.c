@@ -3,8 +3,10 @@
 #include "error.h"
 
 bsp_kernel_spec bsp_pool_probe_spec(size_t pool_bytes) {
-    bsp_kernel_spec spec = {
-        .file = "kernels/pool_probe.cl", .entry = "pool_probe", .pool_bytes = pool_bytes};
+    bsp_kernel_spec spec = {.file = "kernels/pool_probe.cl",
+                            .entry = "pool_probe",
+                            .pool_bytes = pool_bytes,
+                            .serial_on_cpu = true};
     bsp_define(&spec, "POOL_BYTES", (int64_t)pool_bytes);
     return spec;
 }

@@ -17,6 +17,7 @@ struct bsp_kernel {
     void *native;
     bsp_kernel *next;
     size_t pool_bytes;
+    bool is_serial;
     const char *file, *entry, *defines; // Within `strings`.
     char strings[];
 };
@@ -80,6 +81,7 @@ static blksp_status create_kernel(const bsp_device *device, const bsp_kernel_spe
     kernel->entry = keep_string(&room, spec->entry);
     kernel->defines = keep_string(&room, spec->defines);
     kernel->pool_bytes = spec->pool_bytes;
+    kernel->is_serial = bsp_is_serial(device->traits, spec);
     blksp_status status = bsp_kernel_build(device, spec, &kernel->native);
     if (status == BLKSP_OK)
         *out = kernel;
@@ -88,9 +90,8 @@ static blksp_status create_kernel(const bsp_device *device, const bsp_kernel_spe
     return status;
 }
 
-blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
-                            const bsp_kernel **out) {
-    const bsp_device *device = context->device;
+static blksp_status find_or_create(const bsp_device *device, const bsp_kernel_spec *spec,
+                                   const bsp_kernel **out) {
     bsp_program_cache *cache = device->programs;
     uint64_t hash = bsp_hash(0, spec->entry, strlen(spec->entry));
     bucket *head = &cache->buckets[bsp_hash(hash, spec->defines, strlen(spec->defines)) % BUCKETS];
@@ -114,15 +115,27 @@ blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
     return BLKSP_OK;
 }
 
+blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
+                            const bsp_kernel **out) {
+    if (!spec->serial_on_cpu || !context->traits.emulated)
+        return find_or_create(context->device, spec, out);
+    bsp_kernel_spec gpu_form = *spec;
+    gpu_form.serial_on_cpu = false;
+    bsp_define(&gpu_form, "EMULATED", 1);
+    return find_or_create(context->device, &gpu_form, out);
+}
+
 static blksp_status enqueue(const blksp_context *context, const bsp_kernel *kernel,
                             const bsp_launch *launch, int64_t groups_each) {
     const bsp_device *device = context->device;
+    bsp_launch part = *launch;
+    if (kernel->is_serial)
+        part.threads = 1;
     // ROCm counts the work-items of a launch in 32 bits, and other OpenCL drivers may.
     if (device->traits->nvidia_sm == 0)
-        groups_each = bsp_min(groups_each, UINT32_MAX / launch->threads);
+        groups_each = bsp_min(groups_each, UINT32_MAX / part.threads);
     if (groups_each >= launch->groups)
-        return device->backend->launch(device->native, context->queue, kernel->native, launch);
-    bsp_launch part = *launch;
+        return device->backend->launch(device->native, context->queue, kernel->native, &part);
     for (int64_t first = 0; first < launch->groups; first += groups_each) {
         part.groups = bsp_min(groups_each, launch->groups - first);
         BSP_TRY(device->backend->launch_from(device->native, context->queue, kernel->native, &part,

@@ -6,9 +6,10 @@
 
 // One specialisation of a kernel.
 typedef struct bsp_kernel_spec {
-    const char *file;  // Embedded, as in "kernels/to_dense.cl".
-    const char *entry; // The kernel's name in that file.
-    size_t pool_bytes; // The size of its LOCAL_POOL, or 0.
+    const char *file;   // Embedded, as in "kernels/to_dense.cl".
+    const char *entry;  // The kernel's name in that file.
+    size_t pool_bytes;  // The size of its LOCAL_POOL, or 0.
+    bool serial_on_cpu; // For a kernel with barriers that a CPU must run: see kernels/dialect.h.
     char defines[768];
     const char *text; // If not NULL, the text of `file`, which then need not be embedded.
 } bsp_kernel_spec;
@@ -19,11 +20,13 @@ void bsp_define(bsp_kernel_spec *spec, const char *name, int64_t value);
 // Lives as long as the context's device.
 typedef struct bsp_kernel bsp_kernel;
 
-// Also defines HAS_F64 (0 or 1) and NVIDIA_SM (0 for other vendors). Cheap once cached.
+// Also defines HAS_F64 (0 or 1), NVIDIA_SM (0 for other vendors) and ON_CPU, and for a kernel that
+// is `serial_on_cpu` SERIAL or EMULATED. Cheap once cached.
 blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
                             const bsp_kernel **out);
 
-// Does nothing if there are no groups, and refuses more than 2^31 - 1.
+// Does nothing if there are no groups, and refuses more than 2^31 - 1. A SERIAL kernel gets one
+// work-item for the threads of a group.
 blksp_status bsp_kernel_launch(blksp_context *context, const bsp_kernel *kernel,
                                const bsp_launch *launch);
 

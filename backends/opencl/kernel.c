@@ -81,13 +81,13 @@ static blksp_status read_binary(cl_program program, cl_device_id id, void **bina
 
 blksp_status bsp_opencl_compile(void *device, const bsp_traits *traits, const char *source,
                                 const char *defines, void **binary, size_t *bytes) {
+    (void)traits;
     const bsp_opencl_device *self = device;
     int32_t result;
     cl_program program = bsp_cl.CreateProgramWithSource(self->context, 1, &source, NULL, &result);
     BSP_TRY(bsp_cl_check(result, "CreateProgramWithSource"));
     bsp_text options = {0};
-    bsp_text_format(&options, BSP_OPENCL_OPTIONS " %s%s", defines,
-                    traits->misjudges_uniformity ? " -DDISTRUST_UNIFORMITY=1" : "");
+    bsp_text_format(&options, BSP_OPENCL_OPTIONS " %s", defines);
     blksp_status status = options.status;
     if (status == BLKSP_OK)
         status = build(program, self->id, options.data);

@@ -161,7 +161,8 @@ static bool has_opencl_c_1_2(cl_device_id id) {
     return major > 1 || (major == 1 && *end == '.' && strtol(end + 1, NULL, 10) >= 2);
 }
 
-// See DISTRUST_UNIFORMITY in kernels/dialect.h.
+// These versions can take a value that differs between work-items for one that does not, and keep a
+// single copy of it across a barrier. It depends on their compiler's heap, not on the source alone.
 static bool is_pocl_5_or_6(const char *driver) {
     static const char name[] = "Portable Computing Language ";
     if (strncmp(driver, name, strlen(name)) != 0)
@@ -225,7 +226,7 @@ void bsp_opencl_describe(cl_platform_id platform, cl_device_id id, bsp_traits *o
     out->local_bytes = query_u64(id, BSP_CL_DEVICE_LOCAL_MEM_SIZE);
     out->chip_local_bytes = out->local_bytes;
     out->has_few_registers = info->is_gpu && has_word(extensions, "cl_intel_subgroups");
-    out->misjudges_uniformity = !info->is_gpu && is_pocl_5_or_6(info->driver);
+    out->miscompiles_barriers = !info->is_gpu && is_pocl_5_or_6(info->driver);
     // The kernels' inline PTX needs NVIDIA's own compiler, not just its card.
     if (has_word(extensions, "cl_nv_device_attribute_query") &&
         has_word(extensions, "cl_nv_compiler_options"))

@@ -15,7 +15,7 @@ typedef struct blksp_context_options {
     size_t struct_size;
     // For testing GPU kernels on a CPU device. "nvidia", "cdna", "rdna3", "rdna4", "intel8" or
     // "intel16" selects the tile shapes and local memory of such a GPU, and a software form of its
-    // matrix unit. Far slower than the default.
+    // matrix unit. Far slower than the default. PoCL 5 and 6 are refused: they miscompile barriers.
     const char *emulate;
 } blksp_context_options;
 

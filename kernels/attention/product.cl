@@ -4,7 +4,11 @@
 #include "kernels/attention/helpers.h"
 #include "kernels/attention/reach.h"
 
+#if SERIAL
+#define RUN PRODUCT_SIDE
+#else
 #define RUN 4
+#endif
 #define ACROSS (PRODUCT_SIDE / RUN)
 #define DEPTH 16
 #define PITCH (PRODUCT_SIDE + 4)
@@ -18,7 +22,7 @@ typedef struct operand {
 
 // Neighbouring threads follow the shorter stride.
 FUNCTION void load_panel(LOCAL float *panel, operand from, int first, int end) {
-    for (int i = local_id(); i < DEPTH * PRODUCT_SIDE; i += HELPER_THREADS) {
+    for (int i = local_id(); i < DEPTH * PRODUCT_SIDE; i += WORK_ITEMS(HELPER_THREADS)) {
         int line = from.depth < from.line ? i / DEPTH : i % PRODUCT_SIDE;
         int k = from.depth < from.line ? i % DEPTH : i / PRODUCT_SIDE;
         i64 at = from.origin + line * from.line + (first + k) * from.depth;
@@ -59,19 +63,30 @@ attention_product(const product_arguments shape, GLOBAL const u8 *left, GLOBAL c
         group_barrier();
         NO_UNROLL
         for (int k = 0; k < DEPTH; k++) {
+#if SERIAL
+            for (int i = 0; i < RUN; i++) {
+                float factor = left_panel[k * PITCH + i];
+                if (!shape.skips_zeros || factor != 0)
+                    for (int j = 0; j < RUN; j++)
+                        sums[i * RUN + j] += factor * right_panel[k * PITCH + j];
+            }
+#else
             UNROLL
             for (int i = 0; i < RUN * RUN; i++) {
                 float factor = left_panel[k * PITCH + own_row + i / RUN];
                 float sum = sums[i] + factor * right_panel[k * PITCH + own_column + i % RUN];
                 sums[i] = shape.skips_zeros && factor == 0 ? sums[i] : sum;
             }
+#endif
         }
         group_barrier();
     }
 
     i64 origin = slice_offset(shape.out, shape.heads, result) + (row + own_row) * shape.out.token +
                  (column + own_column) * shape.out.feature;
+#if !SERIAL
     UNROLL
+#endif
     for (int i = 0; i < RUN * RUN; i++) {
         i64 at = origin + i / RUN * shape.out.token + i % RUN * shape.out.feature;
         if (own_row + i / RUN < x.lines && own_column + i % RUN < y.lines)

@@ -38,33 +38,37 @@ broadcast_tile_sums(GLOBAL const u8 *RESTRICT memory, blocks_view view,
     // For each tile, side and line, a part from each of the `parts` threads that share the line.
     LOCAL_ARRAY(real, exchange, 2 * QUAD * THREADS);
     i32 tile_shift = view.tile_shift, parts_shift = tile_shift - 2, parts = 1 << parts_shift;
-    i32 tiles = THREADS >> 2 * parts_shift, tile = local_id() >> 2 * parts_shift;
-    i32 row = (local_id() >> parts_shift) & (parts - 1), quad = local_id() & (parts - 1);
+    i32 tiles = THREADS >> 2 * parts_shift;
     i64 first_tile = (i64)group_id() * tiles;
-    quad_bits quads[BANDS];
-    load_bands(memory, view, first_tile + tile, row, quad * QUAD, quads);
+    EACH_THREAD (THREADS) {
+        i32 tile = thread >> 2 * parts_shift;
+        i32 row = (thread >> parts_shift) & (parts - 1), quad = thread & (parts - 1);
+        quad_bits quads[BANDS];
+        load_bands(memory, view, first_tile + tile, row, quad * QUAD, quads);
 
-    // The parts of a line are written and read in rotated orders, to spread them over the banks.
-    LOCAL real *rows = exchange + ((2 * tile + ROW_SUMS) << (tile_shift + parts_shift));
-    LOCAL real *columns = exchange + ((2 * tile + COLUMN_SUMS) << (tile_shift + parts_shift));
-    UNROLL
-    for (int i = 0; i < QUAD; i++) {
-        real along_row = 0, along_column = 0;
+        // The parts of a line are written and read in rotated orders, to spread them over the
+        // banks.
+        LOCAL real *rows = exchange + ((2 * tile + ROW_SUMS) << (tile_shift + parts_shift));
+        LOCAL real *columns = exchange + ((2 * tile + COLUMN_SUMS) << (tile_shift + parts_shift));
         UNROLL
-        for (int k = 0; k < QUAD; k++) {
-            along_row += real_from_bits(quad_element(quads[i], VALUE_BYTES, k));
-            along_column += real_from_bits(quad_element(quads[k], VALUE_BYTES, i));
+        for (int i = 0; i < QUAD; i++) {
+            real along_row = 0, along_column = 0;
+            UNROLL
+            for (int k = 0; k < QUAD; k++) {
+                along_row += real_from_bits(quad_element(quads[i], VALUE_BYTES, k));
+                along_column += real_from_bits(quad_element(quads[k], VALUE_BYTES, i));
+            }
+            rows[((row + i * parts) << parts_shift) + quad] = along_row;
+            columns[((quad * QUAD + i) << parts_shift) + ((row + 2 * quad) & (parts - 1))] =
+                along_column;
         }
-        rows[((row + i * parts) << parts_shift) + quad] = along_row;
-        columns[((quad * QUAD + i) << parts_shift) + ((row + 2 * quad) & (parts - 1))] =
-            along_column;
     }
     group_barrier();
 
     i64 all_tiles = (i64)view.count << 2 * (view.block_shift - tile_shift);
     i32 lines = (i32)min((i64)tiles, all_tiles - first_tile) << (tile_shift + 1);
     NO_UNROLL
-    for (i32 line = local_id(); line < lines; line += THREADS) {
+    for (i32 line = local_id(); line < lines; line += WORK_ITEMS(THREADS)) {
         real sum = 0;
         for (i32 i = 0; i < parts; i++)
             sum += exchange[(line << parts_shift) + ((line + i) & (parts - 1))];

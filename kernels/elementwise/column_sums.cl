@@ -54,22 +54,26 @@ column_sums(const column_sum_arguments task, real beta, GLOBAL const u8 *RESTRIC
             GLOBAL const i32 *RESTRICT x_rows, GLOBAL u8 *RESTRICT sums) {
     LOCAL_ARRAY(real, team_sums, TEAMS * GROUP_COLUMNS);
     i32 part = group_id() / task.tiles, first_column = group_id() % task.tiles * GROUP_COLUMNS;
-    i32 column = first_column + local_id() % COLUMN_LANES * UNIT_ELEMENTS;
-    real_unit own = repeat_real(0);
-    if (column < task.extents.columns && task.extents.rows > 0)
-        own = sum_strips(task, x, x_rows, part * TEAMS + local_id() / COLUMN_LANES, column);
-    UNROLL
-    for (int i = 0; i < UNIT_ELEMENTS; i++)
-        team_sums[local_id() * UNIT_ELEMENTS + i] = own.at[i];
+    EACH_THREAD (THREADS) {
+        i32 column = first_column + thread % COLUMN_LANES * UNIT_ELEMENTS;
+        real_unit own = repeat_real(0);
+        if (column < task.extents.columns && task.extents.rows > 0)
+            own = sum_strips(task, x, x_rows, part * TEAMS + thread / COLUMN_LANES, column);
+        UNROLL
+        for (int i = 0; i < UNIT_ELEMENTS; i++)
+            team_sums[thread * UNIT_ELEMENTS + i] = own.at[i];
+    }
     group_barrier();
 
-    column = first_column + local_id();
-    if (local_id() >= GROUP_COLUMNS || column >= task.extents.columns)
-        return;
-    real sum = 0;
-    UNROLL
-    for (int team = 0; team < TEAMS; team++)
-        sum += team_sums[team * GROUP_COLUMNS + local_id()];
-    i64 element = (i64)part * task.extents.columns + column;
-    store_sum(sums + task.sums_offset + element * task.sums_stride, task.sums_dtype, beta, sum);
+    EACH_THREAD (THREADS) {
+        i32 column = first_column + thread;
+        if (thread >= GROUP_COLUMNS || column >= task.extents.columns)
+            continue;
+        real sum = 0;
+        UNROLL
+        for (int team = 0; team < TEAMS; team++)
+            sum += team_sums[team * GROUP_COLUMNS + thread];
+        i64 element = (i64)part * task.extents.columns + column;
+        store_sum(sums + task.sums_offset + element * task.sums_stride, task.sums_dtype, beta, sum);
+    }
 }

@@ -32,7 +32,7 @@ gather_strips(INDEX_PARAMETERS) {
     GLOBAL u8 *output = output_memory + call.output_offset + start * VALUE_BYTES;
     i64 source_start = call.source_offset + strip_start(call, indexed) * VALUE_BYTES;
     GLOBAL const u8 *source = (GLOBAL const u8 *)kept_wide((size_t)(source_memory + source_start));
-    i32 elements = strip_elements(call, own), step = THREADS * QUAD;
+    i32 elements = strip_elements(call, own), step = WORK_ITEMS(THREADS) * QUAD;
     NO_UNROLL
     for (i32 first = local_id() * QUAD; first < elements; first += IN_FLIGHT * step) {
         // Past the end of the strip a thread takes its first quad again. Without branches, all the

@@ -12,7 +12,7 @@
 FUNCTION void deposit_strip(index_call call, GLOBAL bad_index_record *report, strip own,
                             GLOBAL const u8 *index, GLOBAL const u8 *source, LOCAL const u16 *map,
                             i32 skipped, strip window, cell_pointer cells, int pass) {
-    i32 elements = strip_elements(call, own), step = THREADS * QUAD;
+    i32 elements = strip_elements(call, own), step = WORK_ITEMS(THREADS) * QUAD;
     NO_UNROLL
     for (i32 first = local_id() * QUAD; first < elements; first += IN_FLIGHT * step) {
         index_quad quads[IN_FLIGHT];
@@ -50,13 +50,14 @@ FUNCTION void deposit_strip(index_call call, GLOBAL bad_index_record *report, st
 
 FUNCTION void clear_cells(LOCAL uint4 *cells, i32 count) {
     NO_UNROLL
-    for (i32 i = local_id(); i < count / QUAD * CELL_WORDS; i += THREADS)
+    for (i32 i = local_id(); i < count / QUAD * CELL_WORDS; i += WORK_ITEMS(THREADS))
         cells[i] = make_uint4(0, 0, 0, 0);
 }
 
 FUNCTION void write_window(index_call call, strip window, cell_pointer cells, GLOBAL u8 *output) {
     NO_UNROLL
-    for (i32 at = local_id() * QUAD; at < strip_elements(call, window); at += THREADS * QUAD) {
+    for (i32 at = local_id() * QUAD; at < strip_elements(call, window);
+         at += WORK_ITEMS(THREADS) * QUAD) {
         quad_bits values = zero_quad();
         UNROLL
         for (int k = 0; k < QUAD; k++)

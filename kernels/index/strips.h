@@ -2,7 +2,7 @@
 //
 // A work-group owns a strip: a few neighbouring rows, across all the blocks of their block row. So
 // it alone touches those rows of the indexed tensor, and one map in local memory finds their
-// blocks. A thread takes every THREADS-th quad of the strip, IN_FLIGHT at a time.
+// blocks. The work-items take the quads of the strip in turn, IN_FLIGHT at a time.
 #ifndef INDEX_STRIPS_H
 #define INDEX_STRIPS_H
 
@@ -71,11 +71,11 @@ FUNCTION i32 row_distance(index_call call, strip own, i32 element) {
 // barrier must follow.
 FUNCTION void build_map(index_call call, strip indexed, LOCAL u16 *map) {
     NO_UNROLL
-    for (i32 i = local_id(); i <= call.indexed.block_columns; i += THREADS)
+    for (i32 i = local_id(); i <= call.indexed.block_columns; i += WORK_ITEMS(THREADS))
         map[i] = ABSENT;
     group_barrier();
     NO_UNROLL
-    for (i32 i = local_id(); i < indexed.blocks; i += THREADS)
+    for (i32 i = local_id(); i < indexed.blocks; i += WORK_ITEMS(THREADS))
         map[1 + indexed.columns[i]] = (u16)i;
 }
 

@@ -44,11 +44,46 @@ FUNCTION unit_bits gather_column(LOCAL const u8 *tiles, i32 start, i32 unit, squ
     return gathered.bits;
 }
 
+#if SERIAL
+// A CPU has no banks to spread over. It packs a tile first, because the rows of a large block would
+// evict one another from its cache.
+FUNCTION void transpose_tile(GLOBAL const u8 *x_memory, block_storage x, GLOBAL u8 *y_memory,
+                             block_storage y, GLOBAL const int4 *moves, i64 number, square tile,
+                             LOCAL unit_bits *packed) {
+    i32 across_shift = x.block_shift - tile.rows_shift, across_mask = (1 << across_shift) - 1;
+    int4 move = moves[number >> 2 * across_shift];
+    i32 row = ((i32)number >> across_shift & across_mask) << tile.rows_shift;
+    i32 column = ((i32)number & across_mask) << tile.rows_shift;
+    i32 units = 1 << (tile.rows_shift + tile.units_shift);
+    for (i32 unit = 0; unit < units; unit++) {
+        i64 offset = find_units(x, move.x, (row << x.block_shift) + column, tile, unit).first;
+        packed[unit] = move.x >= 0 ? load_unit(x_memory, offset) : unit_from_pattern(0);
+    }
+    for (i32 unit = 0; unit < units; unit++) {
+        i32 top = (unit & ((1 << tile.units_shift) - 1)) * UNIT_ELEMENTS;
+        LOCAL const element_bits *elements =
+            (LOCAL const element_bits *)packed + (unit >> tile.units_shift);
+        unit_elements gathered;
+        UNROLL
+        for (int i = 0; i < UNIT_ELEMENTS; i++)
+            gathered.at[i] = elements[(top + i) << tile.rows_shift];
+        store_unit(y_memory,
+                   find_units(y, move.z, (column << y.block_shift) + row, tile, unit).first,
+                   gathered.bits);
+    }
+}
+#endif
+
 KERNEL(THREADS)
 transpose_blocks(GLOBAL const u8 *RESTRICT x_memory, block_storage x, GLOBAL u8 *RESTRICT y_memory,
                  block_storage y, GLOBAL const int4 *RESTRICT moves, i64 thread_count,
                  square tile) {
     LOCAL_ARRAY(unit_bits, tiles, (THREADS * IN_FLIGHT));
+#if SERIAL
+    i64 first = (i64)group_id() * THREADS, end = min(first + THREADS, thread_count);
+    for (i64 number = first >> places_shift(tile); number < end >> places_shift(tile); number++)
+        transpose_tile(x_memory, x, y_memory, y, moves, number, tile, tiles);
+#else
     i64 thread = (i64)group_id() * THREADS + local_id();
     bool has_work = thread < thread_count;
     i32 places = 1 << places_shift(tile), place = local_id() & (places - 1);
@@ -74,4 +109,5 @@ transpose_blocks(GLOBAL const u8 *RESTRICT x_memory, block_storage x, GLOBAL u8 
     for (int band = 0; band < IN_FLIGHT; band++)
         store_unit(y_memory, target.first + band * target.step,
                    gather_column((LOCAL const u8 *)tiles, start, band * places + place, tile));
+#endif
 }

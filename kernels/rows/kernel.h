@@ -1,5 +1,5 @@
 // The body of every kernel that works along rows: load a piece, find each row's centre, take sums
-// about it, and write the results from the registers. A split row is read twice: a first launch
+// about it, and write the results from what is held. A split row is read twice: a first launch
 // leaves a summary of each part, and the second joins them. A thread owns every 2^team.shift-th
 // unit of its row, and reads all of them before it writes any, so an output may replace an input.
 //
@@ -19,58 +19,12 @@
 #define MAXIMUM 1
 #define MEAN 2
 
-typedef struct held_units {
-    unit_bits first[IN_FLIGHT], second[IN_FLIGHT];
-} held_units;
-
-typedef struct element_unit {
-    real_unit first, second, weight, bias;
-} element_unit;
-
-FUNCTION void load_units(const row_call *call, const row_piece *piece, GLOBAL const u8 *memory,
-                         dense_view view, i32 count, unit_bits *units) {
-    i64 offsets[IN_FLIGHT];
-    find_units(call->is.geometry, piece, view, offsets);
-    UNROLL
-    for (int index = 0; index < IN_FLIGHT; index++) {
-        units[index] = unit_from_pattern(0);
-        if (index < count)
-            units[index] = load_unit(memory, offsets[index]);
-    }
-}
-
-// Keeps the compiler from holding widened halves between passes, in twice the registers.
-FUNCTION unit_bits packed(unit_bits bits) {
-#if ELEMENT_BYTES == 2 && UNIT_BYTES == 16
-    return make_uint4(kept(bits.x), kept(bits.y), kept(bits.z), kept(bits.w));
+// Each has held_units, load_units(), fold_centre(), fold_sums() and write_piece().
+#if SERIAL
+#include "kernels/rows/cpu.h"
 #else
-    return bits;
+#include "kernels/rows/registers.h"
 #endif
-}
-
-// For a living unit.
-FUNCTION element_unit widen_held(const row_call *call, const row_piece *piece,
-                                 const held_units *held, int index) {
-    element_unit unit;
-    unit.first = widen_unit(packed(held->first[index]));
-    unit.second = INPUTS == 2 ? widen_unit(packed(held->second[index])) : repeat_real(0);
-#if WEIGHTED
-    // Without either, the host passes no table to look the column up in.
-    bool has_columns = call->is.weight.is_present || call->is.bias.is_present;
-    i32 column = has_columns ? unit_column(call, piece, index) : 0;
-    unit.weight = load_column_values(call->weight, call->is.weight, column, 1);
-    unit.bias = load_column_values(call->bias, call->is.bias, column, 0);
-#else
-    unit.weight = unit.bias = repeat_real(0);
-#endif
-    return unit;
-}
-
-FUNCTION row_element element_of(const element_unit *unit, int i) {
-    row_element element = {unit->first.at[i], unit->second.at[i], unit->weight.at[i],
-                           unit->bias.at[i]};
-    return element;
-}
 
 #if CENTRE
 FUNCTION real find_centre(const row_call *call, const row_piece *piece, const held_units *held,
@@ -85,17 +39,7 @@ FUNCTION real find_centre(const row_call *call, const row_piece *piece, const he
             centre = combine(CENTRE == MAXIMUM, centre, term);
         }
     } else {
-        UNROLL
-        for (int index = 0; index < IN_FLIGHT; index++) {
-            if (index >= piece->living_units)
-                SKIP_THE_REST;
-            element_unit unit = widen_held(call, piece, held, index);
-            UNROLL
-            for (int i = 0; i < UNIT_ELEMENTS; i++)
-                if (counts(call, piece, index, i))
-                    centre =
-                        combine(CENTRE == MAXIMUM, centre, centre_term(call, element_of(&unit, i)));
-        }
+        centre = fold_centre(call, piece, held, centre);
     }
     reduce_in_team(piece->team, CENTRE == MAXIMUM, &centre, 1, exchange);
     i32 length = joins ? piece->row_length : part_length(geometry, piece, piece->part);
@@ -112,42 +56,9 @@ FUNCTION void find_sums(const row_call *call, const row_piece *piece, const held
             add_part(call, summary, part_summary(call, piece, part),
                      part_length(call->is.geometry, piece, part));
     } else {
-        UNROLL
-        for (int index = 0; index < IN_FLIGHT; index++) {
-            if (index >= piece->living_units)
-                SKIP_THE_REST;
-            element_unit unit = widen_held(call, piece, held, index);
-            UNROLL
-            for (int i = 0; i < UNIT_ELEMENTS; i++)
-                if (counts(call, piece, index, i))
-                    add_element(call, summary, element_of(&unit, i));
-        }
+        fold_sums(call, piece, held, summary);
     }
     reduce_in_team(piece->team, false, summary->sums, SUMS, exchange);
-}
-#endif
-
-#if WRITES_ROWS
-FUNCTION void write_piece(const row_call *call, const row_piece *piece, const held_units *held,
-                          row_factors factors) {
-    i32 units = call->is.has_output ? piece->held_units : 0;
-    i64 offsets[IN_FLIGHT];
-    find_units(call->is.geometry, piece, call->is.output, offsets);
-    UNROLL
-    for (int index = 0; index < IN_FLIGHT; index++) {
-        if (index >= units)
-            SKIP_THE_REST;
-        real_unit results = repeat_real(0);
-        if (index < piece->living_units) {
-            element_unit unit = widen_held(call, piece, held, index);
-            UNROLL
-            for (int i = 0; i < UNIT_ELEMENTS; i++) {
-                real value = result(call, factors, element_of(&unit, i));
-                results.at[i] = counts(call, piece, index, i) ? value : 0;
-            }
-        }
-        store_reals(call->output, offsets[index], results);
-    }
 }
 #endif
 
@@ -174,6 +85,9 @@ ENTRY(row_arguments arguments, GLOBAL const u8 *first, GLOBAL const u8 *second,
     load_units(&call, &piece, first, arguments.first, loads, held.first);
     if (INPUTS == 2)
         load_units(&call, &piece, second, arguments.second, loads, held.second);
+#if SERIAL && WEIGHTED
+    load_weights(&call, &piece, &held);
+#endif
     row_summary summary = {0, {0, 0, 0, 0}};
 #if CENTRE
     summary.centre = find_centre(&call, &piece, &held, joins, exchange);

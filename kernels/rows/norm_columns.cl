@@ -19,11 +19,19 @@ FUNCTION int4 find_band(GLOBAL const i32 *row_offsets, row_geometry geometry, co
     return make_int4(batch, row, outer, 0);
 }
 
-// Packs the bands that are present into `list`, in order, and counts them.
-FUNCTION i32 list_bands(int4 band, i32 candidates, LOCAL i32 *flags, LOCAL int4 *list) {
+// Packs the bands that are present into `list`, in order, and counts them. Each thread has found
+// one.
+FUNCTION i32 list_bands(PER_THREAD(int4, band, THREADS), i32 candidates, LOCAL i32 *flags,
+                        LOCAL int4 *list) {
+    i32 count = 0;
+#if SERIAL
+    for (int thread = 0; thread < candidates; thread++)
+        if (band[thread].z >= 0)
+            list[count++] = band[thread];
+#else
     flags[local_id()] = band.z >= 0;
     group_barrier();
-    i32 count = 0, place = 0;
+    i32 place = 0;
     for (int thread = 0; thread < candidates; thread++) {
         place = thread == local_id() ? count : place;
         count += flags[thread];
@@ -31,22 +39,27 @@ FUNCTION i32 list_bands(int4 band, i32 candidates, LOCAL i32 *flags, LOCAL int4 
     if (band.z >= 0)
         list[place] = band;
     group_barrier();
+#endif
     return count;
 }
 
 // Adds up the threads that own the same unit, and writes the tile's first `columns` columns.
-FUNCTION void write_tile(real_unit own, column_grid grid, i32 columns, LOCAL real *exchange,
-                         GLOBAL real *target) {
-    UNROLL
-    for (int i = 0; i < UNIT_ELEMENTS; i++)
-        exchange[local_id() * UNIT_ELEMENTS + i] = own.at[i];
+FUNCTION void write_tile(PER_THREAD(real_unit, sums, THREADS), column_grid grid, i32 columns,
+                         LOCAL real *exchange, GLOBAL real *target) {
+    EACH_THREAD (THREADS) {
+        UNROLL
+        for (int i = 0; i < UNIT_ELEMENTS; i++)
+            exchange[thread * UNIT_ELEMENTS + i] = OWN(sums).at[i];
+    }
     group_barrier();
     i32 width = UNIT_ELEMENTS << grid.lane_shift;
-    if (local_id() < min(width, columns)) {
-        real sum = 0;
-        for (i32 i = local_id(); i < THREADS * UNIT_ELEMENTS; i += width)
-            sum += exchange[i];
-        target[local_id()] = sum;
+    EACH_THREAD (THREADS) {
+        if (thread < min(width, columns)) {
+            real sum = 0;
+            for (i32 i = thread; i < THREADS * UNIT_ELEMENTS; i += width)
+                sum += exchange[i];
+            target[thread] = sum;
+        }
     }
     group_barrier();
 }
@@ -60,50 +73,65 @@ norm_columns(row_geometry geometry, column_grid grid, GLOBAL const u8 *RESTRICT 
     LOCAL_ARRAY(int4, list, THREADS);
     LOCAL_ARRAY(real, exchange, (THREADS * UNIT_ELEMENTS));
     i32 part = group_id() / grid.tiles, first_unit = group_id() % grid.tiles << grid.lane_shift;
-    i32 unit = first_unit + (local_id() & ((1 << grid.lane_shift) - 1));
-    i32 unit_in_segment = geometry.block_rows ? unit & ((1 << geometry.segment_shift) - 1) : unit;
+    PER_THREAD(i32, unit, THREADS);
+    PER_THREAD(i32, unit_in_segment, THREADS);
+    EACH_THREAD (THREADS) {
+        OWN(unit) = first_unit + (thread & ((1 << grid.lane_shift) - 1));
+        OWN(unit_in_segment) =
+            geometry.block_rows ? OWN(unit) & ((1 << geometry.segment_shift) - 1) : OWN(unit);
+    }
     i32 row_mask = geometry.block_rows ? (1 << geometry.block_shift) - 1 : -1;
     i32 row_step = THREADS >> grid.lane_shift;
-    bool has_columns = unit * UNIT_ELEMENTS < geometry.columns;
-    real_unit weight_sums = repeat_real(0), bias_sums = repeat_real(0);
+    PER_THREAD(bool, has_columns, THREADS);
+    EACH_THREAD (THREADS)
+        OWN(has_columns) = OWN(unit) * UNIT_ELEMENTS < geometry.columns;
+    PER_THREAD(real_unit, weight_sums, THREADS) = {0};
+    PER_THREAD(real_unit, bias_sums, THREADS) = {0};
 
     i64 end = min((part + 1) * grid.part_bands, grid.total_bands);
     for (i64 first = part * grid.part_bands; first < end; first += THREADS) {
         i32 candidates = (i32)min(end - first, (i64)THREADS);
-        int4 found = make_int4(0, 0, -1, 0);
-        if (local_id() < candidates)
-            found = find_band(row_offsets, geometry, grid, first + local_id(),
-                              first_unit >> geometry.segment_shift);
+        PER_THREAD(int4, found, THREADS);
+        EACH_THREAD (THREADS) {
+            OWN(found) = make_int4(0, 0, -1, 0);
+            if (thread < candidates)
+                OWN(found) = find_band(row_offsets, geometry, grid, first + thread,
+                                       first_unit >> geometry.segment_shift);
+        }
         i32 rows = list_bands(found, candidates, flags, list) << grid.band_shift;
 
-        for (i32 at = local_id() >> grid.lane_shift; has_columns && at < rows;
-             at += IN_FLIGHT * row_step) {
-            unit_bits xs[IN_FLIGHT], gradients[IN_FLIGHT];
-            row_moments of_row[IN_FLIGHT];
-            UNROLL
-            for (int index = 0; index < IN_FLIGHT; index++) {
-                i32 place = at + index * row_step;
-                int4 band = list[min(place, rows - 1) >> grid.band_shift];
-                i32 row = band.y + (place & ((1 << grid.band_shift) - 1));
-                row_moments none = {0, 0, 0};
-                xs[index] = gradients[index] = unit_from_pattern(0);
-                of_row[index] = none;
-                if (place < rows && row < geometry.rows) {
-                    xs[index] = load_unit(x_memory,
-                                          view_offset(x, band.z, row & row_mask, unit_in_segment));
-                    gradients[index] =
-                        load_unit(gradient_memory,
-                                  view_offset(gradient, band.z, row & row_mask, unit_in_segment));
-                    of_row[index] = moments[(i64)band.x * geometry.rows + row];
-                }
-            }
-            UNROLL
-            for (int index = 0; index < IN_FLIGHT; index++) {
-                real_unit values = widen_unit(xs[index]), factors = widen_unit(gradients[index]);
+        EACH_THREAD (THREADS) {
+            for (i32 at = thread >> grid.lane_shift; OWN(has_columns) && at < rows;
+                 at += IN_FLIGHT * row_step) {
+                unit_bits xs[IN_FLIGHT], gradients[IN_FLIGHT];
+                row_moments of_row[IN_FLIGHT];
                 UNROLL
-                for (int i = 0; i < UNIT_ELEMENTS; i++) {
-                    weight_sums.at[i] += factors.at[i] * standardise(of_row[index], values.at[i]);
-                    bias_sums.at[i] += factors.at[i];
+                for (int index = 0; index < IN_FLIGHT; index++) {
+                    i32 place = at + index * row_step;
+                    int4 band = list[min(place, rows - 1) >> grid.band_shift];
+                    i32 row = band.y + (place & ((1 << grid.band_shift) - 1));
+                    row_moments none = {0, 0, 0};
+                    xs[index] = gradients[index] = unit_from_pattern(0);
+                    of_row[index] = none;
+                    if (place < rows && row < geometry.rows) {
+                        xs[index] = load_unit(
+                            x_memory, view_offset(x, band.z, row & row_mask, OWN(unit_in_segment)));
+                        gradients[index] =
+                            load_unit(gradient_memory, view_offset(gradient, band.z, row & row_mask,
+                                                                   OWN(unit_in_segment)));
+                        of_row[index] = moments[(i64)band.x * geometry.rows + row];
+                    }
+                }
+                UNROLL
+                for (int index = 0; index < IN_FLIGHT; index++) {
+                    real_unit values = widen_unit(xs[index]),
+                              factors = widen_unit(gradients[index]);
+                    UNROLL
+                    for (int i = 0; i < UNIT_ELEMENTS; i++) {
+                        OWN(weight_sums).at[i] +=
+                            factors.at[i] * standardise(of_row[index], values.at[i]);
+                        OWN(bias_sums).at[i] += factors.at[i];
+                    }
                 }
             }
         }

@@ -18,18 +18,25 @@ KERNEL(THREADS)
 norm_join(GLOBAL const real *RESTRICT sums, i32 parts, i32 columns, GLOBAL u8 *weight_memory,
           column_values_view weight, GLOBAL u8 *bias_memory, column_values_view bias) {
     LOCAL_ARRAY(real, exchange, THREADS);
-    i32 side = group_id() & 1, column = (group_id() >> 1) * LANES + local_id() % LANES;
-    real sum = 0;
-    for (i32 part = local_id() / LANES; column < columns && part < parts; part += THREADS / LANES)
-        sum += sums[((i64)part * 2 + side) * columns + column];
-    exchange[local_id()] = sum;
+    PER_THREAD(real, sum, THREADS);
+    i32 side = group_id() & 1, first_column = (group_id() >> 1) * LANES;
+    EACH_THREAD (THREADS) {
+        i32 column = first_column + thread % LANES;
+        OWN(sum) = 0;
+        for (i32 part = thread / LANES; column < columns && part < parts; part += THREADS / LANES)
+            OWN(sum) += sums[((i64)part * 2 + side) * columns + column];
+        exchange[thread] = OWN(sum);
+    }
     group_barrier();
-    if (local_id() >= LANES || column >= columns)
-        return;
-    for (int thread = local_id() + LANES; thread < THREADS; thread += LANES)
-        sum += exchange[thread];
-    if (side == 0)
-        store_column_value(weight_memory, weight, column, sum);
-    else
-        store_column_value(bias_memory, bias, column, sum);
+    EACH_THREAD (THREADS) {
+        i32 column = first_column + thread % LANES;
+        if (thread >= LANES || column >= columns)
+            continue;
+        for (int other = thread + LANES; other < THREADS; other += LANES)
+            OWN(sum) += exchange[other];
+        if (side == 0)
+            store_column_value(weight_memory, weight, column, OWN(sum));
+        else
+            store_column_value(bias_memory, bias, column, OWN(sum));
+    }
 }

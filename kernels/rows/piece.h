@@ -1,6 +1,6 @@
 // A piece: what a work-group holds in registers, at most IN_FLIGHT units a thread. It is some whole
 // rows, each with a team of threads, or one part of a longer row. The parts of a row are
-// neighbouring groups.
+// neighbouring groups. On a CPU a group is one thread, which holds many units.
 #ifndef ROWS_PIECE_H
 #define ROWS_PIECE_H
 

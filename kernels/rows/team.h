@@ -39,7 +39,15 @@ FUNCTION real combine(bool is_max, real a, real b) {
 
 // reduce_in_team() replaces each of `count` values by its sum or maximum over the team, in a fixed
 // order. The whole group calls it, with teams of one shape. `exchange` has EXCHANGE_REALS a value.
-#if NVIDIA_SM
+#if SERIAL
+
+#define EXCHANGE_REALS 1
+
+FUNCTION void reduce_in_team(row_team team, bool is_max, real *values, int count,
+                             LOCAL real *exchange) {
+}
+
+#elif NVIDIA_SM
 
 #define EXCHANGE_REALS THREADS
 #define WARP 32

@@ -31,7 +31,9 @@ bsp_kernel_spec bsp_broadcast_outer_spec(blksp_dtype dtype) {
 }
 
 bsp_kernel_spec bsp_broadcast_tile_sums_spec(blksp_dtype dtype) {
-    return spec_for("kernels/broadcast/tile_sums.cl", "broadcast_tile_sums", dtype);
+    bsp_kernel_spec spec = spec_for("kernels/broadcast/tile_sums.cl", "broadcast_tile_sums", dtype);
+    spec.serial_on_cpu = true;
+    return spec;
 }
 
 bsp_kernel_spec bsp_broadcast_join_spec(blksp_dtype dtype) {

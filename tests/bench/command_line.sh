@@ -387,6 +387,10 @@ test_faults() {
         echo "skipped: needs a CPU device, and no GPU"
         exit 77
     fi
+    if grep -q 'PoCL [56]\.' out; then
+        echo "skipped: PoCL 5 and 6 cannot emulate a matrix unit"
+        exit 77
+    fi
     own="run --device $cpu --shape 64x64x64 --sparse none --repeats 1 --peers none --json"
     # shellcheck disable=SC2086
     {

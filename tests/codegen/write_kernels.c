@@ -81,7 +81,7 @@ static void write_small_kernels(writer *out) {
         bsp_broadcast_join_spec(dtype),
         bsp_map_spec(dtype, BSP_WIDEST_UNIT, FORMULA_GELU, WALK_BLOCKS),
         bsp_column_sums_spec(dtype, BSP_WIDEST_UNIT),
-        bsp_norm_columns_spec(&out->traits, dtype, BSP_WIDEST_UNIT),
+        bsp_norm_columns_spec(dtype, BSP_WIDEST_UNIT),
         bsp_norm_join_spec(dtype),
         bsp_matmul_join_spec(dtype),
         bsp_matmul_pack_spec(dtype),

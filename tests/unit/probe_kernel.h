@@ -16,14 +16,17 @@ static inline bsp_kernel_spec probe_spec(size_t pool_bytes) {
         .file = "probe.cl",
         .entry = "probe",
         .pool_bytes = pool_bytes,
+        .serial_on_cpu = true,
         .text = "#include \"kernels/dialect.h\"\n"
                 "KERNEL(THREADS) probe(GLOBAL i32 *out, i32 base, GLOBAL const i32 *extra) {\n"
                 "    LOCAL_POOL(pool, POOL_BYTES);\n"
                 "    LOCAL i32 *words = (LOCAL i32 *)(pool + POOL_BYTES) - THREADS;\n"
-                "    words[local_id()] = base + NVIDIA_SM + HAS_F64 + local_id();\n"
+                "    EACH_THREAD(THREADS)\n"
+                "        words[thread] = base + NVIDIA_SM + HAS_F64 + thread;\n"
                 "    group_barrier();\n"
-                "    out[group_id() * THREADS + local_id()] =\n"
-                "        words[THREADS - 1 - local_id()] + (extra ? extra[group_id()] : 0);\n"
+                "    EACH_THREAD(THREADS)\n"
+                "        out[group_id() * THREADS + thread] =\n"
+                "            words[THREADS - 1 - thread] + (extra ? extra[group_id()] : 0);\n"
                 "}\n"};
     bsp_define(&spec, "THREADS", PROBE_THREADS);
     bsp_define(&spec, "POOL_BYTES", (int64_t)pool_bytes);

@@ -90,6 +90,11 @@ static void emulation_changes_one_context_alone(void **state) {
         assert_fails(status, BLKSP_ERROR_UNSUPPORTED, "is an NVIDIA device");
         return;
     }
+    if (strstr(plain->traits.info.driver, "PoCL 5.") ||
+        strstr(plain->traits.info.driver, "PoCL 6.")) {
+        assert_fails(status, BLKSP_ERROR_UNSUPPORTED, "PoCL 5 or 6");
+        return;
+    }
     assert_ok(status);
     assert_true(context->traits.emulated && context->traits.nvidia_sm == 0);
     assert_int_equal(context->traits.matrix_unit, BSP_MATRIX_UNIT_NVIDIA);

@@ -47,7 +47,7 @@ static void multiply_by_guarded_rows(blksp_context *context) {
 // A and B lie along different axes, so one product has both directions.
 static void unaligned_rows_are_read_within_their_ends(void **state) {
     const blksp_device_info *device = blksp_context_device(*state);
-    if (device->is_gpu)
+    if (device->is_gpu || ((const blksp_context *)*state)->traits.miscompiles_barriers)
         skip();
     blksp_context *context;
     const blksp_context_options options = {.struct_size = sizeof options, .emulate = "nvidia"};

@@ -32,12 +32,11 @@ static void row_kernels_compile(void **state) {
 static void column_sums_compile(void **state) {
     (void)state;
     for (size_t i = 0; i < BSP_COUNT(variants); i++) {
-        bsp_traits traits = nvrtc_traits(next_target());
-        bsp_kernel_spec sums =
-            bsp_norm_columns_spec(&traits, variants[i].dtype, variants[i].unit_bytes);
+        int sm = next_target();
+        bsp_kernel_spec sums = bsp_norm_columns_spec(variants[i].dtype, variants[i].unit_bytes);
         bsp_kernel_spec join = bsp_norm_join_spec(variants[i].dtype);
-        assert_nvrtc_compiles(&sums, traits.nvidia_sm);
-        assert_nvrtc_compiles(&join, traits.nvidia_sm);
+        assert_nvrtc_compiles(&sums, sm);
+        assert_nvrtc_compiles(&join, sm);
     }
 }
 

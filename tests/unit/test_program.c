@@ -102,6 +102,16 @@ static void a_compiler_log_names_the_file_and_line(void **state) {
         assert_contains(blksp_last_error(), cuda ? "broken.cl(5)" : "broken.cl:5");
 }
 
+static void a_barrier_between_work_items_does_not_compile_for_a_cpu(void **state) {
+    if (blksp_context_device(*state)->is_gpu)
+        skip();
+    bsp_kernel_spec spec = probe_spec(1024);
+    spec.serial_on_cpu = false;
+    const bsp_kernel *kernel;
+    assert_fails(bsp_kernel_get(*state, &spec, &kernel), BLKSP_ERROR_COMPILE,
+                 "a_cpu_gets_no_barrier");
+}
+
 static void wrong_specifications_are_refused(void **state) {
     blksp_context *context = *state;
     const bsp_kernel *kernel;
@@ -209,6 +219,7 @@ int main(void) {
         DEVICE_TEST(the_pool_probe_builds_at_the_promised_size),
         DEVICE_TEST(a_kernel_reads_a_table_or_null),
         DEVICE_TEST(a_compiler_log_names_the_file_and_line),
+        DEVICE_TEST(a_barrier_between_work_items_does_not_compile_for_a_cpu),
         DEVICE_TEST(wrong_specifications_are_refused),
         DEVICE_TEST(the_disk_serves_only_the_same_source_defines_device_and_driver),
         DEVICE_TEST(an_entry_that_the_driver_refuses_is_replaced),

@@ -1,4 +1,5 @@
 // Every tier of every device passes its self-test. tests/bench plants the faults.
+#include "context.h"
 #include "runtime_testing.h"
 
 static void each_tier_that_the_device_has_passes(void **state) {
@@ -15,7 +16,7 @@ static void each_tier_that_the_device_has_passes(void **state) {
 
 static void an_emulated_unit_passes(void **state) {
     const blksp_device_info *device = blksp_context_device(*state);
-    if (device->is_gpu)
+    if (device->is_gpu || ((const blksp_context *)*state)->traits.miscompiles_barriers)
         skip();
     blksp_context *context;
     const blksp_context_options options = {sizeof options, .emulate = "cdna"};

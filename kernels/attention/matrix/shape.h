@@ -106,7 +106,7 @@ FUNCTION panel feature_panel(int rows, int features) {
 }
 
 FUNCTION u32 own_id(void) {
-    return (u32)unshared_local_id() % THREADS;
+    return (u32)local_id() % THREADS;
 }
 
 FUNCTION int wave_row(void) {

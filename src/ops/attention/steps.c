@@ -64,11 +64,12 @@ blksp_status bsp_launch_helper(const bsp_attention_run *run, const bsp_attention
 }
 
 int bsp_team_threads(const bsp_traits *traits, int threads) {
-    return traits->info.is_gpu || traits->emulated ? threads : 1;
+    return bsp_takes_gpu_kernels(traits) ? threads : 1;
 }
 
 bsp_kernel_spec bsp_team_spec(const bsp_traits *traits, bsp_kernel_spec spec, int threads) {
     bsp_define(&spec, "THREADS", bsp_team_threads(traits, threads));
+    spec.serial_on_cpu = true;
     return spec;
 }
 

@@ -22,6 +22,7 @@ bsp_kernel_spec bsp_gather_strips_spec(blksp_dtype dtype, blksp_dtype index) {
     bool wide = blksp_dtype_size(dtype) == 8 || index == BLKSP_I64;
     bsp_define(&spec, "VALUE_BYTES", (int64_t)blksp_dtype_size(dtype));
     bsp_define(&spec, "RESIDENT_GROUPS", wide ? WIDE_RESIDENT_GROUPS : RESIDENT_GROUPS);
+    spec.serial_on_cpu = true;
     return spec;
 }
 

@@ -56,6 +56,7 @@ bsp_kernel_spec bsp_scatter_strips_spec(blksp_dtype dtype, blksp_dtype index, in
     define_cells(&spec, dtype, combine, true);
     bsp_define(&spec, "CELLS", local_cells(dtype, combine));
     bsp_define(&spec, "RESIDENT_GROUPS", wide ? WIDE_RESIDENT_GROUPS : RESIDENT_GROUPS);
+    spec.serial_on_cpu = true;
     return spec;
 }
 

@@ -17,6 +17,7 @@ bsp_kernel_spec bsp_column_sums_spec(blksp_dtype dtype, int unit_bytes) {
         bsp_movement_spec("kernels/elementwise/column_sums.cl", "column_sums", STRIP_ROWS);
     bsp_define_floats(&spec, dtype, unit_bytes);
     bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
+    spec.serial_on_cpu = true;
     return spec;
 }
 

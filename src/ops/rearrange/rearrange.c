@@ -25,6 +25,7 @@ bsp_kernel_spec bsp_move_pieces_spec(void) {
 bsp_kernel_spec bsp_transpose_spec(int element_bytes) {
     bsp_kernel_spec spec = listed_spec("kernels/rearrange/transpose.cl", "transpose_blocks");
     bsp_define(&spec, "ELEMENT_BYTES", element_bytes);
+    spec.serial_on_cpu = true;
     return spec;
 }
 

@@ -19,6 +19,7 @@ bsp_kernel_spec bsp_sum_copies_spec(blksp_dtype dtype) {
         bsp_movement_spec("kernels/rearrange/sum_copies.cl", "sum_copies", SUM_IN_FLIGHT);
     bsp_define_floats(&spec, dtype, BSP_WIDEST_UNIT);
     bsp_define(&spec, "RESIDENT_GROUPS", SUM_RESIDENT_GROUPS);
+    spec.serial_on_cpu = true;
     return spec;
 }
 

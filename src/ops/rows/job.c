@@ -21,27 +21,28 @@ static const struct {
     [BSP_ROW_NORM_BACKWARD] = {"kernels/rows/norm_backward.cl", "row_norm_backward", 8, 2},
 };
 
-void bsp_define_row_types(bsp_kernel_spec *spec, const bsp_traits *traits, blksp_dtype dtype,
-                          int unit_bytes) {
-    bsp_define_floats(spec, dtype, unit_bytes);
-    bsp_define(spec, "EMULATED", !traits->info.is_gpu || traits->emulated);
-}
+// A CPU's part of a row. It is made of whole segments, and stays in the caches.
+#define CPU_HELD_ELEMENTS 4096
 
-static int units_to_hold(const bsp_traits *traits, bsp_row_kernel kernel) {
+static int units_to_hold(const bsp_traits *traits, bsp_row_kernel kernel, blksp_dtype dtype,
+                         int unit_bytes) {
+    if (!bsp_takes_gpu_kernels(traits))
+        return CPU_HELD_ELEMENTS * (int)blksp_dtype_size(dtype) / unit_bytes;
     bool would_spill = traits->has_few_registers && kernel == BSP_ROW_NORM_BACKWARD;
     return kernels[kernel].held_units / (would_spill ? 2 : 1);
 }
 
 bsp_kernel_spec bsp_row_spec(const bsp_traits *traits, bsp_row_kernel kernel, blksp_dtype dtype,
                              int unit_bytes, bool ragged_units) {
-    int held_units = units_to_hold(traits, kernel);
+    int held_units = units_to_hold(traits, kernel, dtype, unit_bytes);
     bsp_kernel_spec spec =
         bsp_movement_spec(kernels[kernel].file, kernels[kernel].entry, held_units);
     bsp_define(&spec, "IN_FLIGHT_SHIFT", bsp_log2(held_units));
     bsp_define(&spec, "RESIDENT_GROUPS", kernels[kernel].resident_groups);
     // A CPU is spared the second program.
     bsp_define(&spec, "RAGGED_UNITS", ragged_units || !traits->info.is_gpu);
-    bsp_define_row_types(&spec, traits, dtype, unit_bytes);
+    bsp_define_floats(&spec, dtype, unit_bytes);
+    spec.serial_on_cpu = true;
     return spec;
 }
 
@@ -142,8 +143,9 @@ blksp_status bsp_row_job_run(blksp_context *context, const bsp_row_job *job) {
         return BLKSP_OK;
     int unit_bytes = bsp_row_unit_bytes(job);
     bsp_row_schedule schedule;
-    BSP_TRY(bsp_schedule_rows(context, model, unit_bytes,
-                              units_to_hold(&context->traits, job->kernel), &schedule));
+    BSP_TRY(bsp_schedule_rows(
+        context, model, unit_bytes,
+        units_to_hold(&context->traits, job->kernel, model->dtype, unit_bytes), &schedule));
 
     // Adding needs no summary of a row.
     size_t summaries = job->kernel == BSP_ROW_ADD ? 0 : (size_t)schedule.parts;

@@ -19,12 +19,8 @@ typedef enum bsp_row_kernel {
 // With `ragged_units`, the edge of the matrix may lie within a unit.
 bsp_kernel_spec bsp_row_spec(const bsp_traits *traits, bsp_row_kernel kernel, blksp_dtype dtype,
                              int unit_bytes, bool ragged_units);
-bsp_kernel_spec bsp_norm_columns_spec(const bsp_traits *traits, blksp_dtype dtype, int unit_bytes);
+bsp_kernel_spec bsp_norm_columns_spec(blksp_dtype dtype, int unit_bytes);
 bsp_kernel_spec bsp_norm_join_spec(blksp_dtype dtype);
-
-// Defines DTYPE and UNIT_BYTES, and keeps a CPU's compiler from unrolling.
-void bsp_define_row_types(bsp_kernel_spec *spec, const bsp_traits *traits, blksp_dtype dtype,
-                          int unit_bytes);
 
 // One checked call. An operand that it lacks is NULL, or zeroed.
 typedef struct bsp_row_job {

@@ -16,17 +16,19 @@ enum {
     JOIN_COLUMNS = 8
 };
 
-bsp_kernel_spec bsp_norm_columns_spec(const bsp_traits *traits, blksp_dtype dtype, int unit_bytes) {
+bsp_kernel_spec bsp_norm_columns_spec(blksp_dtype dtype, int unit_bytes) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/rows/norm_columns.cl", "norm_columns", ROWS_IN_FLIGHT);
     bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
-    bsp_define_row_types(&spec, traits, dtype, unit_bytes);
+    bsp_define_floats(&spec, dtype, unit_bytes);
+    spec.serial_on_cpu = true;
     return spec;
 }
 
 bsp_kernel_spec bsp_norm_join_spec(blksp_dtype dtype) {
     bsp_kernel_spec spec = bsp_movement_spec("kernels/rows/norm_join.cl", "norm_join", 1);
     bsp_define(&spec, "LANES", JOIN_COLUMNS);
+    spec.serial_on_cpu = true;
     bsp_define_floats(&spec, dtype, (int)blksp_dtype_size(dtype));
     return spec;
 }
@@ -116,7 +118,7 @@ static blksp_status sum_parts(blksp_context *context, const bsp_row_job *job, bs
                                       BSP_ARGUMENT(job->values),
                                       BSP_ARGUMENT(row_offsets),
                                       BSP_ARGUMENT(sums->memory)};
-    bsp_kernel_spec spec = bsp_norm_columns_spec(&context->traits, x->dtype, unit_bytes);
+    bsp_kernel_spec spec = bsp_norm_columns_spec(x->dtype, unit_bytes);
     return bsp_movement_launch(context, &spec, (int64_t)grid.tiles * *parts, arguments,
                                BSP_COUNT(arguments));
 }

@@ -10,7 +10,6 @@ enum {
     SMALLEST_GROUP_SHIFT = 5,
     USUAL_GROUP_SHIFT = 7,
     LARGEST_GROUP_SHIFT = 8,
-    CPU_GROUP_SHIFT = 6, // A CPU runtime compiles again for each size.
     // At least 2^this neighbouring threads read neighbouring units, if a row has that many.
     LEAST_LANES_SHIFT = 2,
 
@@ -149,7 +148,7 @@ static int32_t *list_pieces(const void *user, size_t *count) {
 static int choose_group_shift(bool is_gpu, int longest_row_shift, int usual_rows_shift,
                               int held_shift) {
     if (!is_gpu)
-        return CPU_GROUP_SHIFT;
+        return 0;
     int wide = clamp(longest_row_shift - held_shift, USUAL_GROUP_SHIFT, LARGEST_GROUP_SHIFT);
     return clamp(usual_rows_shift - held_shift, SMALLEST_GROUP_SHIFT, wide);
 }
@@ -192,7 +191,7 @@ static void schedule_dense(int64_t row_units, bool is_gpu, int held_shift, bsp_r
 
 blksp_status bsp_schedule_rows(blksp_context *context, const bsp_matrix *matrix, int unit_bytes,
                                int held_units, bsp_row_schedule *out) {
-    bool is_gpu = context->traits.info.is_gpu || context->traits.emulated;
+    bool is_gpu = bsp_takes_gpu_kernels(&context->traits);
     *out = (bsp_row_schedule){.geometry = bsp_row_geometry(matrix, unit_bytes)};
     if (matrix->layout)
         return schedule_compressed(context, matrix->layout, is_gpu, bsp_log2(held_units), out);

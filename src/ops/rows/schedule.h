@@ -1,5 +1,6 @@
 // Dealing rows to work-groups. Each block row gets the smallest teams of threads that hold its rows
-// in registers, and a row that a whole group cannot hold is split into parts.
+// in registers, and a row that a whole group cannot hold is split into parts. On a CPU a group
+// has one thread.
 #ifndef BSP_ROWS_SCHEDULE_H
 #define BSP_ROWS_SCHEDULE_H
 

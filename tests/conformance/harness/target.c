@@ -61,6 +61,17 @@ static bool add_emulators(target_list *list, const char *selector) {
     return true;
 }
 
+// Says why not. Asking for a unit by name is an error there.
+static bool can_emulate(const char *selector) {
+    blksp_context_options options = {.emulate = emulated_units[0]};
+    blksp_context *context = NULL;
+    bool refuses = blksp_context_create(selector, &options, &context) == BLKSP_ERROR_UNSUPPORTED;
+    if (refuses)
+        printf("Leaving out emulation: %s\n", blksp_last_error());
+    blksp_context_release(context);
+    return !refuses;
+}
+
 static bool add_device(target_list *list, const char *selector) {
     blksp_context *context = open_context(list->owner, selector, NULL);
     if (!context)
@@ -70,7 +81,8 @@ static bool add_device(target_list *list, const char *selector) {
         add_tiers(list,
                   (test_target){.place = device->is_gpu ? ON_GPU : ON_CPU, .context = context});
     // A GPU emulates only if asked to. Oclgrind, which finds the emulated kernels' races, is one.
-    bool emulates = list->options->emulated && (!device->is_gpu || list->options->unit);
+    bool emulates = list->options->emulated &&
+                    (list->options->unit || (!device->is_gpu && can_emulate(device->selector)));
     return !emulates || add_emulators(list, device->selector);
 }
 

@@ -265,6 +265,8 @@ static void add_random_cases(case_registry *registry, bool backward, bool subtra
             registry->full || dtype == BLKSP_BF16 || dtype == BLKSP_BOOL || dtype == BLKSP_I64;
         test_case test = {on_cpu ? ON_DEVICES : ON_GPU, prepare_random, check_broadcast, NULL,
                           "broadcast"};
+        if (backward && dtype == BLKSP_BF16)
+            test.scope |= ON_EMULATOR;
         for (int block = 4; block <= 1024 && !(subtracts && dtype == BLKSP_BOOL); block *= 2)
             add_case(registry, test, (broadcast_case){backward, subtracts, dtype, block, NEAR},
                      "random");

@@ -97,6 +97,9 @@ static void add_form(case_registry *registry, index_form form) {
             registry_add(registry, test, "%s/axis-%d/%d", name, axis, block);
         }
     test.prepare = prepare_rows;
+    // A GPU's work-items share these rows.
+    if (runs_on_cpu(form) && form.index_dtype == BLKSP_I32 && form.operation != SCATTER_BACKWARD)
+        test.scope |= ON_EMULATOR;
     for (int i = 0; i < COUNT_OF(row_shapes); i++) {
         row_case parameters = {form, &row_shapes[i]};
         test.parameters = arena_copy(&registry->arena, &parameters, sizeof parameters);

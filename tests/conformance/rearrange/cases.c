@@ -47,7 +47,11 @@ static void add_case(case_registry *registry, case_prepare *prepare, random_case
     const char *name = rearrange_names[parameters.kind];
     bool sums = parameters.kind == REF_REPEAT || parameters.kind == REF_INTERLEAVE;
     const char *group = parameters.backward && sums ? "repeat_backward" : "rearrange";
-    test_case test = {ON_DEVICES, prepare, rearrange_check,
+    // The transpose and the sums have barriers on a GPU.
+    bool is_emulated = parameters.block <= 256 &&
+                       (prepare == prepare_tiles ||
+                        (parameters.backward && sums && parameters.dtype == BLKSP_BF16));
+    test_case test = {ON_DEVICES | (is_emulated ? ON_EMULATOR : 0), prepare, rearrange_check,
                       arena_copy(&registry->arena, &parameters, sizeof parameters), group};
     registry_add(registry, test, "rearrange/%s/%s/%s-%d/%d", name, label,
                  blksp_dtype_name(parameters.dtype), parameters.block, number);

@@ -76,6 +76,7 @@ static bool has_values(row_operation operation) {
 }
 
 // Each operation, dtype and unit is a program. A CPU gets all of f32, and a sample of the rest.
+// The emulator gets the widest units of f32, and of bf16 in that sample.
 static unsigned scope_of(const row_setup *setup) {
     row_operation operation = setup->operation;
     bool is_sampled = (setup->dtype == BLKSP_BF16 &&
@@ -84,7 +85,9 @@ static unsigned scope_of(const row_setup *setup) {
                       (setup->dtype == BLKSP_F64 && operation == ROW_SOFTMAX);
     bool is_cheap =
         setup->dtype == BLKSP_F32 || (is_sampled && setup->packed && setup->pattern.block != 4);
-    return is_cheap ? ON_DEVICES : ON_GPU;
+    bool is_emulated = is_cheap && setup->packed && setup->reach == NEAR &&
+                       (setup->dtype == BLKSP_F32 || setup->dtype == BLKSP_BF16);
+    return (is_cheap ? ON_DEVICES : ON_GPU) | (is_emulated ? ON_EMULATOR : 0);
 }
 
 static void add_shapes(case_registry *registry, row_operation operation, blksp_dtype dtype) {
@@ -99,7 +102,7 @@ static void add_shapes(case_registry *registry, row_operation operation, blksp_d
                                .form = block ? (values_form)((number + i) % 4) : AS_VECTOR,
                                .packed = number % 2 == 1,
                                .in_place = (number + i) % 3 == 0};
-            unsigned scope = registry->full ? ON_DEVICES : scope_of(&setup);
+            unsigned scope = scope_of(&setup);
             if (block < 1024 || dtype == BLKSP_F32 || registry->full)
                 add(registry, scope, (row_case){setup, SHAPE_RANDOM}, "random", number);
             setup.all_operands = true;
@@ -121,7 +124,7 @@ static void add_edges(case_registry *registry, row_operation operation) {
     }
     setup.form = AS_SLICES;
     setup.pattern.block = 4;
-    add(registry, ON_DEVICES, (row_case){setup, SHAPE_TALL}, "tall", 0);
+    add(registry, ON_DEVICES | ON_EMULATOR, (row_case){setup, SHAPE_TALL}, "tall", 0);
     setup.form = AS_VECTOR;
     setup.pattern.block = 0;
     add(registry, ON_DEVICES, (row_case){setup, SHAPE_TALL}, "tall", 0);

@@ -134,9 +134,9 @@ void add_row_special_cases(case_registry *registry) {
         for (int j = 0; j < COUNT_OF(lengths); j++) {
             const special_case *special = &specials[i];
             special_shape shape = {special, lengths[j]};
-            test_case test = {registry->full ? ON_DEVICES : special->scope, prepare,
-                              check_row_problem, arena_copy(&registry->arena, &shape, sizeof shape),
-                              "rows"};
+            unsigned emulated = special->dtype == BLKSP_F32 && j == 1 ? ON_EMULATOR : 0;
+            test_case test = {special->scope | emulated, prepare, check_row_problem,
+                              arena_copy(&registry->arena, &shape, sizeof shape), "rows"};
             registry_add(registry, test, "rows/%s/%s/%s/%d", row_operation_name(special->operation),
                          special->name, blksp_dtype_name(special->dtype), lengths[j]);
         }
