@@ -22,6 +22,12 @@ typedef struct strip_grid {
     i32 height_shift;
 } strip_grid;
 
+// Where a compressed tensor's matrices end. A block has 2^block_shift rows, and an element
+// 2^element_shift bytes.
+typedef struct matrix_edges {
+    i32 rows, columns, block_shift, element_shift;
+} matrix_edges;
+
 // Which blocks a launch of to_dense writes.
 #define ABSENT_BLOCKS 1
 #define PRESENT_BLOCKS 2

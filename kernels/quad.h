@@ -52,6 +52,15 @@ FUNCTION void set_quad_element(quad_bits *quad, int bytes, int i, u64 bits) {
         quad->words[2 * i + 1] = (u32)(bits >> 32);
 }
 
+// The quad with zeros after its first `count` elements.
+FUNCTION quad_bits first_elements(quad_bits quad, int bytes, int count) {
+    quad_bits first = zero_quad();
+    UNROLL
+    for (int i = 0; i < QUAD; i++)
+        set_quad_element(&first, bytes, i, i < count ? quad_element(quad, bytes, i) : 0);
+    return first;
+}
+
 // This and store_quad() need a tensor that is aligned to 16 bytes.
 FUNCTION quad_bits load_quad(GLOBAL const u8 *at, int bytes) {
     quad_bits quad = zero_quad();

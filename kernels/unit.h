@@ -5,6 +5,11 @@
 
 #include "kernels/dialect.h"
 
+// Ones in the first `bytes` bytes, which may be any number.
+FUNCTION u64 byte_mask(i32 bytes) {
+    return bytes <= 0 ? 0 : ~(u64)0 >> 8 * (8 - min(bytes, 8));
+}
+
 #if UNIT_BYTES == 16
 
 typedef uint4 unit_bits;
@@ -16,6 +21,13 @@ FUNCTION unit_bits unit_from_pattern(u64 pattern) {
 // The bits that are set at each place of a pattern, in any part of the unit.
 FUNCTION u64 fold_unit(unit_bits bits) {
     return (u64)(bits.y | bits.w) << 32 | (bits.x | bits.z);
+}
+
+// The unit with zeros after its first `bytes`.
+FUNCTION unit_bits first_bytes(unit_bits bits, i32 bytes) {
+    u64 low = byte_mask(bytes), high = byte_mask(bytes - 8);
+    return make_uint4(bits.x & (u32)low, bits.y & (u32)(low >> 32), bits.z & (u32)high,
+                      bits.w & (u32)(high >> 32));
 }
 
 #else
@@ -36,6 +48,10 @@ FUNCTION unit_bits unit_from_pattern(u64 pattern) {
 
 FUNCTION u64 fold_unit(unit_bits bits) {
     return bits;
+}
+
+FUNCTION unit_bits first_bytes(unit_bits bits, i32 bytes) {
+    return (unit_bits)(bits & byte_mask(bytes));
 }
 
 #endif

@@ -4,13 +4,16 @@
 // A work-group owns as many tiles as make 16·THREADS elements. A tile's rows are cut into four
 // bands, and a thread owns the quad at one place of each. It leaves its part of four row sums and
 // four column sums in local memory, where a thread per sum adds them in a fixed order.
+#include "kernels/edges.h"
 #include "kernels/quad.h"
 
 #include "kernels/broadcast/arguments.h"
 
 #define BANDS 4
 
-FUNCTION void load_bands(GLOBAL const u8 *memory, blocks_view view, i64 tile, i32 row, i32 column,
+// With RAGGED, the overhang reads as 0.
+FUNCTION void load_bands(GLOBAL const u8 *memory, blocks_view view, GLOBAL const int4 *coordinates,
+                         matrix_edges edges, i64 tile, i32 row, i32 column,
                          quad_bits quads[BANDS]) {
     i32 shift = view.block_shift, across_shift = shift - view.tile_shift;
     i32 across = (1 << across_shift) - 1;
@@ -30,11 +33,20 @@ FUNCTION void load_bands(GLOBAL const u8 *memory, blocks_view view, i64 tile, i3
         for (int band = 0; band < BANDS; band++)
             quads[band] = load_unaligned_quad(first + band * step, VALUE_BYTES);
     }
+    if (RAGGED) {
+        int4 at = coordinates[block];
+        UNROLL
+        for (int band = 0; band < BANDS; band++) {
+            bool has_row = row + (band << (view.tile_shift - 2)) < rows_within(edges, at);
+            i32 count = has_row ? columns_within(edges, at) - column : 0;
+            quads[band] = first_elements(quads[band], VALUE_BYTES, count);
+        }
+    }
 }
 
 KERNEL(THREADS)
-broadcast_tile_sums(GLOBAL const u8 *RESTRICT memory, blocks_view view,
-                    GLOBAL real *RESTRICT sums) {
+broadcast_tile_sums(GLOBAL const u8 *RESTRICT memory, blocks_view view, GLOBAL real *RESTRICT sums,
+                    GLOBAL const int4 *RESTRICT coordinates, matrix_edges edges) {
     // For each tile, side and line, a part from each of the `parts` threads that share the line.
     LOCAL_ARRAY(real, exchange, 2 * QUAD * THREADS);
     i32 tile_shift = view.tile_shift, parts_shift = tile_shift - 2, parts = 1 << parts_shift;
@@ -44,7 +56,7 @@ broadcast_tile_sums(GLOBAL const u8 *RESTRICT memory, blocks_view view,
         i32 tile = thread >> 2 * parts_shift;
         i32 row = (thread >> parts_shift) & (parts - 1), quad = thread & (parts - 1);
         quad_bits quads[BANDS];
-        load_bands(memory, view, first_tile + tile, row, quad * QUAD, quads);
+        load_bands(memory, view, coordinates, edges, first_tile + tile, row, quad * QUAD, quads);
 
         // The parts of a line are written and read in rotated orders, to spread them over the
         // banks.

@@ -1,7 +1,7 @@
-// y[place] = x[source_of(map, place)], and 0 where x stores nothing and in the overhang.
+// y[place] = x[source_of(map, place)], and 0 where x stores nothing.
 //
-// For whatever whole pieces cannot express. A thread owns one unit of y, which no edge or seam
-// crosses, and searches the layout of x for it.
+// For whatever whole pieces cannot express. A thread owns one unit of y, which no seam crosses, and
+// searches the layout of x for it. The host clears what a unit brings from beyond the last column.
 #include "kernels/rearrange/lookup.h"
 #include "kernels/unit.h"
 

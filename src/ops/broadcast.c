@@ -5,6 +5,7 @@
 #include "error.h"
 #include "host.h"
 #include "layout.h"
+#include "ops/overhang.h"
 
 #include "kernels/broadcast/arguments.h"
 
@@ -30,8 +31,9 @@ bsp_kernel_spec bsp_broadcast_outer_spec(blksp_dtype dtype) {
     return spec_for("kernels/broadcast/outer.cl", "broadcast_outer", dtype);
 }
 
-bsp_kernel_spec bsp_broadcast_tile_sums_spec(blksp_dtype dtype) {
+bsp_kernel_spec bsp_broadcast_tile_sums_spec(blksp_dtype dtype, bool ragged) {
     bsp_kernel_spec spec = spec_for("kernels/broadcast/tile_sums.cl", "broadcast_tile_sums", dtype);
+    bsp_define(&spec, "RAGGED", ragged);
     spec.serial_on_cpu = true;
     return spec;
 }
@@ -116,10 +118,15 @@ blksp_status blksp_broadcast_sub(blksp_context *context, const blksp_tensor *a,
 static blksp_status sum_tiles(blksp_context *context, const bsp_matrix *source, bsp_memory sums) {
     if (source->bytes == 0)
         return BLKSP_OK;
+    bsp_memory coordinates = NULL;
+    if (bsp_is_ragged(source))
+        BSP_TRY(bsp_layout_table(context, source->layout, BSP_TABLE_COORDINATES, &coordinates));
     blocks_view blocks = view_blocks(source);
+    matrix_edges edges = bsp_edges_of(source);
     const bsp_argument arguments[] = {BSP_ARGUMENT(source->memory), BSP_ARGUMENT(blocks),
-                                      BSP_ARGUMENT(sums)};
-    bsp_kernel_spec spec = bsp_broadcast_tile_sums_spec(source->dtype);
+                                      BSP_ARGUMENT(sums), BSP_ARGUMENT(coordinates),
+                                      BSP_ARGUMENT(edges)};
+    bsp_kernel_spec spec = bsp_broadcast_tile_sums_spec(source->dtype, bsp_is_ragged(source));
     int64_t groups = bsp_ceil_div(bsp_stored_elements(source), GROUP_ELEMENTS);
     return bsp_movement_launch(context, &spec, groups, arguments, BSP_COUNT(arguments));
 }

@@ -5,7 +5,7 @@
 #include "error.h"
 #include "host.h"
 #include "layout.h"
-#include "ops/movement.h"
+#include "ops/overhang.h"
 
 enum {
     ITEMS_PER_THREAD = 4,
@@ -141,5 +141,8 @@ blksp_status blksp_cast(blksp_context *context, const blksp_tensor *source,
         return BSP_UNSUPPORTED("a cast from %s to %s needs a device with f64, which %s lacks",
                                blksp_dtype_name(source->dtype), blksp_dtype_name(target->dtype),
                                context->traits.info.name);
-    return to.matrix.bytes > 0 ? enqueue_cast(context, &from, &to) : BLKSP_OK;
+    if (to.matrix.bytes == 0)
+        return BLKSP_OK;
+    BSP_TRY(enqueue_cast(context, &from, &to));
+    return bsp_clear_overhang(context, &to.matrix);
 }

@@ -17,7 +17,7 @@ enum {
 // The kernels, specialised on the bytes that one load moves, or on a pair of dtypes.
 bsp_kernel_spec bsp_to_sparse_spec(int unit_bytes);
 bsp_kernel_spec bsp_to_dense_spec(int unit_bytes);
-bsp_kernel_spec bsp_block_mask_spec(int unit_bytes);
+bsp_kernel_spec bsp_block_mask_spec(int unit_bytes, bool ragged);
 bsp_kernel_spec bsp_cast_spec(void);
 bsp_kernel_spec bsp_cast_floats_spec(blksp_dtype source, blksp_dtype target);
 

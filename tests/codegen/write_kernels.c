@@ -14,7 +14,7 @@
 #include "ops/linear/column_sums.h"
 #include "ops/matmul/pack.h"
 #include "ops/matmul/tier.h"
-#include "ops/movement.h"
+#include "ops/overhang.h"
 #include "ops/rearrange/operands.h"
 #include "ops/rows/job.h"
 #include "os.h"
@@ -63,7 +63,8 @@ static void write_small_kernels(writer *out) {
         bsp_pool_probe_spec(out->traits.local_bytes),
         bsp_to_sparse_spec(BSP_WIDEST_UNIT),
         bsp_to_dense_spec(BSP_WIDEST_UNIT),
-        bsp_block_mask_spec(BSP_WIDEST_UNIT),
+        bsp_block_mask_spec(BSP_WIDEST_UNIT, true),
+        bsp_clear_overhang_spec(BSP_WIDEST_UNIT),
         bsp_cast_spec(),
         bsp_cast_floats_spec(BLKSP_F32, BLKSP_F16),
         bsp_move_pieces_spec(),
@@ -77,7 +78,7 @@ static void write_small_kernels(writer *out) {
         bsp_scatter_strips_spec(BLKSP_F32, BLKSP_I64, ADD_FLOATS),
         bsp_distribution_spec(BLKSP_I64),
         bsp_broadcast_outer_spec(dtype),
-        bsp_broadcast_tile_sums_spec(dtype),
+        bsp_broadcast_tile_sums_spec(dtype, true),
         bsp_broadcast_join_spec(dtype),
         bsp_map_spec(dtype, BSP_WIDEST_UNIT, FORMULA_GELU, WALK_BLOCKS),
         bsp_column_sums_spec(dtype, BSP_WIDEST_UNIT),

@@ -1,7 +1,7 @@
 // Every variant of the conversion kernels compiles as CUDA.
 #include "host.h"
 #include "nvrtc_check.h"
-#include "ops/movement.h"
+#include "ops/overhang.h"
 
 static void assert_compiles_everywhere(bsp_kernel_spec spec) {
     for (size_t i = 0; i < BSP_COUNT(nvrtc_targets); i++)
@@ -13,7 +13,9 @@ static void unit_kernels_compile(void **state) {
     for (int unit_bytes = 1; unit_bytes <= BSP_WIDEST_UNIT; unit_bytes *= 2) {
         assert_compiles_everywhere(bsp_to_sparse_spec(unit_bytes));
         assert_compiles_everywhere(bsp_to_dense_spec(unit_bytes));
-        assert_compiles_everywhere(bsp_block_mask_spec(unit_bytes));
+        assert_compiles_everywhere(bsp_block_mask_spec(unit_bytes, false));
+        assert_compiles_everywhere(bsp_block_mask_spec(unit_bytes, true));
+        assert_compiles_everywhere(bsp_clear_overhang_spec(unit_bytes));
     }
 }
 

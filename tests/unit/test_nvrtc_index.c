@@ -48,7 +48,8 @@ static void broadcasts_compile(void **state) {
     for (blksp_dtype dtype = BLKSP_F16; dtype <= BLKSP_I64; dtype++)
         assert_compiles(bsp_broadcast_outer_spec(dtype));
     for (blksp_dtype dtype = BLKSP_F16; dtype <= BLKSP_F64; dtype++) {
-        assert_compiles(bsp_broadcast_tile_sums_spec(dtype));
+        assert_compiles(bsp_broadcast_tile_sums_spec(dtype, false));
+        assert_compiles(bsp_broadcast_tile_sums_spec(dtype, true));
         assert_compiles(bsp_broadcast_join_spec(dtype));
     }
 }

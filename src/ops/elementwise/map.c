@@ -3,6 +3,7 @@
 #include "error.h"
 #include "host.h"
 #include "layout.h"
+#include "ops/overhang.h"
 
 // The groups that share a multiprocessor, by the number of inputs. Each input takes 16 registers.
 enum {
@@ -34,7 +35,7 @@ static bool is_solid(const bsp_matrix *output) {
     if (!output->layout)
         return output->bytes / blksp_dtype_size(output->dtype) ==
                (size_t)(output->batch * output->rows * output->columns);
-    return ((output->rows | output->columns) & (output->layout->info.shape.block - 1)) == 0;
+    return !bsp_is_ragged(output);
 }
 
 static walk_kind choose_walk(const bsp_map *map) {

@@ -1,12 +1,11 @@
 // Which blocks of another size hold a value of a compressed tensor.
 #include <stdlib.h>
 
-#include "blksp/convert.h"
 #include "blksp/rearrange.h"
 #include "error.h"
 #include "host.h"
 #include "layout.h"
-#include "tensor.h"
+#include "ops/block_mask.h"
 
 // Matrix p of `pieces` tells where block p of `stored` holds values.
 static blksp_status cover_pieces(const blksp_layout_info *stored, const blksp_layout_info *pieces,
@@ -25,8 +24,6 @@ static blksp_status cover_pieces(const blksp_layout_info *stored, const blksp_la
         for (int32_t p = pieces->row_offsets[line]; p < pieces->row_offsets[line + 1]; p++) {
             int64_t column =
                 stored->column_indices[block] * size + pieces->column_indices[p] * piece;
-            if (row >= grid->shape.rows || column >= grid->shape.columns)
-                continue;
             batches[count] = (int32_t)(stored_row / stored->block_rows);
             rows[count] = (int32_t)(row / grid->shape.block);
             columns[count++] = (int32_t)(column / grid->shape.block);
@@ -48,13 +45,10 @@ blksp_status blksp_layout_from_compressed(blksp_context *context, const blksp_te
     BSP_TRY(bsp_layout_grid(
         (blksp_layout_shape){checked.batch, checked.rows, checked.columns, block}, &grid));
 
-    // Compressed storage is a dense batch of blocks.
     const blksp_layout_info *stored = &x->layout->info;
-    int size = stored->shape.block;
-    blksp_tensor blocks = blksp_tensor_dense(x->buffer, x->dtype, stored->block_count, size, size);
-    blocks.offset = x->offset;
     blksp_layout *pieces;
-    BSP_TRY(blksp_layout_from_dense(context, &blocks, (int)bsp_min(size, block), &pieces));
+    BSP_TRY(bsp_layout_of_pieces(context, x, &checked, (int)bsp_min(stored->shape.block, block),
+                                 &pieces));
     blksp_status status = cover_pieces(stored, &pieces->info, &grid, out);
     blksp_layout_release(pieces);
     return status;

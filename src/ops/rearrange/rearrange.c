@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "host.h"
+#include "ops/overhang.h"
 #include "ops/rearrange/operands.h"
 
 enum {
@@ -70,7 +71,6 @@ static blksp_status move_by_list(blksp_context *context, const bsp_rearrange_ope
     return bsp_movement_launch(context, &spec, groups, arguments, BSP_COUNT(arguments));
 }
 
-// A unit may reach past the source's last column, since the overhang there is 0.
 static blksp_status move_by_lookup(blksp_context *context, const bsp_rearrange_operands *operands,
                                    const bsp_route *route) {
     int elements = route->map.transposed ? 1 : bsp_column_grain(route);
@@ -88,8 +88,10 @@ static blksp_status rearrange(blksp_context *context, const bsp_rearrange_operan
     if (operands->input.bytes == 0 || output->bytes == 0)
         return bsp_clear(context, output->memory, output->offset, output->bytes);
     bsp_route route = {operands->input.layout, operands->output.layout, how->map};
-    return can_list(operands, &route) ? move_by_list(context, operands, &route)
-                                      : move_by_lookup(context, operands, &route);
+    BSP_TRY(can_list(operands, &route) ? move_by_list(context, operands, &route)
+                                       : move_by_lookup(context, operands, &route));
+    // Pieces and units reach past the edges of x, and so bring some of its overhang along.
+    return bsp_clear_overhang(context, output);
 }
 
 static bool agree_when_padded(int64_t extent, int block, int64_t other, int other_block) {
@@ -108,6 +110,9 @@ blksp_status blksp_adapt_layout(blksp_context *context, const blksp_tensor *x,
                            "shape, except for padding to whole blocks",
                            BSP_SHAPE_VALUES(from), BSP_SHAPE_VALUES(to));
     bsp_rearrangement how = bsp_describe_copy(to);
+    // The padding of y is cleared with its overhang.
+    operands.output.rows = bsp_min(from.rows, to.rows);
+    operands.output.columns = bsp_min(from.columns, to.columns);
     return rearrange(context, &operands, &how);
 }
 

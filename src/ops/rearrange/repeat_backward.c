@@ -2,6 +2,7 @@
 #include "blksp/rearrange.h"
 #include "error.h"
 #include "host.h"
+#include "ops/overhang.h"
 #include "ops/rearrange/operands.h"
 
 enum {
@@ -49,7 +50,8 @@ static blksp_status sum_by_list(blksp_context *context, const bsp_rearrange_oper
                                       BSP_ARGUMENT(lists),          BSP_ARGUMENT(slice_shift)};
     bsp_kernel_spec spec = bsp_sum_copies_spec(grad_x->dtype);
     int64_t groups = bsp_ceil_div(threads * slices, BSP_MOVEMENT_THREADS);
-    return bsp_movement_launch(context, &spec, groups, arguments, BSP_COUNT(arguments));
+    BSP_TRY(bsp_movement_launch(context, &spec, groups, arguments, BSP_COUNT(arguments)));
+    return bsp_clear_overhang(context, grad_x);
 }
 
 static blksp_status sum_copies(blksp_context *context, const bsp_rearrange_operands *operands,

@@ -122,6 +122,7 @@ static void transfer(test_trial *trial, const device_tensor *tensor, uint8_t *by
 device_tensor device_tensor_upload_far(test_trial *trial, const host_tensor *host,
                                        tensor_reach reach, int64_t rows) {
     describe(trial, host);
+    host = with_soiled_overhang(&trial->arena, host);
     ref_pattern pattern = host->pattern;
     if (reach == FAR_ROWS || reach == AFTER_EMPTY_ROWS)
         pattern = after_rows(&trial->arena, pattern, rows, reach == FAR_ROWS);

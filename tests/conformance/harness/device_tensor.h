@@ -1,4 +1,5 @@
 // A host tensor's bytes, fences and all, in a device buffer that lives as long as the trial.
+// No result may depend on the overhang, so every tensor goes there with garbage in it.
 #ifndef CONFORMANCE_DEVICE_TENSOR_H
 #define CONFORMANCE_DEVICE_TENSOR_H
 

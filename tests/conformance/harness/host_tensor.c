@@ -1,5 +1,6 @@
 #include "harness/host_tensor.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -186,6 +187,25 @@ void fill_bits(host_tensor *tensor, generator *random) {
 void fill_constant(host_tensor *tensor, double value) {
     for (tensor_cursor at = {0}; host_tensor_next(tensor, &at);)
         ref_store(tensor->dtype, at.overhang ? 0 : value, tensor->bytes + at.offset);
+}
+
+// A maximum may pass over NaN, and a cast to an integer makes it 0, so some of it is finite. As an
+// index, 1 is mostly good and 100 mostly bad.
+static double garbage(blksp_dtype dtype, const tensor_cursor *at) {
+    static const double floats[] = {NAN, 30000, -INFINITY}, integers[] = {1, 100, 1};
+    int64_t choice = (at->row + at->column) % COUNT_OF(floats);
+    return dtype == BLKSP_BOOL ? 1 : ref_is_floating(dtype) ? floats[choice] : integers[choice];
+}
+
+const host_tensor *with_soiled_overhang(arena *owner, const host_tensor *tensor) {
+    const ref_pattern *pattern = &tensor->pattern;
+    if (!pattern->block || (pattern->rows | pattern->columns) % pattern->block == 0)
+        return tensor;
+    host_tensor *copy = host_tensor_copy(owner, tensor);
+    for (tensor_cursor at = {0}; host_tensor_next(copy, &at);)
+        if (at.overhang && ref_load(copy->dtype, copy->bytes + at.offset) == 0)
+            ref_store(copy->dtype, garbage(copy->dtype, &at), copy->bytes + at.offset);
+    return copy;
 }
 
 ref_matrix host_tensor_matrix(arena *owner, const host_tensor *tensor, bool transpose) {

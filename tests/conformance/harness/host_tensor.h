@@ -89,6 +89,9 @@ void fill_reals(host_tensor *tensor, generator *random, double bound);
 void fill_bits(host_tensor *tensor, generator *random);
 void fill_constant(host_tensor *tensor, double value);
 
+// A copy with garbage in place of the zeros of the overhang, or `tensor` itself if it has none.
+const host_tensor *with_soiled_overhang(arena *owner, const host_tensor *tensor);
+
 // The values, for the reference.
 ref_matrix host_tensor_matrix(arena *owner, const host_tensor *tensor, bool transpose);
 
