@@ -63,6 +63,21 @@ static void both_inputs_sparse(void **state) {
     compile_for_every_target(large("abc", 32, BLKSP_BF16), BLKSP_TIER_MATRIX);
 }
 
+static void ragged_depth(void **state) {
+    (void)state;
+    problem_spec specs[] = {large("aB", 32, BLKSP_BF16), large("AB", 32, BLKSP_F16)};
+    for (size_t i = 0; i < BSP_COUNT(specs); i++) {
+        specs[i].k--;
+        test_problem made = make_problem(specs[i]);
+        bsp_traits traits = nvrtc_traits(90);
+        bsp_matmul_choice choice;
+        assert_ok(bsp_matmul_choose(&traits, &made.problem, &specs[i].options, &choice));
+        assert_non_null(strstr(choice.spec.defines, "-DX_EDGE_DEPTH=32 -DY_EDGE_DEPTH=32"));
+        assert_nvrtc_compiles(&choice.spec, 90);
+        release_problem(&made);
+    }
+}
+
 static void unaligned_tf32(void **state) {
     (void)state;
     problem_spec spec = large("a", 64, BLKSP_F32);
@@ -105,6 +120,7 @@ int main(void) {
         cmocka_unit_test(sparse_output),
         cmocka_unit_test(paired_tiles),
         cmocka_unit_test(both_inputs_sparse),
+        cmocka_unit_test(ragged_depth),
         cmocka_unit_test(unaligned_tf32),
         cmocka_unit_test(plain_arithmetic),
         cmocka_unit_test(narrow_products),

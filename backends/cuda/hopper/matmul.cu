@@ -41,11 +41,46 @@ FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
     }
 }
 
+// The same through an input's edge maps, for a segment of Y or a piece of X.
+template <bool is_x>
+FUNCTION void load_edge_lines(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                              int line, int k, int slice, u32 barrier) {
+    const panel p = is_x ? X_PANEL : Y_PANEL;
+    const int lines = is_x ? X_PIECE : SEGMENT, edge_depth = is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH;
+    NO_UNROLL
+    for (int deep = 0; deep < p.depth; deep += p.depth_major ? p.span : edge_depth) {
+        const tensor_map *map = edge_map(shape, maps, is_x, k + deep);
+        NO_UNROLL
+        for (int n = 0; n < lines; n += p.depth_major ? lines : p.span) {
+            coordinates box = locate(is_x ? maps.x_axes : maps.y_axes, is_x ? X_SPARSE : Y_SPARSE,
+                                     p.depth_major ? k + deep : line + n,
+                                     p.depth_major ? line + n : k + deep, slice);
+            if (MULTICAST && !is_x)
+                load_box_for_both(target + panel_offset(p, n, deep), map, box, barrier);
+            else
+                load_box(target + panel_offset(p, n, deep), map, box, barrier);
+        }
+    }
+}
+
+template <bool is_x>
+FUNCTION void load_input(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                         int line, int k, int slice, u32 barrier) {
+    if ((is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH) > 0 && k + DEPTH > shape.depth)
+        load_edge_lines<is_x>(shape, maps, target, line, k, slice, barrier);
+    else if (is_x)
+        load_lines(X_PANEL, X_PIECE, target, maps.x, maps.x_axes, X_SPARSE, false, line, k, slice,
+                   barrier);
+    else
+        load_lines(Y_PANEL, SEGMENT, target, maps.y, maps.y_axes, Y_SPARSE, MULTICAST, line, k,
+                   slice, barrier);
+}
+
 // The blocks of X that step `i` lists. Each is as high as the tile, and one box.
-FUNCTION void load_places(u32 target, const tensor_map &map, const step &steps, int i, u32 mask,
-                          int k, u32 barrier) {
+FUNCTION void load_places(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                          const step &steps, int i, u32 mask, int first_k, u32 barrier) {
     const int at_once = PLACES < 4 ? PLACES : 4;
-    k = X_DEPTH == HEIGHT ? 0 : k % HEIGHT;
+    int k = X_DEPTH == HEIGHT ? 0 : first_k % HEIGHT;
     UNROLL
     for (int first = 0; first < PLACES; first += at_once) {
         int blocks[at_once], places[at_once];
@@ -56,10 +91,13 @@ FUNCTION void load_places(u32 target, const tensor_map &map, const step &steps, 
         }
         if (elected()) {
             UNROLL
-            for (int j = 0; j < at_once && (j == 0 || places[j] >= 0); j++)
-                load_box(target + places[j] * X_BYTES, &map,
+            for (int j = 0; j < at_once && (j == 0 || places[j] >= 0); j++) {
+                int own_k = first_k + places[j] % BLOCKS_DEEP * X_DEPTH;
+                load_box(target + places[j] * X_BYTES,
+                         X_EDGE_DEPTH > 0 ? edge_map(shape, maps, true, own_k) : &maps.x,
                          {{X_DEPTH_MAJOR ? k : 0, X_DEPTH_MAJOR ? 0 : k, 0, 0, blocks[j]}},
                          barrier);
+            }
         }
         if (mask == 0)
             break;
@@ -100,18 +138,18 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
                 UNROLL
                 for (int s = 0; s < SEGMENTS; s++)
                     if (loads_y && (s == 0 || columns[s] >= 0))
-                        load_lines(Y_PANEL, SEGMENT, stage + panel_offset(Y_PANEL, s * SEGMENT, 0),
-                                   maps.y, maps.y_axes, Y_SPARSE, MULTICAST, columns[s], k, y_slice,
-                                   full);
+                        load_input<false>(shape, maps,
+                                          stage + panel_offset(Y_PANEL, s * SEGMENT, 0), columns[s],
+                                          k, y_slice, full);
                 UNROLL
                 for (int p = 0; p < pieces && PLACES == 1; p++)
                     if (p == 0 || rows[p] >= 0)
-                        load_lines(X_PANEL, X_PIECE,
-                                   stage + Y_BYTES + panel_offset(X_PANEL, p * X_PIECE, 0), maps.x,
-                                   maps.x_axes, X_SPARSE, false, rows[p], k, x_slice, full);
+                        load_input<true>(shape, maps,
+                                         stage + Y_BYTES + panel_offset(X_PANEL, p * X_PIECE, 0),
+                                         rows[p], k, x_slice, full);
             }
             if (PLACES > 1)
-                load_places(stage + Y_BYTES, maps.x, steps, i, mask, k, full);
+                load_places(shape, maps, stage + Y_BYTES, steps, i, mask, k, full);
         }
         steps = later;
     }

@@ -158,7 +158,7 @@ FUNCTION void add_old_c(writer &out, int tile, spot origin, u8 *patch,
     }
 }
 
-// The overhang is computed from zeros, but those may have met a NaN.
+// C's overhang is computed from that of the inputs, which may hold anything.
 FUNCTION void clear_overhang(const writer &out, int tile, spot origin,
                              float (&values)[PATCH_SUMS]) {
     spot own = moved(origin, out.warp * 16, 0);

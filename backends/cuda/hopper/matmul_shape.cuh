@@ -43,10 +43,29 @@
 #define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which places each stage has filled.
 static_assert(MASKS_AT + 4 * STAGES <= POOL_BYTES, "the host reserves too little");
 
+// The overhang of a compressed input may hold anything. If steps reach into it along the depth,
+// that input has an EDGE_DEPTH, and those steps use its edge maps. Their boxes are one chunk of
+// that depth, and the second map ends where the matrix does, so TMA gives zeros for the overhang.
+// The overhang along the lines only reaches sums that are dropped.
+#define HAS_EDGES (X_EDGE_DEPTH > 0 || Y_EDGE_DEPTH > 0)
+
 struct operand_maps {
     tensor_map x, y, c;
     matmul_map_axes x_axes, y_axes, c_axes;
+#if HAS_EDGES
+    tensor_map edges[2][2]; // Of X and of Y: for whole blocks, and for the last.
+#endif
 };
+
+// For the box that starts at `k`.
+FUNCTION const tensor_map *edge_map(const matmul_arguments &shape, const operand_maps &maps,
+                                    bool is_x, int k) {
+#if HAS_EDGES
+    return &maps.edges[!is_x][k >> shape.block_shift >= shape.depth >> shape.block_shift];
+#else
+    return nullptr;
+#endif
+}
 
 // `slice` is the block of a sparse operand, else the batch.
 FUNCTION coordinates locate(matmul_map_axes axes, bool sparse, int inner, int outer, int slice) {

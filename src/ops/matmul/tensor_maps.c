@@ -85,6 +85,26 @@ static void describe_compressed(const bsp_operand *operand, bsp_box box, bsp_ten
                   operand->sparse ? area : operand->access.batch, 1);
 }
 
+int bsp_edge_depth(const bsp_matmul_problem *problem, const bsp_tile *tile,
+                   const bsp_operand *input) {
+    int depth = (int)bsp_min(tile->depth, problem->block);
+    return input->layout && problem->depth % depth != 0 ? depth : 0;
+}
+
+// A box of these is one chunk, within one block along the depth. The second map's blocks end where
+// the matrix ends in its last, and TMA fills what lies beyond a map with zeros.
+static void describe_edges(const bsp_matmul_problem *problem, const bsp_operand *input, int depth,
+                           bsp_tensor_view view, bsp_tensor_view edges[2]) {
+    bool depth_major = input->access.depth_major;
+    view.box[3] = 1;
+    if (!depth_major) {
+        view.box[1] = (uint32_t)depth;
+        view.box[2] = 1;
+    }
+    edges[0] = edges[1] = view;
+    edges[1].extents[depth_major ? 0 : 1] = (uint64_t)(problem->depth % problem->block);
+}
+
 void bsp_matmul_maps_describe(const bsp_matmul_problem *problem, const bsp_tile *tile,
                               bsp_matmul_maps *out) {
     bsp_boxes all = bsp_matmul_boxes(problem, tile);
@@ -101,24 +121,33 @@ void bsp_matmul_maps_describe(const bsp_matmul_problem *problem, const bsp_tile 
         else
             describe_dense(operands[i], boxes[i], view, &out->axes[i]);
     }
+    for (size_t i = 0; i < BSP_EDGE_MAPS / 2; i++) {
+        int depth = bsp_edge_depth(problem, tile, operands[i]);
+        if (depth > 0)
+            describe_edges(problem, operands[i], depth, out->views[i],
+                           &out->views[BSP_MAIN_MAPS + 2 * i]);
+    }
 }
 
 blksp_status bsp_matmul_maps_aim(const blksp_context *context, bsp_matmul_maps *maps,
                                  const bsp_matrix *const operands[3], bsp_operand_maps *out) {
     const bsp_device *device = context->device;
     memcpy(out->axes, maps->axes, sizeof out->axes);
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < BSP_MAPS; i++) {
+        int edge = i - BSP_MAIN_MAPS;
+        const bsp_matrix *operand = operands[edge < 0 ? i : edge / 2];
+        bsp_tensor_map *map = edge < 0 ? &out->maps[i] : &out->edges[edge];
         bsp_tensor_view view = maps->views[i];
         // No step names an empty operand, and it cannot be encoded.
-        if (operands[i]->bytes == 0 ||
-            (view.memory == operands[i]->memory && view.offset == operands[i]->offset)) {
-            memcpy(&out->maps[i], maps->encoded[i], sizeof out->maps[i]);
+        if (operand->bytes == 0 || view.element_bytes == 0 ||
+            (view.memory == operand->memory && view.offset == operand->offset)) {
+            memcpy(map, maps->encoded[i], sizeof *map);
             continue;
         }
-        view.memory = operands[i]->memory;
-        view.offset = operands[i]->offset;
-        BSP_TRY(device->backend->encode_tensor_map(device->native, &view, &out->maps[i]));
-        memcpy(maps->encoded[i], &out->maps[i], sizeof out->maps[i]);
+        view.memory = operand->memory;
+        view.offset = operand->offset;
+        BSP_TRY(device->backend->encode_tensor_map(device->native, &view, map));
+        memcpy(maps->encoded[i], map, sizeof *map);
         maps->views[i] = view;
     }
     return BLKSP_OK;

@@ -257,6 +257,8 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
     bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
     bsp_define(spec, "X_SPAN", boxes.x.span);
     bsp_define(spec, "Y_SPAN", boxes.y.span);
+    bsp_define(spec, "X_EDGE_DEPTH", bsp_edge_depth(problem, tile, &problem->x));
+    bsp_define(spec, "Y_EDGE_DEPTH", bsp_edge_depth(problem, tile, &problem->y));
     bsp_define(spec, "C_SPAN", boxes.c.span);
     bsp_define(spec, "C_BOX_OUTER", boxes.c.outer);
     bsp_define(spec, "C_DEPTH_MAJOR", problem->c.access.depth_major);

@@ -1,5 +1,5 @@
 // Problems that reach the kernels and tiles of special shapes: narrow, tall, deep, grouped,
-// paired and skewed.
+// paired, ragged and skewed.
 #include "matmul/scenario.h"
 #include "operations.h"
 
@@ -119,6 +119,21 @@ static void paired(matmul_recipe *recipe, generator *random, const matmul_draw *
     recipe->tile_tier = BLKSP_TIER_HOPPER;
 }
 
+// A last step that holds the overhang of both inputs, after whole blocks where they are small. B
+// has a full layout, and so has A in the first two draws.
+static void ragged_depth(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    int block = recipe->form.block;
+    const char *const tiles[] = {NULL, "height=64,width=128,depth=128",
+                                 block < 64 ? "depth=64,group=4" : NULL};
+    recipe->m = 8 * random_between(random, 33, 40);
+    recipe->n = 8 * random_between(random, 33, 40);
+    recipe->k = 3 * block + (draw->number ? random_between(random, block / 2, block - 1) : 1);
+    recipe_set_patterns(recipe, PATTERN_FULL);
+    recipe->operands[A].pattern = draw->number == 2 ? PATTERN_HALF : PATTERN_FULL;
+    recipe->tile = tiles[draw->number];
+    recipe->tile_tier = BLKSP_TIER_HOPPER;
+}
+
 // Long sums in tiles of one length. On most devices, one of the draws leaves few for a last round.
 static void last_round(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
     int64_t batch = 17 << draw->number;
@@ -222,7 +237,15 @@ void add_matmul_kernel_cases(case_registry *registry) {
     static const matmul_scenario multicast = {"paired", paired, plant_non_finite, .draws = 4,
                                               .scope = ON_GPU};
     static const matmul_scenario leftover = {"last-round", last_round, .draws = 2, .scope = ON_GPU};
+    static const matmul_form both_compressed[] = {
+        {BF16, 16, {SPARSE_T, SPARSE_T, DENSE_N}, true},
+        {F16, 32, {SPARSE_N, SPARSE_N, DENSE_N}, true},
+        {BF16_TO_F32, 128, {SPARSE_T, SPARSE_T, DENSE_T}, true},
+    };
+    static const matmul_scenario ragged = {"ragged-depth", ragged_depth, plant_non_finite,
+                                           .draws = 3, .scope = ON_GPU};
     add_narrow_cases(registry);
+    add_draws(registry, &ragged, both_compressed, COUNT_OF(both_compressed));
     add_draws(registry, &leftover, pairs, 1);
     add_draws(registry, &reordered, groups, COUNT_OF(groups));
     add_draws(registry, &multicast, pairs, COUNT_OF(pairs));
