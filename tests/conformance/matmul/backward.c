@@ -168,8 +168,9 @@ static double loss(test_trial *trial, const backward_call *call) {
     const host_tensor *weights = call->grad_c.host;
     double sum = 0;
     for (tensor_cursor at = {0}; host_tensor_next(c, &at);)
-        sum += ref_load(c->dtype, c->bytes + at.offset) *
-               ref_load(c->dtype, host_tensor_at(weights, at.batch, at.row, at.column));
+        if (!at.overhang)
+            sum += ref_load(c->dtype, c->bytes + at.offset) *
+                   ref_load(c->dtype, host_tensor_at(weights, at.batch, at.row, at.column));
     return sum;
 }
 
