@@ -13,7 +13,8 @@ extern "C" {
 //
 // Present blocks are numbered in order of batch, block row, block column. A compressed tensor holds
 // them in that order, each `block` x `block` and row-major. Where the rows or columns do not divide
-// by the block, the overhang of an edge block is 0: operations write it so and rely on it.
+// by the block, an edge block has an overhang. That of an input may hold anything, NaN included: no
+// result depends on it. That of an output is written as 0.
 typedef struct blksp_layout blksp_layout;
 
 // The limit of each extent, and of a layout's blocks, block rows and block columns over all

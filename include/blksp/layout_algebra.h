@@ -35,7 +35,8 @@ BLKSP_API blksp_status blksp_layout_row_stripes(const blksp_layout *layout, int6
 BLKSP_API int64_t blksp_layout_occupied_row_count(const blksp_layout *layout);
 
 // One matrix of just those block rows, each of full height. Its blocks keep their numbers, so it
-// describes the same storage, and converting to dense on it passes over the empty rows.
+// describes the same storage, and converting to dense on it passes over the empty rows. The
+// overhang below a ragged matrix thereby becomes rows of this one.
 BLKSP_API blksp_status blksp_layout_without_empty_rows(const blksp_layout *layout,
                                                        blksp_layout **out);
 

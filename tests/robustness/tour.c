@@ -248,6 +248,7 @@ static blksp_status planned_attention_backward(scene *s) {
     CALL(to_dense, to_dense, CONTEXT, X, 0, DENSE) \
     CALL(block_mask, block_mask, CONTEXT, DENSE, BLOCK, dense(s, BLKSP_BOOL, BATCH, 4, 4)) \
     CALL(cast, cast, CONTEXT, X, INDEX) \
+    CALL(ragged_cast, cast, CONTEXT, ON(ODD_SHAPE), ON(ODD_SHAPE)) \
     CALL(matmul, matmul, CONTEXT, 1, X, DENSE, 0, DENSE, NULL) \
     CALL(sampled_matmul, matmul, CONTEXT, 1, DENSE, DENSE, 0, ON(SMALL_BLOCKS), NULL) \
     CALL(sparse_matmul, matmul, CONTEXT, 1, X, ON(ONE_BATCH), 1, ON(OTHER_BLOCKS), NULL) \

@@ -44,6 +44,14 @@ def _adapt_layout(device: Device, x: Tensor, source: Layout, target: Layout) -> 
     return y
 
 
+def without_overhang(x: Tensor, layout: Layout) -> Tensor:
+    """x with 0 in its overhang, for code that would pass it on. It is x itself if there is none."""
+    _, rows, columns = layout.shape
+    if rows % layout.block_size or columns % layout.block_size:
+        x = _adapt_layout(x, layout, layout)
+    return x
+
+
 @_to_sparse.gradient()
 def _to_sparse_gradient(call: Call, grad: Tensor) -> Gradients:
     return {"x": _to_dense(grad, call.layout, 0)}
@@ -165,5 +173,5 @@ def adapt_layout(
                 f"but must have {grid}"
             )
     if target == source:
-        return BlksprsTensor.wrap(x.contiguous()), sparsity_layout_to
+        return BlksprsTensor.wrap(without_overhang(x, source).contiguous()), sparsity_layout_to
     return wrap_new(_adapt_layout(x, source, target)), sparsity_layout_to

@@ -16,6 +16,7 @@ from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._tensor import BlksprsTensor, wrap_new
+from blksp.ops._conversion import without_overhang
 
 
 def _reduce(
@@ -91,10 +92,13 @@ def _row_max_gradient(call: Call, grad: Tensor) -> Gradients:
 
 @_row_add.gradient()
 def _row_add_gradient(call: Call, grad: Tensor) -> Gradients:
-    if "y" not in call.needs:
-        return {"x": grad}
-    sums = _row_sum(grad, call.layout, call.rows, call.sliced)
-    return {"x": grad, "y": -sums if call.subtracts else sums}
+    found: Gradients = {}
+    if "x" in call.needs:
+        found["x"] = without_overhang(grad, call.layout)
+    if "y" in call.needs:
+        sums = _row_sum(grad, call.layout, call.rows, call.sliced)
+        found["y"] = -sums if call.subtracts else sums
+    return found
 
 
 def _reduce_rows(

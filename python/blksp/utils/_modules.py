@@ -20,6 +20,7 @@ from blksp._operands import (
 from blksp._speculation import once
 from blksp._tensor import BlksprsTensor, wrap_new
 from blksp.ops import _linear, to_dense, to_sparse
+from blksp.ops._conversion import without_overhang
 
 
 @public
@@ -75,9 +76,10 @@ def _stacked_rows(layout: Layout) -> Layout:
 
 
 @public
-def _stack_rows(x: Tensor, given: AnyLayout, block_size: int) -> tuple[Tensor, Layout]:
-    layout = _stacked_rows(compressed("x", x, "sparsity_layout", given, block_size))
-    return to_dense(x, layout, block_size), layout
+def _stack_rows(x: Tensor, given: AnyLayout, block_size: int) -> tuple[Tensor, Layout, Layout]:
+    source = compressed("x", x, "sparsity_layout", given, block_size)
+    layout = _stacked_rows(source)  # In which the overhang of a last block row is rows.
+    return to_dense(without_overhang(x, source), layout, block_size), layout, source
 
 
 def apply_function_applicable_row_wise(
@@ -92,7 +94,7 @@ def apply_function_applicable_row_wise(
     """
     if not callable(function):
         raise TypeError(f"function is a {type(function).__name__}, but must be callable")
-    rows, layout = _stack_rows(x, sparsity_layout, sparsity_block_size)
+    rows, layout, source = _stack_rows(x, sparsity_layout, sparsity_block_size)
     y = function(rows)
     if not isinstance(y, Tensor):
         raise TypeError(f"function returned a {type(y).__name__}, but must return a Tensor")
@@ -105,7 +107,7 @@ def apply_function_applicable_row_wise(
             f"function's output is on {y.device} and its input on {rows.device}, but they must be "
             "on the same device"
         )
-    return to_sparse(y, layout, sparsity_block_size)
+    return BlksprsTensor.wrap(without_overhang(to_sparse(y, layout, sparsity_block_size), source))
 
 
 def apply_torch_normalisation(
