@@ -193,7 +193,8 @@ int command_matmul(const options *chosen) {
              .block = chosen->overrides.block ? chosen->overrides.block : DEFAULT_BLOCK};
     j.a = &j.inputs[0];
     j.b = &j.inputs[chosen->word_count - 1];
-    bool ok = (!chosen->save || save_check_path(chosen->save, chosen->words, chosen->word_count)) &&
+    bool ok = (!chosen->save ||
+               save_check_path(chosen->save, &npy_file, chosen->words, chosen->word_count)) &&
               read_inputs(&j) && session_open(chosen, chosen->device, &j.session) &&
               upload(&j, j.a) && (j.b == j.a || upload(&j, j.b)) && create_result(&j) &&
               multiply(&j) && (!chosen->save || save(&j));

@@ -61,7 +61,21 @@ static bool locate(const char *path, destination *out) {
     return access(out->folder, W_OK | X_OK) == 0 || cannot_save(path);
 }
 
-bool save_check_path(const char *path, const char *const *inputs, int input_count) {
+const file_kind npy_file = {"a .npy file", NPY_MAGIC};
+
+static bool check_kind(const char *path, const file_kind *kind) {
+    char start[512] = {0};
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return cannot_save(path);
+    bool is_empty = fread(start, 1, sizeof start - 1, file) == 0 && feof(file);
+    fclose(file);
+    return is_empty || strstr(start, kind->marker) ||
+           FAIL("cannot save %s: it exists, and is not %s", path, kind->name);
+}
+
+bool save_check_path(const char *path, const file_kind *kind, const char *const *inputs,
+                     int input_count) {
     destination to;
     if (!locate(path, &to))
         return false;
@@ -71,7 +85,7 @@ bool save_check_path(const char *path, const char *const *inputs, int input_coun
             input.st_ino == to.status.st_ino)
             return FAIL("cannot save %s: it is the input %s", path, inputs[i]);
     }
-    return true;
+    return !to.exists || check_kind(path, kind);
 }
 
 static blksp_dtype saved_dtype(const operand *x) {

@@ -6,8 +6,17 @@
 
 #include <stdio.h>
 
-// Refuses, before any work is spent, a path that is one of the inputs or cannot be written.
-bool save_check_path(const char *path, const char *const *inputs, int input_count);
+typedef struct file_kind {
+    const char *name;
+    const char *marker; // Text that the start of every such file has.
+} file_kind;
+
+extern const file_kind npy_file;
+
+// Refuses, before any work is spent, a path that is one of the inputs or cannot be written, or that
+// holds another kind of file. A forgotten name after an option must not cost the file that follows.
+bool save_check_path(const char *path, const file_kind *kind, const char *const *inputs,
+                     int input_count);
 
 // The file appears whole or not at all.
 typedef bool file_writer(FILE *file, const void *user);

@@ -169,9 +169,9 @@ static void put_legend(const chart *c, const curve *line, int y) {
 
 static void begin_image(FILE *out, int y, int height) {
     fprintf(out,
-            "<svg xmlns='http://www.w3.org/2000/svg' y='%d' width='%d' height='%d' "
-            "viewBox='0 0 %d %d' font-family='system-ui,Helvetica,Arial,sans-serif' "
-            "font-size='12.5'>\n",
+            IMAGE_START "'%d' width='%d' height='%d' "
+                        "viewBox='0 0 %d %d' font-family='system-ui,Helvetica,Arial,sans-serif' "
+                        "font-size='12.5'>\n",
             y, WIDTH, height, WIDTH, height);
 }
 

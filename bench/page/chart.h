@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+#define IMAGE_START "<svg xmlns='http://www.w3.org/2000/svg' y="
+
 // Whether any sweep has a curve to draw.
 bool has_charts(const runs *all);
 

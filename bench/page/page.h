@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+#define PAGE_TITLE "<title>blksp benchmark report</title>"
+
 void put_page(FILE *out, const runs *all);
 
 #endif

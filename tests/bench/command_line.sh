@@ -202,6 +202,10 @@ test_files() {
     bench 1 matmul c.npy --save ./c.npy
     has err 1 'it is the input'
     cmp c.npy kept.npy
+    cp a.mtx kept.mtx
+    bench 1 matmul --save a.mtx b.mtx
+    has err 1 'a.mtx: it exists, and is not a .npy file'
+    cmp a.mtx kept.mtx
 }
 
 test_sweep() {
@@ -343,6 +347,14 @@ test_report() {
     has err 1 'nothing to draw'
     bench 1 report -o a.jsonl b.jsonl
     has err 1 'must end in .html'
+    for other in theirs.html theirs.svg; do
+        echo '<svg></svg>' >$other
+        bench 1 report ceilings.jsonl -o $other
+        has err 1 'it exists, and is not a (page|chart) from blksp-bench'
+        has $other 1 '^<svg></svg>$'
+    done
+    bench 0 report ceilings.jsonl -o two.html
+    bench 0 report ceilings.jsonl -o chart.svg
     head -c 260 ceilings.jsonl >cut.jsonl
     bench 1 report cut.jsonl
     has err 1 'cut.jsonl:2: the measurement is cut short'

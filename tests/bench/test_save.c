@@ -118,15 +118,26 @@ static void refuses_inputs_and_impossible_paths(void **state) {
     (void)state;
     write_bytes(PATH, "input", 5);
     const char *const inputs[] = {"absent.mtx", PATH};
-    assert_true(save_check_path("other.npy", inputs, 2));
+    assert_true(save_check_path("other.npy", &npy_file, inputs, 2));
     assert_int_equal(link(PATH, "alias"), 0);
-    assert_false(save_check_path("alias", inputs, 2));
+    assert_false(save_check_path("alias", &npy_file, inputs, 2));
     assert_int_equal(unlink("alias"), 0);
     assert_message_has("it is the input " PATH);
-    assert_false(save_check_path(".", inputs, 2));
+    assert_false(save_check_path(".", &npy_file, inputs, 2));
     assert_message_has("not a regular file");
-    assert_false(save_check_path("absent/result.npy", inputs, 2));
+    assert_false(save_check_path("absent/result.npy", &npy_file, inputs, 2));
     assert_message_has("cannot save absent/result.npy");
+}
+
+static void replaces_only_a_file_of_the_same_kind(void **state) {
+    (void)state;
+    write_bytes(PATH, "%%MatrixMarket", 14);
+    assert_false(save_check_path(PATH, &npy_file, NULL, 0));
+    assert_message_has("it exists, and is not a .npy file");
+    write_bytes(PATH, "", 0);
+    assert_works(save_check_path(PATH, &npy_file, NULL, 0));
+    assert_works(save_sample(PATH, BLKSP_F32));
+    assert_works(save_check_path(PATH, &npy_file, NULL, 0));
 }
 
 static int clean_up(void **state) {
@@ -141,6 +152,7 @@ int main(void) {
         cmocka_unit_test(an_interruption_leaves_only_the_old_file),
         cmocka_unit_test(a_failed_write_leaves_only_the_old_file),
         cmocka_unit_test(refuses_inputs_and_impossible_paths),
+        cmocka_unit_test(replaces_only_a_file_of_the_same_kind),
     };
     return cmocka_run_group_tests(tests, enter_scratch_folder, clean_up);
 }
