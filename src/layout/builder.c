@@ -87,6 +87,11 @@ blksp_status bsp_builder_expect(bsp_builder *builder, int64_t block_count) {
     return bsp_builder_reserve(builder, block_count);
 }
 
+blksp_status bsp_builder_expect_at_least(bsp_builder *builder, int64_t block_count) {
+    BSP_TRY(check_total("or more blocks", block_count));
+    return bsp_builder_reserve(builder, block_count);
+}
+
 static int compare_columns(const void *left, const void *right) {
     return *(const int32_t *)left - *(const int32_t *)right;
 }

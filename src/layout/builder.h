@@ -37,6 +37,9 @@ blksp_status bsp_builder_reserve(bsp_builder *builder, int64_t more);
 // The same for a number of blocks that is known in advance, which may be refused as too many.
 blksp_status bsp_builder_expect(bsp_builder *builder, int64_t block_count);
 
+// The same for a lower bound on it.
+blksp_status bsp_builder_expect_at_least(bsp_builder *builder, int64_t block_count);
+
 // Sorts the columns of the row in progress and drops its repeats.
 void bsp_builder_sort_row(bsp_builder *builder);
 

@@ -5,6 +5,7 @@
 #include "error.h"
 #include "host.h"
 #include "layout/builder.h"
+#include "layout/result_size.h"
 
 // A row that holds more than one column in this many is put in order by a scan, not a sort.
 enum {
@@ -62,6 +63,9 @@ static blksp_status add_exact_row(bsp_builder *builder, operand a, operand b, in
 
 static blksp_status add_exact(bsp_builder *builder, const blksp_layout *a, const blksp_layout *b,
                               int32_t *marks) {
+    int64_t fewest;
+    BSP_TRY(bsp_fewest_product_blocks(a, b, &builder->grid, &fewest));
+    BSP_TRY(bsp_builder_expect_at_least(builder, fewest));
     for (int64_t batch = 0; batch < builder->grid.shape.batch; batch++)
         for (int64_t row = 0; row < builder->grid.block_rows; row++)
             BSP_TRY(add_exact_row(builder, batch_of(a, batch), batch_of(b, batch), row, marks));

@@ -4,6 +4,7 @@
 #include "host.h"
 #include "layout/builder.h"
 #include "layout/rearrangement.h"
+#include "layout/result_size.h"
 
 // How far the source goes on from `index` before its block or its matrix ends.
 static int64_t run_length(int64_t index, int block, int64_t extent) {
@@ -114,30 +115,15 @@ static blksp_status add_within(bsp_builder *builder, const blksp_layout *source,
     return BLKSP_OK;
 }
 
-// How many times a source block appears along an axis, at least. Copies that begin inside a block
-// may share it.
-static int64_t sure_copies(int64_t source_extent, int64_t extent, int block) {
-    return source_extent % block == 0 ? extent / source_extent : 1;
-}
-
-// Repeating can turn a small layout into one that is too large, which is refused before it is made.
-static int64_t fewest_blocks(const blksp_layout_info *source, blksp_layout_shape result) {
-    blksp_layout_shape own = source->shape;
-    if (result.block != own.block || result.batch < own.batch || result.rows < own.rows ||
-        result.columns < own.columns)
-        return 0;
-    return source->block_count * (result.batch / own.batch) *
-           sure_copies(own.rows, result.rows, own.block) *
-           sure_copies(own.columns, result.columns, own.block);
-}
-
 static blksp_status add_blocks(bsp_builder *builder, const blksp_layout *source,
                                const bsp_rearrangement *how, const blksp_layout *within) {
     if (source->info.block_count == 0)
         return BLKSP_OK;
     if (within)
         return add_within(builder, source, how, &within->info);
-    BSP_TRY(bsp_builder_expect(builder, fewest_blocks(&source->info, how->shape)));
+    int64_t fewest;
+    BSP_TRY(bsp_fewest_copied_blocks(&source->info, &builder->grid, &fewest));
+    BSP_TRY(bsp_builder_expect(builder, fewest));
     return add_all(builder, &source->info, how->map);
 }
 

@@ -1,6 +1,7 @@
 // Layouts as sets of blocks.
 #include "blksp/layout_algebra.h"
 #include "error.h"
+#include "host.h"
 #include "layout/builder.h"
 
 // Which blocks a combination keeps.
@@ -34,8 +35,18 @@ static unsigned take_column(column_range *a, column_range *b, int32_t *column) {
     return from_a == from_b ? IN_BOTH : from_a < from_b ? ONLY_IN_A : ONLY_IN_B;
 }
 
+// Broadcasting can make a small layout too large, which is refused before it is made.
+static int64_t fewest_blocks(int64_t batch, const blksp_layout_info *a, const blksp_layout_info *b,
+                             unsigned kept) {
+    int64_t in_a = a->block_count * (a->shape.batch == 1 ? batch : 1);
+    int64_t in_b = b->block_count * (b->shape.batch == 1 ? batch : 1);
+    return kept & ONLY_IN_B ? bsp_max(in_a, in_b) : kept & ONLY_IN_A ? bsp_max(0, in_a - in_b) : 0;
+}
+
 static blksp_status add_combined(bsp_builder *builder, const blksp_layout *a, const blksp_layout *b,
                                  unsigned kept) {
+    BSP_TRY(bsp_builder_expect_at_least(
+        builder, fewest_blocks(builder->grid.shape.batch, &a->info, &b->info, kept)));
     for (int64_t row = 0; row < builder->total_rows; row++) {
         column_range left = columns_of(&a->info, row), right = columns_of(&b->info, row);
         BSP_TRY(bsp_builder_reserve(builder, (left.end - left.next) + (right.end - right.next)));

@@ -9,7 +9,7 @@ foreach(function calloc realloc aligned_alloc free bsp_library_open bsp_library_
   target_link_options(simulation PUBLIC LINKER:--wrap=${function})
 endforeach()
 
-foreach(name amd drivers faults growth handles threads)
+foreach(name amd drivers faults growth handles limits threads)
   add_executable(test_${name} test_${name}.c)
   target_link_libraries(test_${name} PRIVATE simulation blksp_objects)
   add_test(NAME test_${name} COMMAND test_${name})

@@ -40,6 +40,17 @@ static blksp_status choose_tile(const bsp_traits *traits, const chooser *self) {
     return bsp_matmul_choose(traits, self->problem, &options, self->choice);
 }
 
+// A plan may be made before its tensors have buffers, and its cost grows with theirs.
+static blksp_status check_buffers_can_exist(const bsp_traits *traits, const bsp_matmul_call *call) {
+    const bsp_matrix *matrices[] = {&call->a, &call->b, &call->c};
+    for (size_t i = 0; i < BSP_COUNT(matrices); i++)
+        if (!matrices[i]->memory && matrices[i]->bytes > traits->info.max_buffer_bytes)
+            return BSP_UNSUPPORTED("%s spans %zu bytes, but a buffer on %s holds at most %" PRIu64,
+                                   matrices[i]->name, matrices[i]->bytes, traits->info.selector,
+                                   traits->info.max_buffer_bytes);
+    return BLKSP_OK;
+}
+
 static blksp_status choose_kernel(const bsp_traits *traits, void *user,
                                   const bsp_kernel_spec **spec) {
     const chooser *self = user;
@@ -47,6 +58,7 @@ static blksp_status choose_kernel(const bsp_traits *traits, void *user,
         BSP_TRY(choose_tile(traits, self));
         BSP_TRY(bsp_schedule_check_size(self->problem, &self->choice->tile,
                                         traits->info.max_buffer_bytes));
+        BSP_TRY(check_buffers_can_exist(traits, self->call));
         BSP_TRY(bsp_vet_tier(self->context, self->choice->tier, self->problem->x.dtype));
     } while (traits->tier_faults[self->choice->tier]);
     if (self->problem->c.bytes)

@@ -13,7 +13,7 @@ typedef struct bsp_schedule {
     double flops;
 } bsp_schedule;
 
-// Refuses a product of two sparse inputs whose steps and tiles would not fit in one table.
+// Refuses a product whose steps and tiles would not fit in one table.
 blksp_status bsp_schedule_check_size(const bsp_matmul_problem *problem, const bsp_tile *tile,
                                      uint64_t max_buffer_bytes);
 
