@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from support import S, assert_equal, plain
 
 import blksp as bs
+from support import S, assert_equal, plain
 
 SIDE = 40
 LAYOUT = bs.Layout.from_mask(
@@ -54,7 +54,8 @@ def test_no_result_or_gradient_depends_on_it(device, call):
         y, layout = call(x)
         beyond = overhang(layout, device)
         (grad,) = torch.autograd.grad(y, x, plain(y).cos().masked_fill(beyond, garbage))
-        assert not y[beyond].any() and not grad[overhang(LAYOUT, device)].any()
+        assert not y[beyond].any()
+        assert not grad[overhang(LAYOUT, device)].any()
         found.append((y, grad))
     for dirty, expected in zip(*found, strict=True):
         assert_equal(dirty, expected)
