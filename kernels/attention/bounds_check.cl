@@ -3,9 +3,6 @@
 #include "kernels/attention/team.h"
 #include "kernels/report.h"
 
-// This needs the dialect's integer types.
-#include "kernels/attention/helpers.h"
-
 // Checks this thread's share of one side's row.
 FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, int slice,
                            int documents, int operand, GLOBAL bad_index_record *report) {

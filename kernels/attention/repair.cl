@@ -9,6 +9,8 @@
 //
 // A group of THREADS takes one own token at a time, and its other tokens in batches. Each thread
 // weighs one pair of a batch, and then adds up some features of all.
+#define THREADS WORK_ITEMS(REPAIR_THREADS)
+
 #include "kernels/attention/sides.h"
 #include "kernels/attention/team.h"
 
@@ -186,7 +188,7 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
         if (OWNS_KEYS && !task->is_spoilt && softmax.extreme.y == 0)
             other = NO_TOKEN;
         weigh(shape, w, row, other, softmax, passes_on);
-        team_barrier();
+        group_barrier();
         bool finite = true;
         if (task->first.features)
             finite &= add_rows(w, w.of_first, row->rows.other_first, first, first_sums);

@@ -3,9 +3,6 @@
 #include "kernels/attention/team.h"
 #include "kernels/attention/token_rows.h"
 
-// This needs the dialect's integer types.
-#include "kernels/attention/helpers.h"
-
 #define LANES (THREADS > 1 ? THREADS / STATISTICS_ROWS : 1)
 
 FUNCTION bool is_zero_row(token_rows rows, int token) {
@@ -45,7 +42,7 @@ attention_statistics(const attention_arguments shape, const attention_view o_vie
             share = dot_share(o_rows, query, grads, query, lane, LANES);
         }
         shares[local_id()] = share;
-        team_barrier();
+        group_barrier();
         if (lane != 0)
             continue;
         float2 statistics = make_float2(PLUS_INFINITY, 0.0f), extreme = make_float2(0.0f, 0.0f);

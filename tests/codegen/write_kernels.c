@@ -86,11 +86,11 @@ static void write_small_kernels(writer *out) {
         bsp_norm_join_spec(dtype),
         bsp_matmul_join_spec(dtype),
         bsp_matmul_pack_spec(dtype),
-        bsp_team_spec(&out->traits, BSP_HELPER_SPEC(statistics), HELPER_THREADS),
-        bsp_team_spec(&out->traits, BSP_HELPER_SPEC(sink_gradient), HELPER_THREADS),
-        bsp_team_spec(&out->traits, BSP_HELPER_SPEC(bounds_check), HELPER_THREADS),
+        BSP_TEAM_SPEC(statistics),
+        BSP_TEAM_SPEC(sink_gradient),
+        BSP_TEAM_SPEC(bounds_check),
         BSP_HELPER_SPEC(join),
-        BSP_HELPER_SPEC(product),
+        BSP_TEAM_SPEC(product),
         BSP_HELPER_SPEC(sum),
     };
     for (size_t i = 0; i < BSP_COUNT(specs); i++)
@@ -100,7 +100,7 @@ static void write_small_kernels(writer *out) {
         write_kernel(out, &spec, "");
     }
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
-        bsp_kernel_spec spec = bsp_repair_spec(&out->traits, pass);
+        bsp_kernel_spec spec = bsp_repair_spec(pass);
         write_kernel(out, &spec, passes[pass]);
     }
 }

@@ -96,6 +96,13 @@ static blksp_status take_report(scene *s) {
     return status;
 }
 
+static blksp_status wrap_report(scene *s) {
+    blksp_index_report *report = NULL;
+    BSP_TRY(blksp_index_report_wrap(CONTEXT, BUFFER, required(s, &report)));
+    blksp_index_report_release(report);
+    return BLKSP_OK;
+}
+
 static blksp_status planned_matmul(scene *s) {
     const blksp_tensor *a = X, *b = DENSE, *c = DENSE;
     blksp_matmul_plan *plan = NULL;
@@ -215,6 +222,7 @@ static blksp_status planned_attention_backward(scene *s) {
     CALL(from_bsr, layout_from_bsr, shape, 2, NUMBERS(0, 1, 1, 2, 2), NUMBERS(3, 0), MADE) \
     CALL(from_coo, layout_from_coo, shape, 2, NULL, NUMBERS(3, 0), NUMBERS(1, 1), MADE) \
     CALL(transposed, layout_transpose, LAYOUT(SQUARE), MADE) \
+    CALL(with_heads, layout_with_heads, LAYOUT(SQUARE), 1, MADE) \
     CALL(product, layout_product, LAYOUT(SQUARE), LAYOUT(ONE_BATCH), BLKSP_PRODUCT_EXACT, MADE) \
     CALL(outer, layout_product, LAYOUT(SQUARE), LAYOUT(ONE_BATCH), BLKSP_PRODUCT_OUTER, MADE) \
     CALL(either, layout_union, LAYOUT(SQUARE), LAYOUT(ONE_BATCH), MADE) \
@@ -326,6 +334,7 @@ const step tour[] = {
     STEP(copy_both_ways),
     STEP(measure_time),
     STEP(take_report),
+    STEP(wrap_report),
     STEP(planned_matmul),
     STEP(grouped_matmul),
     STEP(reordered_tall_matmul),

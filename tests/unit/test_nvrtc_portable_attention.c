@@ -7,17 +7,10 @@
 
 static void the_small_kernels_compile(void **state) {
     (void)state;
-    const bsp_traits gpu = {.info.is_gpu = true};
     const bsp_kernel_spec specs[] = {
-        bsp_team_spec(&gpu, BSP_HELPER_SPEC(statistics), HELPER_THREADS),
-        bsp_team_spec(&gpu, BSP_HELPER_SPEC(sink_gradient), HELPER_THREADS),
-        bsp_team_spec(&gpu, BSP_HELPER_SPEC(bounds_check), HELPER_THREADS),
-        bsp_repair_spec(&gpu, PASS_FORWARD),
-        bsp_repair_spec(&gpu, PASS_GRAD_Q),
-        bsp_repair_spec(&gpu, PASS_GRAD_KV),
-        BSP_HELPER_SPEC(join),
-        BSP_HELPER_SPEC(product),
-        BSP_HELPER_SPEC(sum)};
+        BSP_TEAM_SPEC(statistics),     BSP_TEAM_SPEC(sink_gradient), BSP_TEAM_SPEC(bounds_check),
+        bsp_repair_spec(PASS_FORWARD), bsp_repair_spec(PASS_GRAD_Q), bsp_repair_spec(PASS_GRAD_KV),
+        BSP_HELPER_SPEC(join),         BSP_TEAM_SPEC(product),       BSP_HELPER_SPEC(sum)};
     for (size_t target = 0; target < BSP_COUNT(nvrtc_targets); target++)
         for (size_t i = 0; i < BSP_COUNT(specs); i++)
             assert_nvrtc_compiles(&specs[i], nvrtc_targets[target]);

@@ -59,7 +59,7 @@ static blksp_status launch_check(const bsp_attention_run *run, const bsp_attenti
         shape.outputs[i] = output_of(run, roles[i]);
         arguments[5 + i] = BSP_ARGUMENT(run->memory[roles[i]]);
     }
-    return bsp_launch_team(run, step, call->slices, arguments, BSP_COUNT(arguments));
+    return bsp_launch_helper(run, step, call->slices, arguments, BSP_COUNT(arguments));
 }
 
 blksp_status bsp_plan_bounds_check(bsp_attention_planner *planner) {
@@ -67,5 +67,6 @@ blksp_status bsp_plan_bounds_check(bsp_attention_planner *planner) {
     if (!call->given[bsp_attention_bounds_role(call, false)] &&
         !call->given[bsp_attention_bounds_role(call, true)])
         return BLKSP_OK;
-    return bsp_plan_team(planner, BSP_HELPER_SPEC(bounds_check), launch_check);
+    return bsp_plan_step(planner, &BSP_TEAM_SPEC(bounds_check),
+                         (bsp_attention_step){.launch = launch_check});
 }

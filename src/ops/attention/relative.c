@@ -82,9 +82,7 @@ static blksp_status launch_product(const bsp_attention_run *run, const bsp_atten
 }
 
 static blksp_status plan_product(bsp_attention_planner *planner, int product, int64_t at) {
-    bsp_kernel_spec spec = BSP_HELPER_SPEC(product);
-    spec.serial_on_cpu = true;
-    return bsp_plan_step(planner, &spec,
+    return bsp_plan_step(planner, &BSP_TEAM_SPEC(product),
                          (bsp_attention_step){launch_product, .subject = product, .at = at});
 }
 

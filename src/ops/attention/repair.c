@@ -26,8 +26,8 @@ blksp_status bsp_reserve_alarm(bsp_attention_planner *planner) {
                              sizeof(i32), &planner->plan->alarm_at);
 }
 
-bsp_kernel_spec bsp_repair_spec(const bsp_traits *traits, int pass) {
-    bsp_kernel_spec spec = bsp_team_spec(traits, BSP_HELPER_SPEC(repair), REPAIR_THREADS);
+bsp_kernel_spec bsp_repair_spec(int pass) {
+    bsp_kernel_spec spec = BSP_TEAM_SPEC(repair);
     bsp_define(&spec, "PASS", pass);
     static const char *const features[] = {"HAS_MASK",    "HAS_BIAS",     "HAS_GRAD_BIAS",
                                            "HAS_DROPOUT", "HAS_RELATIVE", "HAS_SOFT_CAP"};
@@ -61,11 +61,11 @@ blksp_status bsp_plan_repair(bsp_attention_planner *planner, int pass) {
         return BLKSP_OK;
     int64_t rows_per_launch = bsp_groups_per_launch(
         traits, BLKSP_TIER_PORTABLE, rows, SLOWDOWN * bsp_rough_flops(layout, shape, pass));
-    repair->threads = bsp_team_threads(traits, REPAIR_THREADS);
+    repair->threads = REPAIR_THREADS;
     repair->groups_per_launch =
         bsp_min(rows_per_launch, (int64_t)GROUPS_PER_UNIT * traits->info.compute_units);
     repair->groups = repair->groups_per_launch * bsp_ceil_div(rows, rows_per_launch);
     shape->items = (i32)repair->groups;
-    bsp_kernel_spec spec = bsp_repair_spec(traits, pass);
+    bsp_kernel_spec spec = bsp_repair_spec(pass);
     return bsp_plan_step(planner, &spec, (bsp_attention_step){launch_repair, .subject = pass});
 }

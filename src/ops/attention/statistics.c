@@ -26,14 +26,15 @@ static blksp_status launch_statistics(const bsp_attention_run *run,
         BSP_ARGUMENT(run->scratch),
     };
     int64_t groups = (int64_t)shape.slices * (shape.padded_queries / STATISTICS_ROWS);
-    return bsp_launch_team(run, step, groups, arguments, BSP_COUNT(arguments));
+    return bsp_launch_helper(run, step, groups, arguments, BSP_COUNT(arguments));
 }
 
 blksp_status bsp_plan_statistics(bsp_attention_planner *planner) {
     const attention_arguments *shape = &planner->problem.passes[PASS_GRAD_Q];
     BSP_TRY(bsp_reserve_scratch(planner, shape->slices, shape->padded_queries, 4 * sizeof(float),
                                 &planner->plan->statistics_at));
-    return bsp_plan_team(planner, BSP_HELPER_SPEC(statistics), launch_statistics);
+    return bsp_plan_step(planner, &BSP_TEAM_SPEC(statistics),
+                         (bsp_attention_step){.launch = launch_statistics});
 }
 
 static blksp_status launch_sink_gradient(const bsp_attention_run *run,
@@ -48,11 +49,12 @@ static blksp_status launch_sink_gradient(const bsp_attention_run *run,
         BSP_ARGUMENT(run->origin[BSP_GRAD_SINKS]),
         BSP_ARGUMENT(stride),
     };
-    return bsp_launch_team(run, step, shape.sinks_map.count, arguments, BSP_COUNT(arguments));
+    return bsp_launch_helper(run, step, shape.sinks_map.count, arguments, BSP_COUNT(arguments));
 }
 
 blksp_status bsp_plan_sink_gradient(bsp_attention_planner *planner) {
     if (!planner->call->given[BSP_GRAD_SINKS])
         return BLKSP_OK;
-    return bsp_plan_team(planner, BSP_HELPER_SPEC(sink_gradient), launch_sink_gradient);
+    return bsp_plan_step(planner, &BSP_TEAM_SPEC(sink_gradient),
+                         (bsp_attention_step){.launch = launch_sink_gradient});
 }

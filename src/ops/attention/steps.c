@@ -63,29 +63,6 @@ blksp_status bsp_launch_helper(const bsp_attention_run *run, const bsp_attention
     return bsp_kernel_launch(run->context, step->kernel, &launch);
 }
 
-int bsp_team_threads(const bsp_traits *traits, int threads) {
-    return bsp_takes_gpu_kernels(traits) ? threads : 1;
-}
-
-bsp_kernel_spec bsp_team_spec(const bsp_traits *traits, bsp_kernel_spec spec, int threads) {
-    bsp_define(&spec, "THREADS", bsp_team_threads(traits, threads));
-    spec.serial_on_cpu = true;
-    return spec;
-}
-
-blksp_status bsp_plan_team(bsp_attention_planner *planner, bsp_kernel_spec spec,
-                           bsp_attention_launcher *launch) {
-    spec = bsp_team_spec(&planner->context->traits, spec, HELPER_THREADS);
-    return bsp_plan_step(planner, &spec, (bsp_attention_step){.launch = launch});
-}
-
-blksp_status bsp_launch_team(const bsp_attention_run *run, const bsp_attention_step *step,
-                             int64_t groups, const bsp_argument *arguments, size_t count) {
-    bsp_launch launch = {groups, bsp_team_threads(&run->context->traits, HELPER_THREADS), arguments,
-                         (int)count};
-    return bsp_kernel_launch(run->context, step->kernel, &launch);
-}
-
 attention_view bsp_placed_view(const bsp_attention_run *run, bsp_role role) {
     attention_view view = bsp_attention_view(run->call, role);
     view.origin = run->origin[role];

@@ -35,16 +35,14 @@ blksp_status bsp_plan_step(bsp_attention_planner *planner, const bsp_kernel_spec
 #define BSP_HELPER_SPEC(name) \
     ((bsp_kernel_spec){.file = "kernels/attention/" #name ".cl", .entry = "attention_" #name})
 
+// The same for one with barriers.
+#define BSP_TEAM_SPEC(name)                                      \
+    ((bsp_kernel_spec){.file = "kernels/attention/" #name ".cl", \
+                       .entry = "attention_" #name,              \
+                       .serial_on_cpu = true})
+
 blksp_status bsp_launch_helper(const bsp_attention_run *run, const bsp_attention_step *step,
                                int64_t groups, const bsp_argument *arguments, size_t count);
-
-// For the helpers that use kernels/attention/team.h, whose groups have `threads` on a GPU.
-int bsp_team_threads(const bsp_traits *traits, int threads);
-bsp_kernel_spec bsp_team_spec(const bsp_traits *traits, bsp_kernel_spec spec, int threads);
-blksp_status bsp_plan_team(bsp_attention_planner *planner, bsp_kernel_spec spec,
-                           bsp_attention_launcher *launch);
-blksp_status bsp_launch_team(const bsp_attention_run *run, const bsp_attention_step *step,
-                             int64_t groups, const bsp_argument *arguments, size_t count);
 
 // With the run's origin.
 attention_view bsp_placed_view(const bsp_attention_run *run, bsp_role role);
@@ -67,7 +65,7 @@ double bsp_rough_flops(const blksp_layout *layout, const attention_arguments *sh
 
 // Sets the alarm aside, if the plan needs one.
 blksp_status bsp_reserve_alarm(bsp_attention_planner *planner);
-bsp_kernel_spec bsp_repair_spec(const bsp_traits *traits, int pass);
+bsp_kernel_spec bsp_repair_spec(int pass);
 blksp_status bsp_plan_repair(bsp_attention_planner *planner, int pass);
 
 // bounds.c
