@@ -1,4 +1,4 @@
-# Writes FILES to OUTPUT as the table that src/embedded.h declares.
+# Writes FILES to OUTPUT as the table that src/jit/embedded.h declares.
 set(arrays "")
 set(rows "")
 foreach(path IN LISTS FILES)
@@ -8,5 +8,5 @@ foreach(path IN LISTS FILES)
   string(APPEND arrays "static const unsigned char ${name}[] = {${bytes}0};\n")
   string(APPEND rows "    {\"${path}\", (const char *)${name}},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"embedded.h\"\n${arrays}"
+file(WRITE ${OUTPUT} "#include \"jit/embedded.h\"\n${arrays}"
      "const bsp_embedded_file bsp_embedded_files[] = {\n${rows}    {0, 0}};\n")

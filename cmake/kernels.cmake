@@ -1,6 +1,6 @@
 # Embeds the kernels and tuning tables, under their paths in the repository.
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
-     kernels/*.cl kernels/*.h backends/*.cu backends/*.cuh src/tuning/tables/*.txt)
+     kernels/*.cl kernels/*.h kernels/*.cu kernels/*.cuh src/plan/tuning/tables/*.txt)
 set(BLKSP_EMBEDDED_SOURCE ${PROJECT_BINARY_DIR}/embedded_files.c)
 add_custom_command(
   OUTPUT ${BLKSP_EMBEDDED_SOURCE}

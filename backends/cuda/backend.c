@@ -2,7 +2,7 @@
 #include "backends/cuda/device.h"
 #include "backends/cuda/kernel.h"
 #include "backends/cuda/nvrtc.h"
-#include "error.h"
+#include "base/error.h"
 
 static blksp_status create_queue(void *device, bsp_queue *out) {
     CUstream stream;

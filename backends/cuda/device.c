@@ -1,8 +1,8 @@
 #include "backends/cuda/device.h"
 
 #include "backends/cuda/nvrtc.h"
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 #include <stdlib.h>
 

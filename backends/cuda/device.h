@@ -2,8 +2,8 @@
 #ifndef BSP_CUDA_DEVICE_H
 #define BSP_CUDA_DEVICE_H
 
-#include "backend.h"
 #include "backends/cuda/driver.h"
+#include "runtime/backend.h"
 
 typedef struct bsp_cuda_device {
     int ordinal;

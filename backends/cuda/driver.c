@@ -1,8 +1,8 @@
 #include "backends/cuda/driver.h"
 
-#include "error.h"
-#include "host.h"
-#include "os.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/os.h"
 
 #define MIN_VERSION 12000
 

@@ -1,8 +1,8 @@
 #include "backends/cuda/interop.h"
 
 #include "backends/cuda/device.h"
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 // The one query that is documented as safe on a capturing stream.
 static bool is_capturing(CUstream stream) {

@@ -2,7 +2,7 @@
 #ifndef BSP_CUDA_INTEROP_H
 #define BSP_CUDA_INTEROP_H
 
-#include "backend.h"
+#include "runtime/backend.h"
 
 // Fails if `stream` belongs to a context other than the device's primary one.
 blksp_status bsp_cuda_check_stream(void *device, bsp_queue stream);

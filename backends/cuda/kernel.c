@@ -1,8 +1,8 @@
 #include "backends/cuda/kernel.h"
 
 #include "backends/cuda/device.h"
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef BSP_CUDA_KERNEL_H
 #define BSP_CUDA_KERNEL_H
 
-#include "backend.h"
+#include "runtime/backend.h"
 
 blksp_status bsp_cuda_load_kernel(void *device, const void *binary, size_t bytes, const char *entry,
                                   size_t pool_bytes, void **kernel);

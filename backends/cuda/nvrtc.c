@@ -1,9 +1,9 @@
 #include "backends/cuda/nvrtc.h"
 
 #include "backends/cuda/driver.h"
-#include "error.h"
-#include "host.h"
-#include "os.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/os.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef BSP_CUDA_NVRTC_H
 #define BSP_CUDA_NVRTC_H
 
-#include "backend.h"
+#include "runtime/backend.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): NVRTC's own name.
 typedef struct _nvrtcProgram *nvrtcProgram;

@@ -1,7 +1,7 @@
 #include "backends/hwloc/nearby.h"
 
-#include "host.h"
-#include "os.h"
+#include "base/host.h"
+#include "base/os.h"
 
 #include <string.h>
 

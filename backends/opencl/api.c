@@ -1,8 +1,8 @@
 #include "backends/opencl/api.h"
 
-#include "error.h"
-#include "host.h"
-#include "os.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/os.h"
 
 bsp_cl_api bsp_cl;
 

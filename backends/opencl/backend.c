@@ -3,7 +3,7 @@
 #include "backends/opencl/clblast.h"
 #include "backends/opencl/device.h"
 #include "backends/opencl/kernel.h"
-#include "error.h"
+#include "base/error.h"
 
 static blksp_status create_queue(void *device, bsp_queue *out) {
     const bsp_opencl_device *self = device;

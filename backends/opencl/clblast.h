@@ -2,8 +2,8 @@
 #ifndef BSP_OPENCL_CLBLAST_H
 #define BSP_OPENCL_CLBLAST_H
 
-#include "backend.h"
 #include "backends/opencl/api.h"
+#include "runtime/backend.h"
 
 #define BSP_CLBLAST_MATRIX cl_mem, size_t, size_t
 #define BSP_CLBLAST_GEMM(scalar)                                                      \

@@ -2,8 +2,8 @@
 
 #include "backends/opencl/clblast.h"
 #include "backends/opencl/traits.h"
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
 #ifndef BSP_OPENCL_DEVICE_H
 #define BSP_OPENCL_DEVICE_H
 
-#include "backend.h"
 #include "backends/opencl/api.h"
+#include "runtime/backend.h"
 
 #include <stdatomic.h>
 

@@ -1,7 +1,7 @@
 #include "backends/opencl/interop.h"
 
 #include "backends/opencl/device.h"
-#include "error.h"
+#include "base/error.h"
 
 static blksp_status query_queue(bsp_queue queue, uint32_t name, void *value, size_t size) {
     int32_t result = bsp_cl.GetCommandQueueInfo(queue, name, size, value, NULL);

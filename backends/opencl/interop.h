@@ -2,7 +2,7 @@
 #ifndef BSP_OPENCL_INTEROP_H
 #define BSP_OPENCL_INTEROP_H
 
-#include "backend.h"
+#include "runtime/backend.h"
 
 // The arguments of `open_device` for the device and cl_context of `queue`.
 blksp_status bsp_opencl_locate_queue(bsp_queue queue, int *index, void **shared);

@@ -1,9 +1,9 @@
 #include "backends/opencl/kernel.h"
 
 #include "backends/opencl/device.h"
-#include "error.h"
-#include "host.h"
-#include "os.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/os.h"
 
 #include <stdlib.h>
 

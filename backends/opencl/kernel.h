@@ -2,7 +2,7 @@
 #ifndef BSP_OPENCL_KERNEL_H
 #define BSP_OPENCL_KERNEL_H
 
-#include "backend.h"
+#include "runtime/backend.h"
 
 // Without -w, PoCL prints warnings to stderr.
 #define BSP_OPENCL_OPTIONS "-cl-std=CL1.2 -w"

@@ -1,7 +1,7 @@
 // Follows a call with lengths or documents. A group of THREADS checks those of one slice. If they
 // are malformed, it fills all that the slice has a share in with NaN, and tells the report.
 #include "kernels/attention/team.h"
-#include "kernels/report.h"
+#include "kernels/common/report.h"
 
 // Checks this thread's share of one side's row.
 FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, int slice,

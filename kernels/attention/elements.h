@@ -2,7 +2,7 @@
 #ifndef ATTENTION_ELEMENTS_H
 #define ATTENTION_ELEMENTS_H
 
-#include "kernels/half.h"
+#include "kernels/common/half.h"
 
 #define PLUS_INFINITY as_float(0x7f800000u)
 #define MINUS_INFINITY as_float(0xff800000u)

@@ -4,7 +4,7 @@
 #define ATTENTION_REACH_H
 
 #include "kernels/attention/arguments.h"
-#include "kernels/dialect.h"
+#include "kernels/common/dialect.h"
 
 // What every attention kernel's parameters begin with. A pointer that a pass lacks is NULL.
 #define ATTENTION_PARAMETERS                                                                   \

@@ -13,7 +13,7 @@
 #define ATTENTION_SCORE_H
 
 #include "kernels/attention/elements.h"
-#include "kernels/philox.h"
+#include "kernels/common/philox.h"
 
 // These need the dialect's integer types.
 #include "kernels/attention/features.h"

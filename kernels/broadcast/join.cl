@@ -3,8 +3,8 @@
 //
 // A thread owns one element. `lines` has the offsets of the block rows, or else those of the block
 // columns and then their blocks.
-#include "kernels/floats.h"
-#include "kernels/grid.h"
+#include "kernels/common/floats.h"
+#include "kernels/common/grid.h"
 
 #include "kernels/broadcast/arguments.h"
 

@@ -3,7 +3,7 @@
 //
 // A block's rows are cut into four bands. A thread owns the quad at one place of each, so that
 // eight loads, which the cache serves, give sixteen elements.
-#include "kernels/quad.h"
+#include "kernels/common/quad.h"
 
 #include "kernels/broadcast/arguments.h"
 

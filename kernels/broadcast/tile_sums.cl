@@ -4,8 +4,8 @@
 // A work-group owns as many tiles as make 16·THREADS elements. A tile's rows are cut into four
 // bands, and a thread owns the quad at one place of each. It leaves its part of four row sums and
 // four column sums in local memory, where a thread per sum adds them in a fixed order.
-#include "kernels/edges.h"
-#include "kernels/quad.h"
+#include "kernels/common/edges.h"
+#include "kernels/common/quad.h"
 
 #include "kernels/broadcast/arguments.h"
 

@@ -3,9 +3,9 @@
 #ifndef ELEMENTWISE_FORMULAS_H
 #define ELEMENTWISE_FORMULAS_H
 
-#include "kernels/dialect.h"
+#include "kernels/common/dialect.h"
+#include "kernels/common/quick_math.h"
 #include "kernels/elementwise/arguments.h"
-#include "kernels/quick_math.h"
 
 // Every smooth activation is x·F(x) for a distribution F: normal, or logistic in a function of x.
 typedef struct distribution {

@@ -2,10 +2,10 @@
 #ifndef ELEMENTWISE_LOCATE_H
 #define ELEMENTWISE_LOCATE_H
 
-#include "kernels/block_search.h"
+#include "kernels/common/block_search.h"
+#include "kernels/common/floats.h"
+#include "kernels/common/place.h"
 #include "kernels/elementwise/arguments.h"
-#include "kernels/floats.h"
-#include "kernels/place.h"
 
 #define ABSENT ((i64)-1)
 

@@ -2,9 +2,9 @@
 //
 // A thread owns the IN_FLIGHT units that walk.h gives it. It loads them all before it stores any,
 // so y may be an input. Where FORMULA and WALK are not defined, one program serves them all.
+#include "kernels/common/philox.h"
 #include "kernels/elementwise/formulas.h"
 #include "kernels/elementwise/walk.h"
-#include "kernels/philox.h"
 
 FUNCTION unit_bits load_placed(GLOBAL const u8 *memory, units_place place, int k) {
     return k < place.count ? load_unit(memory, place.offset + k * place.step)

@@ -3,7 +3,7 @@
 #ifndef ELEMENTWISE_WALK_H
 #define ELEMENTWISE_WALK_H
 
-#include "kernels/cast_lines.h"
+#include "kernels/convert/cast_lines.h"
 #include "kernels/elementwise/locate.h"
 
 #if IN_FLIGHT != STRIP_ROWS

@@ -2,11 +2,11 @@
 #ifndef INDEX_INDICES_H
 #define INDEX_INDICES_H
 
-#include "kernels/quad.h"
+#include "kernels/common/quad.h"
 
+#include "kernels/common/place.h"
+#include "kernels/common/report.h"
 #include "kernels/index/arguments.h"
-#include "kernels/place.h"
-#include "kernels/report.h"
 
 // OpenCL C 1.2 has atomics for 32-bit integers only.
 #ifndef __OPENCL_VERSION__

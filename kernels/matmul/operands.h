@@ -2,7 +2,7 @@
 #ifndef MATMUL_OPERANDS_H
 #define MATMUL_OPERANDS_H
 
-#include "kernels/half.h"
+#include "kernels/common/half.h"
 #include "kernels/matmul/arguments.h"
 
 // The type of sums.

@@ -3,7 +3,7 @@
 #ifndef ELEMENT_MAP_H
 #define ELEMENT_MAP_H
 
-#include "kernels/place.h"
+#include "kernels/common/place.h"
 
 typedef struct element_map {
     // The target's batch number is divided by this. A step of the quotient or of the remainder

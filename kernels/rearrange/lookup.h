@@ -2,7 +2,7 @@
 #ifndef LOOKUP_H
 #define LOOKUP_H
 
-#include "kernels/block_search.h"
+#include "kernels/common/block_search.h"
 #include "kernels/rearrange/arguments.h"
 #include "kernels/rearrange/element_map.h"
 

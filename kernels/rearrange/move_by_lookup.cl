@@ -2,8 +2,8 @@
 //
 // For whatever whole pieces cannot express. A thread owns one unit of y, which no seam crosses, and
 // searches the layout of x for it. The host clears what a unit brings from beyond the last column.
+#include "kernels/common/unit.h"
 #include "kernels/rearrange/lookup.h"
-#include "kernels/unit.h"
 
 KERNEL(THREADS)
 move_by_lookup(GLOBAL const u8 *RESTRICT x_memory, block_storage x, GLOBAL u8 *RESTRICT y_memory,

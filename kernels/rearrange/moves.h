@@ -7,9 +7,9 @@
 #ifndef MOVES_H
 #define MOVES_H
 
-#include "kernels/dialect.h"
+#include "kernels/common/dialect.h"
+#include "kernels/common/unit.h"
 #include "kernels/rearrange/arguments.h"
-#include "kernels/unit.h"
 
 #if IN_FLIGHT != 4
 #error "A load per band: the smallest block has four rows."

@@ -2,7 +2,7 @@
 //
 // For copies that begin inside a block. A thread owns one element of grad_x, and searches the
 // layout of grad_y for each copy.
-#include "kernels/floats.h"
+#include "kernels/common/floats.h"
 #include "kernels/rearrange/lookup.h"
 
 KERNEL(THREADS)

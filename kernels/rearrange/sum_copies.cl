@@ -3,7 +3,7 @@
 // A thread owns the unit at one place of each half of a block. Where there are few blocks and many
 // copies, a work-group is cut into 2^slice_shift slices that take turns along the same lists, and
 // the first slice adds up their sums.
-#include "kernels/floats.h"
+#include "kernels/common/floats.h"
 #include "kernels/rearrange/arguments.h"
 
 // The smallest block has two units.

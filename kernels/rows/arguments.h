@@ -3,7 +3,7 @@
 #ifndef ROWS_ARGUMENTS_H
 #define ROWS_ARGUMENTS_H
 
-#include "kernels/movement_arguments.h"
+#include "kernels/common/movement_arguments.h"
 
 // A row that is split over work-groups takes two launches.
 #define SUMMARISE_PARTS 0

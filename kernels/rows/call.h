@@ -2,7 +2,7 @@
 #ifndef ROWS_CALL_H
 #define ROWS_CALL_H
 
-#include "kernels/floats.h"
+#include "kernels/common/floats.h"
 #include "kernels/rows/arguments.h"
 
 // A row, or a part of one: a centre, such as its maximum or mean, and sums taken about that.

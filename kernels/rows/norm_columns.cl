@@ -3,7 +3,7 @@
 //
 // A work-group owns one tile of one part, within one block column. It lists the bands that are
 // stored there, THREADS at a time. A thread owns one unit across, in every few rows of the list.
-#include "kernels/block_search.h"
+#include "kernels/common/block_search.h"
 #include "kernels/rows/call.h"
 #include "kernels/rows/standardise.h"
 

@@ -2,7 +2,7 @@
 // weight's gradient, and side 1 to the bias's.
 //
 // A work-group owns LANES columns of one side, and a thread every few parts of one column.
-#include "kernels/floats.h"
+#include "kernels/common/floats.h"
 #include "kernels/rows/arguments.h"
 
 FUNCTION void store_column_value(GLOBAL u8 *memory, column_values_view view, i32 column,

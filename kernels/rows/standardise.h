@@ -2,7 +2,7 @@
 #ifndef ROWS_STANDARDISE_H
 #define ROWS_STANDARDISE_H
 
-#include "kernels/floats.h"
+#include "kernels/common/floats.h"
 
 // The mean is centre + shift, which is more exact than one real. MOMENT_REALS counts the fields.
 typedef struct row_moments {

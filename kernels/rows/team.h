@@ -2,7 +2,7 @@
 #ifndef ROWS_TEAM_H
 #define ROWS_TEAM_H
 
-#include "kernels/floats.h"
+#include "kernels/common/floats.h"
 
 // A team has 2^shift threads. Their local ids differ in the bits of `mask`.
 typedef struct row_team {

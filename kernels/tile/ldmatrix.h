@@ -2,7 +2,7 @@
 #ifndef TILE_LDMATRIX_H
 #define TILE_LDMATRIX_H
 
-#include "kernels/dialect.h"
+#include "kernels/common/dialect.h"
 
 // Lane l gives the shared address of row l % 8 of matrix l / 8. Word m of its result holds
 // elements 2 (l % 4) and the next of row l / 4 of matrix m, or of that column if `transposed`.

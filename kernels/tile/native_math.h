@@ -2,7 +2,7 @@
 #ifndef TILE_NATIVE_MATH_H
 #define TILE_NATIVE_MATH_H
 
-#include "kernels/dialect.h"
+#include "kernels/common/dialect.h"
 
 FUNCTION float power_of_two(float exponent) {
     return native_exp2(exponent);

@@ -4,7 +4,7 @@
 #ifndef TILE_PANEL_H
 #define TILE_PANEL_H
 
-#include "kernels/half.h"
+#include "kernels/common/half.h"
 
 // Made of constants, so that the functions on it fold away.
 typedef struct panel {

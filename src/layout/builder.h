@@ -2,8 +2,8 @@
 #ifndef BSP_LAYOUT_BUILDER_H
 #define BSP_LAYOUT_BUILDER_H
 
-#include "error.h"
-#include "layout.h"
+#include "base/error.h"
+#include "layout/layout.h"
 
 // To add a row: reserve room, append to `columns` at `count`, and end the row.
 typedef struct bsp_builder {

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "layout/builder.h"
 
 static blksp_status begin(blksp_layout_shape shape, bsp_builder *builder, blksp_layout **out) {

@@ -1,7 +1,7 @@
 // A layout's lookup tables, written to the caller's arrays.
+#include "base/error.h"
 #include "blksp/layout_algebra.h"
-#include "error.h"
-#include "layout.h"
+#include "layout/layout.h"
 
 static blksp_status check_room(const char *name, const int64_t *table, size_t capacity,
                                int64_t needed) {

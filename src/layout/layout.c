@@ -1,11 +1,11 @@
 // A layout's lifetime, and the questions it answers.
-#include "layout.h"
+#include "layout/layout.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "error.h"
+#include "base/error.h"
 #include "layout/tables.h"
 
 blksp_layout *blksp_layout_retain(blksp_layout *layout) {

@@ -1,6 +1,6 @@
 // The block rows of a layout that hold a block.
+#include "base/error.h"
 #include "blksp/layout_algebra.h"
-#include "error.h"
 #include "layout/builder.h"
 
 static int64_t total_rows(const blksp_layout *layout) {

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "layout/builder.h"
 #include "layout/result_size.h"
 

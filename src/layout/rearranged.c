@@ -1,7 +1,7 @@
 // The layouts of reblocked, repeated, split and merged tensors.
+#include "base/error.h"
+#include "base/host.h"
 #include "blksp/rearrange.h"
-#include "error.h"
-#include "host.h"
 #include "layout/builder.h"
 #include "layout/rearrangement.h"
 #include "layout/result_size.h"

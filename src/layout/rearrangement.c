@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "error.h"
+#include "base/error.h"
 
 bsp_rearrangement bsp_describe_copy(blksp_layout_shape result) {
     return (bsp_rearrangement){result, {.batch_divisor = 1, .quotient_batches = 1}};

@@ -2,7 +2,7 @@
 #ifndef BSP_LAYOUT_REARRANGEMENT_H
 #define BSP_LAYOUT_REARRANGEMENT_H
 
-#include "layout.h"
+#include "layout/layout.h"
 
 typedef int32_t i32;
 typedef int64_t i64;

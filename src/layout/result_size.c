@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host.h"
-#include "sample.h"
+#include "base/host.h"
+#include "base/sample.h"
 
 enum {
     SAMPLED_ROWS = 4096,

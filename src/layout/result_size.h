@@ -4,7 +4,7 @@
 #ifndef BSP_LAYOUT_RESULT_SIZE_H
 #define BSP_LAYOUT_RESULT_SIZE_H
 
-#include "layout.h"
+#include "layout/layout.h"
 
 // Of the exact product, which has that grid.
 blksp_status bsp_fewest_product_blocks(const blksp_layout *a, const blksp_layout *b,

@@ -1,7 +1,7 @@
 // Layouts as sets of blocks.
+#include "base/error.h"
+#include "base/host.h"
 #include "blksp/layout_algebra.h"
-#include "error.h"
-#include "host.h"
 #include "layout/builder.h"
 
 // Which blocks a combination keeps.

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 
 typedef struct uploaded_table {
     struct uploaded_table *next;

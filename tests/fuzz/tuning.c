@@ -1,6 +1,6 @@
 // Any bytes give rules that are sound, and each fault as one line of plain text.
 #include "fuzz.h"
-#include "tuning/reader.h"
+#include "plan/tuning/reader.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 #include "scene.h"
 
 #include "assertions.h"
-#include "context.h"
-#include "program.h"
-#include "self_test.h"
+#include "jit/program.h"
+#include "plan/self_test.h"
+#include "runtime/context.h"
 
 #define TENSOR_BYTES ((size_t)256 << 20)
 

@@ -1,6 +1,6 @@
 // What AMD's driver and chips cannot do, on a simulated device with the traits of theirs.
-#include "host.h"
-#include "ops/movement.h"
+#include "base/host.h"
+#include "ops/common/movement.h"
 #include "reported_gpus.h"
 #include "support.h"
 #include "tuning_files.h"

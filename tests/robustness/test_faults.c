@@ -1,8 +1,8 @@
 // Every host allocation and every driver call of the tour fails in turn.
 #include "backends/opencl/device.h"
+#include "base/error.h"
 #include "blksp/opencl.h"
-#include "context.h"
-#include "error.h"
+#include "runtime/context.h"
 #include "support.h"
 
 static const char *const fault_names[] = {"host memory", "driver memory", "driver"};

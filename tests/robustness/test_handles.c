@@ -1,6 +1,6 @@
 // Every argument of the tour is spoilt in turn, and handles are released in every order.
+#include "base/error.h"
 #include "blksp/opencl.h"
-#include "error.h"
 #include "support.h"
 
 static bool is_refusal(blksp_status status) {

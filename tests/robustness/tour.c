@@ -1,8 +1,8 @@
 // A call of each kind that the API has.
+#include "base/error.h"
 #include "blksp/cuda.h"
 #include "blksp/opencl.h"
-#include "context.h"
-#include "error.h"
+#include "runtime/context.h"
 #include "scene.h"
 
 #define CONTEXT required(s, s->context)

@@ -3,8 +3,8 @@
 #ifndef TESTS_DEVICELESS_H
 #define TESTS_DEVICELESS_H
 
-#include "buffer.h"
-#include "context.h"
+#include "runtime/buffer.h"
+#include "runtime/context.h"
 
 static blksp_context deviceless = {.id = 1, .traits.info.name = "the device"};
 

@@ -7,7 +7,7 @@
 
 #include "assertions.h"
 #include "backends/cuda/nvrtc.h"
-#include "program.h"
+#include "jit/program.h"
 
 // The generations that every kernel must compile for. 90 compiles as sm_90a.
 static const int nvrtc_targets[] = {80, 90, 120};

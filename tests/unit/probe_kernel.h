@@ -2,8 +2,8 @@
 #ifndef PROBE_KERNEL_H
 #define PROBE_KERNEL_H
 
-#include "buffer.h"
-#include "program.h"
+#include "jit/program.h"
+#include "runtime/buffer.h"
 #include "runtime_testing.h"
 
 #define PROBE_THREADS 64
@@ -17,7 +17,7 @@ static inline bsp_kernel_spec probe_spec(size_t pool_bytes) {
         .entry = "probe",
         .pool_bytes = pool_bytes,
         .serial_on_cpu = true,
-        .text = "#include \"kernels/dialect.h\"\n"
+        .text = "#include \"kernels/common/dialect.h\"\n"
                 "KERNEL(THREADS) probe(GLOBAL i32 *out, i32 base, GLOBAL const i32 *extra) {\n"
                 "    LOCAL_POOL(pool, POOL_BYTES);\n"
                 "    LOCAL i32 *words = (LOCAL i32 *)(pool + POOL_BYTES) - THREADS;\n"

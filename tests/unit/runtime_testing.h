@@ -3,8 +3,8 @@
 #define RUNTIME_TESTING_H
 
 #include "assertions.h"
+#include "base/host.h"
 #include "blksp/blksp.h"
-#include "host.h"
 
 #include <dirent.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 // Attention on a new length must not wait for the compiler.
-#include "context.h"
+#include "runtime/context.h"
 #include "runtime_testing.h"
 
 enum {

@@ -1,6 +1,6 @@
 // What attention's planner makes of a problem on a GPU like an H100.
 #include "attention_problems.h"
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/attention/choose.h"
 #include "ops/attention/schedule.h"

@@ -1,5 +1,5 @@
 // The real ICD loader, with broken entries beside the machine's own.
-#include "os.h"
+#include "base/os.h"
 #include "processes.h"
 #include "runtime_testing.h"
 

@@ -1,6 +1,6 @@
 // Device memory: buffers, tables and scratch.
-#include "buffer.h"
-#include "context.h"
+#include "runtime/buffer.h"
+#include "runtime/context.h"
 #include "runtime_testing.h"
 
 static void writes_fills_and_copies_touch_only_their_ranges(void **state) {

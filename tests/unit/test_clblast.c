@@ -1,9 +1,9 @@
 // Products through CLBlast agree with the library's own kernel, on whole numbers and so exactly.
 #include "backends/opencl/clblast.h"
-#include "context.h"
+#include "base/os.h"
 #include "declarations.h"
 #include "ops/matmul/gemm.h"
-#include "os.h"
+#include "runtime/context.h"
 
 #include <math.h>
 

@@ -1,9 +1,9 @@
 // Choosing devices, and a context's life.
+#include "base/error.h"
 #include "blksp/cuda.h"
 #include "blksp/opencl.h"
-#include "context.h"
-#include "error.h"
-#include "plan_cache.h"
+#include "plan/plan_cache.h"
+#include "runtime/context.h"
 #include "runtime_testing.h"
 
 static void the_device_is_described(void **state) {

@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "assertions.h"
+#include "base/host.h"
 #include "blksp/convert.h"
 #include "deviceless.h"
-#include "host.h"
-#include "ops/movement.h"
+#include "ops/common/movement.h"
 
 // Valid arguments, for a test to spoil one at a time.
 static struct {

@@ -1,8 +1,8 @@
 // Working with the caller's CUDA contexts, streams, graphs and pointers.
 #include "backends/cuda/device.h"
+#include "base/os.h"
 #include "blksp/cuda.h"
 #include "blksp/matmul.h"
-#include "os.h"
 #include "probe_kernel.h"
 
 // What a caller uses and the library does not.

@@ -1,6 +1,6 @@
 // The disk cache: where it lies, and that no state of its folder is worse than a miss.
-#include "disk_cache.h"
-#include "os.h"
+#include "base/os.h"
+#include "jit/disk_cache.h"
 #include "processes.h"
 #include "runtime_testing.h"
 

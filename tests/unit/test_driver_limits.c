@@ -1,9 +1,9 @@
 // Limits that AMD's and Intel's drivers have, imposed on a CPU device.
 #include "backends/opencl/api.h"
 #include "blksp/opencl.h"
-#include "context.h"
+#include "runtime/context.h"
+#include "runtime/watchdog.h"
 #include "runtime_testing.h"
-#include "watchdog.h"
 
 enum {
     TOKENS = 640,

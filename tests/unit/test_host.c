@@ -1,5 +1,5 @@
 // Error messages, host memory, option structs and growing text.
-#include "error.h"
+#include "base/error.h"
 #include "runtime_testing.h"
 
 #include <pthread.h>

@@ -1,7 +1,7 @@
 // Layouts of every origin against plain masks.
 #include "assertions.h"
-#include "host.h"
-#include "layout.h"
+#include "base/host.h"
+#include "layout/layout.h"
 
 enum {
     BLOCK = 8,

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "assertions.h"
-#include "host.h"
-#include "layout.h"
+#include "base/host.h"
+#include "layout/layout.h"
 
 enum {
     THREADS = 4

@@ -1,8 +1,8 @@
 // Threads, a long run and exhausted memory, on real devices. tests/robustness has the wider tests
 // on simulated ones. The arguments are a pattern for the tests' names, and cuda or opencl.
 #include "backends/cuda/device.h"
-#include "context.h"
-#include "os.h"
+#include "base/os.h"
+#include "runtime/context.h"
 #include "runtime_testing.h"
 
 #include <malloc.h>

@@ -2,7 +2,7 @@
 // row ends where a protected page begins, in host memory that a CPU device uses in place.
 #include "backends/opencl/device.h"
 #include "blksp/opencl.h"
-#include "context.h"
+#include "runtime/context.h"
 #include "runtime_testing.h"
 
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 // AMD and Intel GPUs get the matrix unit that their drivers' answers imply, and tiles that fit it.
 #include "attention_problems.h"
-#include "host.h"
+#include "base/host.h"
 #include "matmul_problems.h"
 #include "ops/attention/choose.h"
 #include "ops/matmul/tier.h"

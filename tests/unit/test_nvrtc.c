@@ -1,6 +1,6 @@
 // Compiling for NVIDIA chips without one.
+#include "jit/pool_fallback.h"
 #include "nvrtc_check.h"
-#include "pool_fallback.h"
 #include "probe_kernel.h"
 
 static blksp_status compile_for(int sm, const bsp_kernel_spec *spec, bool *is_cubin) {
@@ -47,7 +47,7 @@ static void the_log_names_the_place_and_shows_the_defines(void **state) {
     (void)state;
     bsp_kernel_spec spec = {.file = "wrong.cu",
                             .entry = "wrong",
-                            .text = "#include \"kernels/half.h\"\n"
+                            .text = "#include \"kernels/common/half.h\"\n"
                                     "static_assert(LIMIT != -3 || NVIDIA_SM != 86, \"both\");\n"};
     bsp_define(&spec, "LIMIT", -3);
     bool is_cubin;

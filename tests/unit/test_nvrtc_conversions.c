@@ -1,7 +1,7 @@
 // Every variant of the conversion kernels compiles as CUDA.
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
-#include "ops/overhang.h"
+#include "ops/common/overhang.h"
 
 static void assert_compiles_everywhere(bsp_kernel_spec spec) {
     for (size_t i = 0; i < BSP_COUNT(nvrtc_targets); i++)

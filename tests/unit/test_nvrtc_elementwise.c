@@ -1,5 +1,5 @@
 // The element-wise kernel and the column sums compile as CUDA.
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/elementwise/map.h"
 #include "ops/linear/column_sums.h"

@@ -1,6 +1,6 @@
 // The Hopper tier of attention has a tile for every problem that it accepts, and its kernels
 // compile.
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/attention/choose.h"
 

@@ -1,7 +1,7 @@
 // The gather, scatter and broadcast kernels compile as CUDA.
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
-#include "ops/broadcast.h"
+#include "ops/broadcast/broadcast.h"
 #include "ops/index/call.h"
 
 // No kernel here depends on the generation, so the variants take turns over them.

@@ -1,5 +1,5 @@
 // The kernels that matmul chooses for its main kinds of problem compile for each NVIDIA generation.
-#include "host.h"
+#include "base/host.h"
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
 #include "ops/matmul/pack.h"

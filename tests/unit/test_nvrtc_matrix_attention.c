@@ -1,7 +1,7 @@
 // The matrix-unit tier of attention has a tile for every problem that it accepts, and its kernels
 // compile for each NVIDIA generation.
 #include "attention_problems.h"
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/attention/choose.h"
 

@@ -1,6 +1,6 @@
 // Attention's portable kernel, and the small kernels around the passes, compile for NVIDIA GPUs.
 #include "attention_problems.h"
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/attention/choose.h"
 #include "ops/attention/steps.h"

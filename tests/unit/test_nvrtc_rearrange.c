@@ -1,5 +1,5 @@
 // Every variant of the rearranging kernels compiles as CUDA.
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/rearrange/operands.h"
 

@@ -1,5 +1,5 @@
 // The kernels that work along rows compile as CUDA.
-#include "host.h"
+#include "base/host.h"
 #include "nvrtc_check.h"
 #include "ops/rows/job.h"
 

@@ -1,9 +1,9 @@
 // Working with the caller's OpenCL queues and buffer objects.
 #include "backends/opencl/device.h"
+#include "base/os.h"
 #include "blksp/opencl.h"
-#include "os.h"
 #include "probe_kernel.h"
-#include "tensor.h"
+#include "runtime/tensor.h"
 
 #include <unistd.h>
 

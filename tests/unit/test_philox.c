@@ -1,6 +1,6 @@
 // The kernels' generator gives its published answers on every device.
-#include "buffer.h"
-#include "program.h"
+#include "jit/program.h"
+#include "runtime/buffer.h"
 #include "runtime_testing.h"
 #include "tests/reference/philox_answers.h"
 
@@ -9,7 +9,7 @@ static void gives_the_known_answers(void **state) {
     const bsp_kernel_spec spec = {
         .file = "draw.cl",
         .entry = "draw",
-        .text = "#include \"kernels/philox.h\"\n"
+        .text = "#include \"kernels/common/philox.h\"\n"
                 "KERNEL(1) draw(GLOBAL uint4 *words, u64 key) { *words = philox(*words, key); }\n"};
     const bsp_kernel *kernel;
     assert_ok(bsp_kernel_get(context, &spec, &kernel));

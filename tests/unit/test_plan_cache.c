@@ -1,8 +1,8 @@
 // What the cache of one-call plans keeps, and when it lets go.
 #include "assertions.h"
-#include "context.h"
-#include "error.h"
-#include "plan_cache.h"
+#include "base/error.h"
+#include "plan/plan_cache.h"
+#include "runtime/context.h"
 
 enum {
     BUDGET = 1000

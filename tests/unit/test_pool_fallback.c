@@ -1,8 +1,8 @@
 // The fallback to the promised local memory, on a backend that refuses what the test tells it to.
 #include "assertions.h"
-#include "error.h"
-#include "host.h"
-#include "pool_fallback.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "jit/pool_fallback.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 // Compiling, caching and launching kernels.
-#include "compile.h"
-#include "disk_cache.h"
-#include "error.h"
-#include "os.h"
-#include "pool_fallback.h"
+#include "base/error.h"
+#include "base/os.h"
+#include "jit/compile.h"
+#include "jit/disk_cache.h"
+#include "jit/pool_fallback.h"
 #include "probe_kernel.h"
 
 #include <time.h>
@@ -89,8 +89,8 @@ static void a_kernel_reads_a_table_or_null(void **state) {
 static void a_compiler_log_names_the_file_and_line(void **state) {
     bsp_kernel_spec spec = {.file = "broken.cl",
                             .entry = "broken",
-                            .text = "#if 0\n#include \"kernels/half.h\"\n#endif\n"
-                                    "#include \"kernels/dialect.h\"\n"
+                            .text = "#if 0\n#include \"kernels/common/half.h\"\n#endif\n"
+                                    "#include \"kernels/common/dialect.h\"\n"
                                     "KERNEL(1) broken(GLOBAL int *out) { *out = missing; }\n"};
     const bsp_kernel *kernel;
     assert_fails(bsp_kernel_get(*state, &spec, &kernel), BLKSP_ERROR_COMPILE, "missing");

@@ -1,9 +1,9 @@
 // The sizes by which layouts and schedules are refused before they are built.
+#include "base/host.h"
+#include "base/sample.h"
 #include "blksp/rearrange.h"
-#include "host.h"
 #include "layout/result_size.h"
 #include "matmul_problems.h"
-#include "sample.h"
 
 // Every third item has a share, and weights vary with another period.
 static void a_sample_bounds_the_sum_closely(void **state) {

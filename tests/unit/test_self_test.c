@@ -1,5 +1,5 @@
 // Every tier of every device passes its self-test. tests/bench plants the faults.
-#include "context.h"
+#include "runtime/context.h"
 #include "runtime_testing.h"
 
 static void each_tier_that_the_device_has_passes(void **state) {

@@ -1,6 +1,6 @@
 // Expanding the includes of kernel files.
+#include "jit/source.h"
 #include "runtime_testing.h"
-#include "source.h"
 
 static const bsp_embedded_file files[] = {
     {"k/leaf.h", "leaf"},
@@ -59,7 +59,7 @@ static void other_lines_are_left_alone(void **state) {
 
 static void every_embedded_include_is_embedded(void **state) {
     (void)state;
-    assert_non_null(bsp_source_find(bsp_embedded_files, "kernels/dialect.h"));
+    assert_non_null(bsp_source_find(bsp_embedded_files, "kernels/common/dialect.h"));
     for (const bsp_embedded_file *file = bsp_embedded_files; file->path != NULL; file++) {
         bsp_text source = {0};
         bsp_source_expand(bsp_embedded_files, *file, &source);

@@ -1,6 +1,6 @@
 // Encoding a tensor map and handing it to a kernel.
-#include "buffer.h"
-#include "program.h"
+#include "jit/program.h"
+#include "runtime/buffer.h"
 #include "runtime_testing.h"
 
 #define ROWS 5
@@ -14,7 +14,7 @@ static const bsp_kernel_spec load_box = {
     .file = "load_box.cu",
     .entry = "load_box",
     .pool_bytes = BOX_BYTES + 16,
-    .text = "#include \"kernels/dialect.h\"\n"
+    .text = "#include \"kernels/common/dialect.h\"\n"
             "struct __align__(64) tensor_map { u8 opaque[128]; };\n"
             "KERNEL(1) load_box(u32 *out, const __grid_constant__ tensor_map map) {\n"
             "    LOCAL_POOL(pool, 1040);\n"

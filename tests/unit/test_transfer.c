@@ -2,9 +2,9 @@
 #define _GNU_SOURCE // For sched_getaffinity and syscall.
 
 #include "backends/hwloc/nearby.h"
-#include "os.h"
+#include "base/os.h"
+#include "runtime/transfer.h"
 #include "runtime_testing.h"
-#include "transfer.h"
 
 #include <sched.h>
 #include <sys/syscall.h>

@@ -1,10 +1,10 @@
 // Reading and merging tuning files, for a device that need not exist.
-#include "embedded.h"
+#include "jit/embedded.h"
 #include "matmul_problems.h"
 #include "ops/matmul/properties.h"
+#include "plan/tuning/reader.h"
+#include "plan/tuning/tuning.h"
 #include "processes.h"
-#include "tuning/reader.h"
-#include "tuning/tuning.h"
 #include "tuning_files.h"
 
 #include <sys/stat.h>

@@ -2,7 +2,7 @@
 #ifndef TESTS_TUNING_FILES_H
 #define TESTS_TUNING_FILES_H
 
-#include "os.h"
+#include "base/os.h"
 #include "runtime_testing.h"
 
 #define HEADER "blksp-tuning 1\n"

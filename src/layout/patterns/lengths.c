@@ -1,7 +1,7 @@
 // Causal self-attention over padded sequences, as a layout and an element mask.
 #include <string.h>
 
-#include "host.h"
+#include "base/host.h"
 #include "layout/patterns/pattern.h"
 
 static blksp_status check_sequences(blksp_layout_shape shape, const int32_t *lengths,

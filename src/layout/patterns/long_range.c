@@ -1,5 +1,5 @@
 // Layouts that add distant keys to a window: Longformer, BigBird and strided.
-#include "host.h"
+#include "base/host.h"
 #include "layout/patterns/pattern.h"
 
 // The own keys of the row's queries. Where there are more queries than keys, some lie below 0.

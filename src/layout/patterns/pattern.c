@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "host.h"
+#include "base/host.h"
 
 void bsp_pattern_add_keys(bsp_pattern_row *row, int64_t first, int64_t end) {
     if (first >= end || row->status != BLKSP_OK)

@@ -1,8 +1,8 @@
 // The one-call forms.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/plan.h"
-#include "plan_cache.h"
+#include "plan/plan_cache.h"
 
 #include <stdlib.h>
 #include <string.h>

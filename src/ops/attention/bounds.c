@@ -1,8 +1,8 @@
 // The check of lengths and documents on the device: see kernels/attention/bounds_check.cl.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/steps.h"
-#include "report.h"
+#include "runtime/report.h"
 
 static slice_output output_of(const bsp_attention_run *run, bsp_role role) {
     const bsp_attention_call *call = run->call;

@@ -1,8 +1,8 @@
 #include "ops/attention/call.h"
 
-#include "error.h"
-#include "host.h"
-#include "report.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "runtime/report.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #define BSP_ATTENTION_CALL_H
 
 #include "ops/attention/problem.h"
-#include "tensor.h"
+#include "runtime/tensor.h"
 
 // What a tensor is to the call. The outputs of a backward come last.
 typedef enum bsp_role {

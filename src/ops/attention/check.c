@@ -1,8 +1,8 @@
 // The rules that tie the options and the tensors of an attention call together.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/call.h"
-#include "ops/checks.h"
+#include "ops/common/checks.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "ops/attention/describe.h"
 
-#include "host.h"
+#include "base/host.h"
 
 #include <math.h>
 

@@ -1,11 +1,11 @@
 // The launches of the tiers' kernels, and of the join that follows a split forward.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "jit/pool_fallback.h"
 #include "ops/attention/choose.h"
 #include "ops/attention/schedule.h"
 #include "ops/attention/steps.h"
-#include "pool_fallback.h"
-#include "watchdog.h"
+#include "runtime/watchdog.h"
 
 #include <math.h>
 

@@ -1,9 +1,9 @@
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/choose.h"
 #include "ops/attention/properties.h"
 #include "ops/attention/steps.h"
-#include "self_test.h"
+#include "plan/self_test.h"
 
 #include <string.h>
 

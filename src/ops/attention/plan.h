@@ -4,7 +4,7 @@
 
 #include "ops/attention/describe.h"
 #include "ops/attention/tier.h"
-#include "tuning/tuning.h"
+#include "plan/tuning/tuning.h"
 
 enum {
     BSP_MOST_ATTENTION_STEPS = 32

@@ -3,7 +3,7 @@
 #define BSP_ATTENTION_PROBLEM_H
 
 #include "blksp/attention.h"
-#include "layout.h"
+#include "layout/layout.h"
 
 typedef int32_t i32;
 typedef int64_t i64;

@@ -1,6 +1,6 @@
 #include "ops/attention/properties.h"
 
-#include "host.h"
+#include "base/host.h"
 #include "ops/attention/choose.h"
 
 enum {

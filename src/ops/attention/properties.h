@@ -3,7 +3,7 @@
 #define BSP_ATTENTION_PROPERTIES_H
 
 #include "ops/attention/problem.h"
-#include "tuning/problem_class.h"
+#include "plan/tuning/problem_class.h"
 
 bsp_problem_class bsp_attention_class(const bsp_attention_problem *problem, bool is_backward);
 

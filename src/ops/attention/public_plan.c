@@ -1,6 +1,6 @@
 // The plans that callers hold.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/plan.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 // The relative terms' table, q·embeddingsᵀ, and the two products of its gradient.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/steps.h"
 
 enum {

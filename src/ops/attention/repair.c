@@ -1,8 +1,8 @@
 // The launches that mend what the tiers' kernels leave wrong: see kernels/attention/repair.cl.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/steps.h"
-#include "watchdog.h"
+#include "runtime/watchdog.h"
 
 enum {
     GROUPS_PER_UNIT = 8,

@@ -2,8 +2,8 @@
 // tensors in the cache. A tile that would outlast all that follows it moves to an earlier panel.
 #include "ops/attention/schedule.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/words.h"
 
 #include <stdlib.h>

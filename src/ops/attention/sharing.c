@@ -1,5 +1,5 @@
 // Which slices share a matrix of the layout, the mask or the bias.
-#include "error.h"
+#include "base/error.h"
 #include "ops/attention/call.h"
 
 static blksp_status read_both_axes(const bsp_attention_call *call, const char *name,

@@ -1,9 +1,9 @@
 // Compressed q, k, v, o and their gradients, on their way through scratch in dense form.
+#include "base/error.h"
 #include "blksp/convert.h"
-#include "buffer.h"
-#include "error.h"
 #include "ops/attention/steps.h"
-#include "ops/movement.h"
+#include "ops/common/movement.h"
+#include "runtime/buffer.h"
 
 blksp_status bsp_attention_blocks(blksp_context *context, const bsp_attention_call *call,
                                   bsp_role role, bsp_memory *out) {

@@ -1,6 +1,6 @@
 // The backward's statistics of each query, and the gradient of the sinks that follows from them.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/steps.h"
 
 static attention_arguments placed_shape(const bsp_attention_run *run) {

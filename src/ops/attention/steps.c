@@ -1,8 +1,8 @@
 #include "ops/attention/steps.h"
 
-#include "error.h"
-#include "host.h"
-#include "ops/movement.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "ops/common/movement.h"
 
 enum {
     PIECE_ALIGNMENT = 256

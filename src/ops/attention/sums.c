@@ -1,8 +1,8 @@
 // Gradients that are summed from floats in scratch, or begin as zeros.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/steps.h"
-#include "ops/movement.h"
+#include "ops/common/movement.h"
 
 static int64_t element_count(const bsp_array *array) {
     return array->matrix.bytes

@@ -2,9 +2,9 @@
 #ifndef BSP_ATTENTION_TIER_H
 #define BSP_ATTENTION_TIER_H
 
+#include "jit/program.h"
 #include "ops/attention/problem.h"
 #include "ops/matmul/tile.h"
-#include "program.h"
 
 // The kernel of one pass.
 typedef struct bsp_attention_choice {

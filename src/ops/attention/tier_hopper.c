@@ -1,6 +1,6 @@
-// The Hopper tier: backends/cuda/hopper/attention.cu.
-#include "error.h"
-#include "host.h"
+// The Hopper tier: kernels/attention/sm90/attention.cu.
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/tier.h"
 
 enum {
@@ -219,7 +219,7 @@ static blksp_status configure(const bsp_traits *traits, const bsp_attention_prob
     choice->persistent = tile->persistent;
 
     bsp_kernel_spec *spec = &choice->spec;
-    *spec = (bsp_kernel_spec){.file = "backends/cuda/hopper/attention.cu",
+    *spec = (bsp_kernel_spec){.file = "kernels/attention/sm90/attention.cu",
                               .entry = "attention_hopper",
                               .pool_bytes = (size_t)pool_bytes(&d, tile->width, tile->stages)};
     bsp_define(spec, "DTYPE", problem->dtype);
@@ -241,7 +241,7 @@ static blksp_status configure(const bsp_traits *traits, const bsp_attention_prob
     bsp_define(spec, "SCALES_FIRST",
                pass == PASS_FORWARD && (shape->soft_cap != 0 || shape->scale <= 0));
     if (tile->fused > 0) {
-        choice->fused_output = (bsp_kernel_spec){.file = "backends/cuda/hopper/attention_grad_q.cu",
+        choice->fused_output = (bsp_kernel_spec){.file = "kernels/attention/sm90/grad_q.cu",
                                                  .entry = "attention_grad_q"};
         bsp_define(&choice->fused_output, "DTYPE", problem->dtype);
     }

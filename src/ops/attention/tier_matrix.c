@@ -1,8 +1,8 @@
 // The matrix-unit tier: kernels/attention/matrix.cl.
-#include "error.h"
-#include "host.h"
-#include "matrix_unit.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/tier.h"
+#include "runtime/matrix_unit.h"
 
 enum {
     MOST_FEATURES = 256,

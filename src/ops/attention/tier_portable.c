@@ -1,8 +1,8 @@
 // The portable tier: kernels/attention/portable.cl on a GPU, kernels/attention/cpu.cl elsewhere.
-#include "error.h"
-#include "host.h"
-#include "matrix_unit.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/attention/tier.h"
+#include "runtime/matrix_unit.h"
 
 enum {
     CPU_HEIGHT = 16,

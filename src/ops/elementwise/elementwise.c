@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 #include "ops/elementwise/map.h"
 
 typedef struct named_tensor {

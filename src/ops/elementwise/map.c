@@ -1,9 +1,9 @@
 #include "ops/elementwise/map.h"
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
-#include "ops/overhang.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
+#include "ops/common/overhang.h"
 
 // The groups that share a multiprocessor, by the number of inputs. Each input takes 16 registers.
 enum {

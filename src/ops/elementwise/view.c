@@ -1,8 +1,8 @@
 #include "ops/elementwise/view.h"
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 
 blksp_status bsp_read_floats(const blksp_context *context, const blksp_tensor *tensor,
                              const char *name, unsigned flags, bsp_matrix *out) {

@@ -2,7 +2,7 @@
 #ifndef BSP_ELEMENTWISE_VIEW_H
 #define BSP_ELEMENTWISE_VIEW_H
 
-#include "ops/movement.h"
+#include "ops/common/movement.h"
 
 #include "kernels/elementwise/arguments.h"
 

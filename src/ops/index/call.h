@@ -3,8 +3,8 @@
 #define BSP_INDEX_CALL_H
 
 #include "blksp/index.h"
-#include "ops/movement.h"
-#include "report.h"
+#include "ops/common/movement.h"
+#include "runtime/report.h"
 
 #include "kernels/index/arguments.h"
 

@@ -1,7 +1,7 @@
 // Checking the arguments of gather and scatter.
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 #include "ops/index/call.h"
 
 static blocked_shape blocked(const blksp_layout_info *info) {

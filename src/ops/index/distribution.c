@@ -1,9 +1,9 @@
 // The layout of the blocks that an index points into.
 #include <stdlib.h>
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 #include "ops/index/call.h"
 
 bsp_kernel_spec bsp_distribution_spec(blksp_dtype index) {

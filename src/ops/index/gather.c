@@ -1,5 +1,5 @@
 // Reading through an index.
-#include "error.h"
+#include "base/error.h"
 #include "ops/index/call.h"
 
 enum {

@@ -1,7 +1,7 @@
 // Choosing between the walks of strips.h and bands.h, and launching their kernels.
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 #include "ops/index/call.h"
 
 enum {

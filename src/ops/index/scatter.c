@@ -1,5 +1,5 @@
 // Writing through an index: in local memory where strips suit, else through global memory.
-#include "error.h"
+#include "base/error.h"
 #include "ops/index/call.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "ops/linear/column_sums.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 enum {
     RESIDENT_GROUPS = 5,
@@ -14,7 +14,7 @@ enum {
 
 bsp_kernel_spec bsp_column_sums_spec(blksp_dtype dtype, int unit_bytes) {
     bsp_kernel_spec spec =
-        bsp_movement_spec("kernels/elementwise/column_sums.cl", "column_sums", STRIP_ROWS);
+        bsp_movement_spec("kernels/linear/column_sums.cl", "column_sums", STRIP_ROWS);
     bsp_define_floats(&spec, dtype, unit_bytes);
     bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
     spec.serial_on_cpu = true;

@@ -1,9 +1,9 @@
 // A linear layer and its gradients, as products and column sums.
 #include "blksp/linear.h"
 
+#include "base/error.h"
+#include "base/host.h"
 #include "blksp/layout_algebra.h"
-#include "error.h"
-#include "host.h"
 #include "layout/builder.h"
 #include "ops/elementwise/map.h"
 #include "ops/linear/column_sums.h"

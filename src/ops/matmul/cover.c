@@ -2,7 +2,7 @@
 // most blocks left, and adds the rows that have the most blocks in its best columns so far.
 #include "ops/matmul/cover.h"
 
-#include "host.h"
+#include "base/host.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "ops/matmul/gemm.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 // The lines of X and C are rows, and those of Y are columns.
 static blksp_status describe_matrix(const bsp_operand *operand, bool lines_are_rows,

@@ -2,7 +2,7 @@
 // that is left, and adds the rows that have the most blocks in its columns so far.
 #include "ops/matmul/grouping.h"
 
-#include "host.h"
+#include "base/host.h"
 #include "ops/matmul/overlap.h"
 
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 // The one-call product and its gradients.
 #include "ops/matmul/matmul.h"
 
-#include "error.h"
-#include "host.h"
-#include "plan_cache.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "plan/plan_cache.h"
 
 #include <stdlib.h>
 

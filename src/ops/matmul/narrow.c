@@ -1,9 +1,9 @@
 #include "ops/matmul/narrow.h"
 
-#include "error.h"
-#include "host.h"
-#include "matrix_unit.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/pack.h"
+#include "runtime/matrix_unit.h"
 
 enum {
     SHORTEST_ROW = 64,      // Values of k. A shorter row has too few steps to share out.

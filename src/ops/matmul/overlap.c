@@ -1,6 +1,6 @@
 #include "ops/matmul/overlap.h"
 
-#include "host.h"
+#include "base/host.h"
 
 enum {
     LOPSIDED = 8 // From this ratio of lengths, skipping ahead beats looking at every position.

@@ -1,7 +1,7 @@
 #include "ops/matmul/pack.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 enum {
     THREADS = 256,

@@ -2,8 +2,8 @@
 #ifndef BSP_MATMUL_PACK_H
 #define BSP_MATMUL_PACK_H
 
+#include "jit/program.h"
 #include "ops/matmul/problem.h"
-#include "program.h"
 
 // Whether the copy would be a small part of X's bytes.
 bool bsp_pack_is_small(const bsp_matmul_problem *problem);

@@ -1,6 +1,6 @@
 #include "ops/matmul/pairs.h"
 
-#include "host.h"
+#include "base/host.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,13 +1,13 @@
 #include "ops/matmul/plan.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "jit/pool_fallback.h"
 #include "ops/matmul/gemm.h"
 #include "ops/matmul/properties.h"
 #include "ops/matmul/schedule.h"
-#include "pool_fallback.h"
-#include "self_test.h"
-#include "watchdog.h"
+#include "plan/self_test.h"
+#include "runtime/watchdog.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include "ops/matmul/pack.h"
 #include "ops/matmul/tensor_maps.h"
 #include "ops/matmul/tier.h"
-#include "tuning/tuning.h"
+#include "plan/tuning/tuning.h"
 
 // All of a checked tensor that a plan depends on. It has no padding, so memcmp compares two.
 typedef struct bsp_signature {

@@ -1,7 +1,7 @@
 #include "ops/matmul/problem.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 #include <float.h>
 #include <inttypes.h>

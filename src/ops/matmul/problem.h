@@ -3,8 +3,8 @@
 #define BSP_MATMUL_PROBLEM_H
 
 #include "blksp/matmul.h"
-#include "layout.h"
-#include "tensor.h"
+#include "layout/layout.h"
+#include "runtime/tensor.h"
 
 typedef int32_t i32;
 typedef int64_t i64;

@@ -1,6 +1,6 @@
 #include "ops/matmul/properties.h"
 
-#include "host.h"
+#include "base/host.h"
 #include "ops/matmul/tile.h"
 
 enum {

@@ -3,7 +3,7 @@
 #define BSP_MATMUL_PROPERTIES_H
 
 #include "ops/matmul/problem.h"
-#include "tuning/problem_class.h"
+#include "plan/tuning/problem_class.h"
 
 bsp_problem_class bsp_matmul_class(const bsp_matmul_problem *problem);
 

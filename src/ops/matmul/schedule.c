@@ -1,8 +1,8 @@
 // Splits the sums that are too long for one group, and shares the tiles out.
 #include "ops/matmul/schedule.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/tall.h"
 
 #include <stdlib.h>

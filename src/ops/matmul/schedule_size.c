@@ -1,10 +1,10 @@
 // A schedule can outgrow the operands: with both inputs sparse each block product is a step of its
 // own, and a stride of 0 gives a tensor any extent. This sizes it before any memory is taken.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/sample.h"
 #include "ops/matmul/schedule.h"
 #include "ops/matmul/steps.h"
-#include "sample.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "ops/matmul/steps.h"
 
-#include "host.h"
+#include "base/host.h"
 
 static int places_in_step(const bsp_step_writer *writer) {
     return bsp_tile_group(writer->tile) * bsp_tile_blocks_deep(writer->problem, writer->tile);

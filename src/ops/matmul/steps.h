@@ -2,7 +2,7 @@
 #ifndef BSP_MATMUL_STEPS_H
 #define BSP_MATMUL_STEPS_H
 
-#include "host.h"
+#include "base/host.h"
 #include "ops/matmul/overlap.h"
 #include "ops/matmul/tile.h"
 #include "ops/matmul/words.h"

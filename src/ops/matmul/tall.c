@@ -1,7 +1,7 @@
 #include "ops/matmul/tall.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/cover.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 // The weights are fitted to `blksp-bench sweep 'operands-*-c-*' 'pattern-*-c-*'` on an H100.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/cover.h"
 #include "ops/matmul/tall.h"
 

@@ -1,8 +1,8 @@
 // Every map has the dimensions (inner, outer, outer block, inner block or chunk, batch or block).
 #include "ops/matmul/tensor_maps.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #ifndef BSP_MATMUL_TENSOR_MAPS_H
 #define BSP_MATMUL_TENSOR_MAPS_H
 
-#include "context.h"
 #include "ops/matmul/tile.h"
+#include "runtime/context.h"
 
 // What one transfer moves: `span` contiguous elements, `outer` times, for up to `chunks` spans.
 typedef struct bsp_box {

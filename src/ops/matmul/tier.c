@@ -1,6 +1,6 @@
 #include "ops/matmul/tier.h"
 
-#include "error.h"
+#include "base/error.h"
 #include "ops/matmul/narrow.h"
 
 static const bsp_matmul_tier *const tiers[] = {

@@ -2,8 +2,8 @@
 #ifndef BSP_MATMUL_TIER_H
 #define BSP_MATMUL_TIER_H
 
+#include "jit/program.h"
 #include "ops/matmul/tile.h"
-#include "program.h"
 
 // Of the portable tier's kernels for a GPU.
 enum {

@@ -1,6 +1,6 @@
-// The Hopper tier: backends/cuda/hopper/matmul.cu.
-#include "error.h"
-#include "host.h"
+// The Hopper tier: kernels/matmul/sm90/matmul.cu.
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/pairs.h"
 #include "ops/matmul/steps.h"
 #include "ops/matmul/tall.h"
@@ -243,7 +243,7 @@ static blksp_status configure(const bsp_traits *traits, const bsp_matmul_problem
 
     bsp_boxes boxes = bsp_matmul_boxes(problem, tile);
     bsp_kernel_spec *spec = &choice->spec;
-    *spec = bsp_matmul_spec("backends/cuda/hopper/matmul.cu", "matmul_hopper", problem);
+    *spec = bsp_matmul_spec("kernels/matmul/sm90/matmul.cu", "matmul_hopper", problem);
     spec->pool_bytes = (size_t)(stage_bytes(tile) * tile->stages + fixed_bytes(problem, tile));
     bsp_matmul_define_shape(traits, problem, choice);
     bsp_define(spec, "GROUP", tile->group);

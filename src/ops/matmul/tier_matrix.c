@@ -1,8 +1,8 @@
 // The matrix-unit tier: kernels/matmul/matrix.cl.
-#include "error.h"
-#include "host.h"
-#include "matrix_unit.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/tier.h"
+#include "runtime/matrix_unit.h"
 
 enum {
     REGISTERS_BESIDE_SUMS = 80,

@@ -1,6 +1,6 @@
 // The portable tier: kernels/matmul/portable.cl on a GPU, kernels/matmul/cpu.cl elsewhere.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/gemm.h"
 #include "ops/matmul/tier.h"
 

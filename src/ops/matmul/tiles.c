@@ -1,6 +1,6 @@
 // Covers C with tiles, in an order that keeps Y in the cache and leaves short work for last.
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/matmul/grouping.h"
 #include "ops/matmul/pairs.h"
 #include "ops/matmul/schedule.h"

@@ -1,11 +1,11 @@
 // Which blocks of another size hold a value of a compressed tensor.
 #include <stdlib.h>
 
+#include "base/error.h"
+#include "base/host.h"
 #include "blksp/rearrange.h"
-#include "error.h"
-#include "host.h"
-#include "layout.h"
-#include "ops/block_mask.h"
+#include "layout/layout.h"
+#include "ops/convert/block_mask.h"
 
 // Matrix p of `pieces` tells where block p of `stored` holds values.
 static blksp_status cover_pieces(const blksp_layout_info *stored, const blksp_layout_info *pieces,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "host.h"
+#include "base/host.h"
 
 typedef struct move {
     int32_t source_block, source_element, target_block, target_element;

@@ -1,7 +1,7 @@
 #include "ops/rearrange/operands.h"
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 
 blksp_status bsp_check_rearrange_operands(const blksp_context *context, const blksp_tensor *input,
                                           const blksp_tensor *output, bool backward,

@@ -2,7 +2,7 @@
 #ifndef BSP_REARRANGE_OPERANDS_H
 #define BSP_REARRANGE_OPERANDS_H
 
-#include "ops/movement.h"
+#include "ops/common/movement.h"
 #include "ops/rearrange/moves.h"
 
 #include "kernels/rearrange/arguments.h"

@@ -1,9 +1,9 @@
 // Reblocking, transposing, repeating, splitting and merging: copies that differ only in their map.
 #include "blksp/rearrange.h"
 
-#include "error.h"
-#include "host.h"
-#include "ops/overhang.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "ops/common/overhang.h"
 #include "ops/rearrange/operands.h"
 
 enum {

@@ -1,8 +1,8 @@
 // The gradients of repeating: sums over copies.
+#include "base/error.h"
+#include "base/host.h"
 #include "blksp/rearrange.h"
-#include "error.h"
-#include "host.h"
-#include "ops/overhang.h"
+#include "ops/common/overhang.h"
 #include "ops/rearrange/operands.h"
 
 enum {

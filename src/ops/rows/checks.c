@@ -1,6 +1,6 @@
 // Checks of the matrices of an operation along rows.
-#include "error.h"
-#include "layout.h"
+#include "base/error.h"
+#include "layout/layout.h"
 #include "ops/rows/job.h"
 
 blksp_status bsp_require_countable_rows(const bsp_matrix *matrix) {

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 
 static const struct {
     const char *file, *entry;

@@ -1,9 +1,9 @@
 // Layer norm, RMS norm and their gradients.
 #include "blksp/norm.h"
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 #include "ops/rows/job.h"
 
 // For the gradients of weight and bias.

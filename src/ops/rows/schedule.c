@@ -1,8 +1,8 @@
 #include "ops/rows/schedule.h"
 
-#include "error.h"
-#include "host.h"
-#include "layout.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "layout/layout.h"
 
 enum {
     // A work-group has 2^these threads. It is widened beyond the usual size to hold the longest

@@ -4,7 +4,7 @@
 #ifndef BSP_ROWS_SCHEDULE_H
 #define BSP_ROWS_SCHEDULE_H
 
-#include "ops/movement.h"
+#include "ops/common/movement.h"
 
 #include "kernels/rows/arguments.h"
 

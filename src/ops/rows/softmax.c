@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-#include "error.h"
-#include "host.h"
+#include "base/error.h"
+#include "base/host.h"
 #include "ops/rows/job.h"
 
 #define LOG2_E 1.4426950408889634074

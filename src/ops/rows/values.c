@@ -1,10 +1,10 @@
 // Operations between a matrix and one value for each of its rows.
 #include <math.h>
 
+#include "base/error.h"
+#include "base/host.h"
 #include "blksp/layout_algebra.h"
 #include "blksp/rows.h"
-#include "error.h"
-#include "host.h"
 #include "layout/builder.h"
 #include "ops/rows/job.h"
 

@@ -3,7 +3,7 @@
 #ifndef SIMULATION_DRIVER_H
 #define SIMULATION_DRIVER_H
 
-#include "os.h"
+#include "base/os.h"
 #include "simulation/simulation.h"
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 // Faults, and the heap, loader and sources, whose calls the linker's --wrap sends here.
+#include "jit/source.h"
 #include "simulation/driver.h"
-#include "source.h"
 
 #include <malloc.h>
 #include <stdio.h>

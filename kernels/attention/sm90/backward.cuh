@@ -1,0 +1,221 @@
+// The two passes of the backward. Each computes p = exp(score - lse) and ds = p·(dp - delta) again,
+// where dp is the gradient of o times v, and keeps the sums of its own tokens in registers.
+#ifndef HOPPER_ATTENTION_BACKWARD_CUH
+#define HOPPER_ATTENTION_BACKWARD_CUH
+
+#include "kernels/attention/sm90/consumer.cuh"
+
+// Gives p, and turns `score` into p times the slope of the soft cap.
+FUNCTION float probability(const attention_arguments &shape, float &score, float log_total) {
+    if (!HAS_SOFT_CAP)
+        return score = power_of_two(fmaf(score, shape.scale * LOG2_E, -log_total));
+    float share = capped_share(shape, score);
+    float p = power_of_two(fmaf(share, shape.soft_cap * LOG2_E, -log_total));
+    score = p * fmaf(-share, share, 1);
+    return p;
+}
+
+#if PASS == PASS_GRAD_Q
+
+#define Q_SUMS (FIRST_CHUNKS * 32)
+// Whether the registers allow a step's last product to run on into the next step.
+#define OVERLAPS (Q_SUMS + 2 * SCORES + SCORES / 2 <= 180 && FIRST_STAGES > 1)
+
+FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)[Q_SUMS]) {
+    const attention_arguments &shape = self.work.shape;
+    float2 statistics[2];
+    UNROLL
+    for (int half = 0; half < 2; half++)
+        statistics[half] = __ldg((const float2 *)(self.work.scratch + shape.statistics_at) +
+                                 (i64)note.item.slice * shape.padded_queries +
+                                 note.item.first_token + own_row(half) % HEIGHT);
+    ring<true> held = self.first;
+    NO_UNROLL
+    for (int left = note.steps; left > 0; left--) {
+        float scores[SCORES], slopes[SCORES];
+        u32 weights[SCORES / 2];
+        bool cut = receive_step(self, self.second);
+        await(self, self.second);
+        begin_turn(self);
+        start_scores(self, self.first, scores);
+        start_scores(self, self.second, slopes);
+        end_turn(self);
+        pairs allowed = find_pairs(self, cut, note.item.first_token);
+        WGMMA_WAIT(1);
+        pin(scores);
+        if (OVERLAPS && left < note.steps)
+            release_stage(self, held);
+        UNROLL
+        for (int i = 0; i < SCORES; i++)
+            probability(shape, scores[i], statistics[half_of(i)].x);
+        pin(scores);
+        keep_order(self);
+        WGMMA_WAIT(0);
+        pin(slopes);
+        release_stage(self, self.second);
+        if (left == 1)
+            release_item(self);
+        UNROLL
+        for (int i = 0; i < SCORES; i++)
+            scores[i] *= slopes[i] - statistics[half_of(i)].y;
+        replace_hidden(scores, allowed, 0);
+        narrow_scores(scores, weights);
+        start_weighted_sum(self, self.first, 0, weights, sums);
+        advance(self.first);
+        if (!OVERLAPS) {
+            WGMMA_WAIT(0);
+            release_stage(self, held);
+        }
+    }
+    WGMMA_WAIT(0);
+    pin(sums);
+    if (OVERLAPS)
+        release_stage(self, held);
+}
+
+FUNCTION void consume_item(consumer &self, const item_note &note) {
+    const attention_arguments &shape = self.work.shape;
+    float sums[Q_SUMS] = {}, factors[2];
+    if (note.steps > 0)
+        sum_over_keys(self, note, sums);
+    UNROLL
+    for (int half = 0; half < 2; half++)
+        factors[half] = note.item.first_token + own_row(half) < note.own_rows ? shape.scale : 0;
+    store_rows(self.work, sums, factors, self.work.out, shape.out,
+               slice_offset(shape.out, shape.heads, note.item.slice), note.item.first_token,
+               shape.queries, 0, shape.features);
+}
+
+#else
+
+// A part has at most two chunks of each gradient. The last part may repeat one.
+#define K_CHUNKS (FIRST_CHUNKS < 2 ? 1 : 2)
+#define V_CHUNKS (SECOND_CHUNKS < 2 ? 1 : 2)
+
+// Whether the registers allow the product for v to run while ds is computed.
+#define VALUES_EARLY \
+    (HAS_SOFT_CAP || (K_CHUNKS + V_CHUNKS) * 32 + SCORES * 5 / 2 + 32 <= CONSUMER_REGISTERS)
+
+// Whether they also allow a step's last product to run on into the next step.
+#define OVERLAPS (VALUES_EARLY && !HAS_SOFT_CAP && !FUSED)
+
+struct key_sums {
+    float k[K_CHUNKS * 32], v[V_CHUNKS * 32];
+    int k_chunk, v_chunk;
+};
+
+#if FUSED
+#include "kernels/attention/sm90/fused.cuh"
+#endif
+
+// Those of the two queries that sum `i` and the next belong to.
+FUNCTION float4 column_statistics(const consumer &self, int i) {
+    const u8 *stage = self.work.pool + STATISTICS_AT + self.first.stage * STATISTICS_BYTES;
+    return ((const float4 *)stage)[i / 4 * 4 + local_id() % 4];
+}
+
+FUNCTION void weigh_values(const consumer &self, float (&scores)[SCORES], const pairs &allowed,
+                           u32 (&weights)[SCORES / 2]) {
+    float p[SCORES];
+    UNROLL
+    for (int i = 0; i < SCORES; i++) {
+        float4 statistics = column_statistics(self, i);
+        p[i] = probability(self.work.shape, scores[i], i % 2 ? statistics.z : statistics.x);
+    }
+    if (HAS_SOFT_CAP) {
+        replace_hidden(p, allowed, 0);
+        narrow_scores(p, weights);
+    } else {
+        replace_hidden(scores, allowed, 0);
+        if (VALUES_EARLY)
+            narrow_scores(scores, weights);
+    }
+}
+
+FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &sums) {
+    ring<true> held = self.first;
+    NO_UNROLL
+    for (int left = note.steps; left > 0; left--) {
+        float scores[SCORES], slopes[SCORES];
+        u32 v_weights[SCORES / 2], k_weights[SCORES / 2];
+        bool cut = receive_step(self, self.second);
+        pairs allowed = find_pairs(self, cut, note.item.first_token);
+        await(self, self.second);
+        begin_turn(self);
+        start_scores(self, self.first, scores);
+        if (OVERLAPS)
+            WGMMA_WAIT(1);
+        start_scores(self, self.second, slopes);
+        end_turn(self);
+        if (OVERLAPS && left < note.steps)
+            release_stage(self, held);
+        WGMMA_WAIT(1);
+        pin(scores);
+        weigh_values(self, scores, allowed, v_weights);
+        if (VALUES_EARLY) {
+            start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
+        } else {
+            pin(scores);
+            keep_order(self);
+        }
+        WGMMA_WAIT(VALUES_EARLY ? 1 : 0);
+        pin(slopes);
+        if (!FUSED && left == 1)
+            release_item(self);
+        UNROLL
+        for (int i = 0; i < SCORES; i++) {
+            float4 statistics = column_statistics(self, i);
+            slopes[i] = scores[i] * (slopes[i] - (i % 2 ? statistics.w : statistics.y));
+        }
+        replace_hidden(slopes, allowed, 0);
+        narrow_scores(slopes, k_weights);
+        if (!VALUES_EARLY) {
+            narrow_scores(scores, v_weights);
+            start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
+        }
+#if FUSED
+        finish_fused_step(self, k_weights, sums.k, left == 1);
+#else
+        start_weighted_sum(self, self.first, sums.k_chunk, k_weights, sums.k);
+        WGMMA_WAIT(1);
+        release_stage(self, self.second);
+        advance(self.first);
+        if (!OVERLAPS) {
+            WGMMA_WAIT(0);
+            release_stage(self, held);
+        }
+#endif
+    }
+    WGMMA_WAIT(0);
+    if (OVERLAPS && note.steps > 0)
+        release_stage(self, held);
+    pin(sums.k);
+    pin(sums.v);
+}
+
+FUNCTION void consume_item(consumer &self, const item_note &note) {
+    const attention_arguments &shape = self.work.shape;
+    work_item item = note.item;
+    key_sums sums = {};
+    sums.k_chunk = from_lane(min(item.part * K_CHUNKS, FIRST_CHUNKS - K_CHUNKS), 0);
+    sums.v_chunk = from_lane(min(item.part * V_CHUNKS, SECOND_CHUNKS - V_CHUNKS), 0);
+    if (FIRST_CHUNKS <= 2 && SECOND_CHUNKS <= 2)
+        sums.k_chunk = sums.v_chunk = 0;
+#if FUSED
+    clear_own_padding(self, note);
+#endif
+    sum_over_queries(self, note, sums);
+    int heads = shape.heads / shape.group;
+    if (shape.out.present)
+        store_rows(self.work, sums.k, {shape.scale, shape.scale}, self.work.out, shape.out,
+                   slice_offset(shape.out, heads, item.slice), item.first_token, shape.keys,
+                   sums.k_chunk * 64, shape.features);
+    if (shape.out_v.present)
+        store_rows(self.work, sums.v, {1, 1}, self.work.out_v, shape.out_v,
+                   slice_offset(shape.out_v, heads, item.slice), item.first_token, shape.keys,
+                   sums.v_chunk * 64, shape.value_features);
+}
+
+#endif
+
+#endif

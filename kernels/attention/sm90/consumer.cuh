@@ -1,0 +1,245 @@
+// What the consumers of the three passes share. A thread holds parts of two rows, 8 apart.
+#ifndef HOPPER_ATTENTION_CONSUMER_CUH
+#define HOPPER_ATTENTION_CONSUMER_CUH
+
+#include "kernels/attention/sm90/shape.cuh"
+
+#define SCORES (WIDTH / 2) // Of a thread.
+
+struct consumer {
+    const job &work;
+    int warpgroup;
+    ring<true> first;
+    ring<false> second;
+    int own_parity, ds_buffer;
+};
+
+// The thread's number, read anew, so that nothing made from it holds a register through the loop.
+FUNCTION int fresh_id() {
+    int id;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));
+    __builtin_assume(id >= 0 && id < THREADS);
+    return id;
+}
+
+// In the tile. `half` is 0 or 1.
+FUNCTION int own_row(int half) {
+    return fresh_id() / 32 * 16 + local_id() % 32 / 4 + 8 * half;
+}
+
+FUNCTION int half_of(int sum) {
+    return sum / 2 % 2;
+}
+
+FUNCTION item_note receive_item(consumer &self) {
+    barrier_wait(shared_address(&mail(self.work).own.full), self.own_parity);
+    self.own_parity ^= 1;
+    item_note note = mail(self.work).item;
+    // What is known to be the same in all lanes can live in uniform registers.
+    note.steps = from_lane(note.steps, 0);
+    note.item.slice = from_lane(note.item.slice, 0);
+    note.item.first_token = from_lane(note.item.first_token, 0);
+    return note;
+}
+
+template <bool is_first> FUNCTION void await(const consumer &self, ring<is_first> position) {
+    barrier_wait(shared_address(&barriers(self.work, position).full), position.parity);
+}
+
+// The assembler moves a wait for products up past the arithmetic that was to hide them, but not
+// past a loop, such as this wait for a stage that has already arrived.
+FUNCTION void keep_order(const consumer &self) {
+    await(self, self.second);
+}
+
+// Every thread has read the note, and so every thread arrives.
+FUNCTION void release_item(const consumer &self) {
+    barrier_arrive(shared_address(&mail(self.work).own.empty));
+}
+
+template <bool is_first> FUNCTION void release_stage(consumer &self, ring<is_first> &position) {
+    __syncwarp();
+    if (is_read_by_threads(is_first) || elected())
+        barrier_arrive(shared_address(&barriers(self.work, position).empty));
+    advance(position);
+}
+
+// With TURNS, one warpgroup's exponentials run while the other's products do.
+FUNCTION void begin_turn(const consumer &self) {
+    if (TURNS)
+        pair_wait(TURN_BARRIER + self.warpgroup);
+}
+
+FUNCTION void end_turn(const consumer &self) {
+    if (TURNS)
+        pair_arrive(TURN_BARRIER + 1 - self.warpgroup);
+}
+
+// Zeroes the rows from `first` up to `end` of a tensor in shared memory.
+FUNCTION void clear_rows(u8 *tensor, int chunks, int chunk_rows, int first, int end) {
+    NO_UNROLL
+    for (int chunk = 0; chunk < chunks; chunk++) {
+        NO_UNROLL
+        for (int unit = first * 8 + fresh_id() % 128; unit < end * 8; unit += 128)
+            ((uint4 *)tensor)[chunk * chunk_rows * 8 + unit] = make_uint4(0, 0, 0, 0);
+    }
+}
+
+// Padding has no weight, but 0 times its NaN would still be NaN. Each warpgroup clears all of it.
+FUNCTION void clear_padding(const consumer &self, ring<false> second, const step_note &note) {
+    int valid = sequence_of(self.work, read_for_warp(note.slice)).other_count;
+    await(self, second);
+    NO_UNROLL
+    for (int s = 0; s < SEGMENTS; s++) {
+        int first = s * GRANULE + clamp_between(valid - read_for_warp(note.tokens[s]), 0, GRANULE);
+        int end = (s + 1) * GRANULE;
+        clear_rows(self.work.pool + stage_at(self.first), FIRST_CHUNKS, WIDTH, first, end);
+        clear_rows(self.work.pool + stage_at(second), SECOND_CHUNKS, WIDTH, first, end);
+    }
+    fence_for_transfers();
+    warpgroup_barrier(self.warpgroup);
+}
+
+// This thread's columns of a granule that lie before `column`, as bits.
+FUNCTION u32 columns_before(int column) {
+    int own = clamp_between(column - fresh_id() % 4 * 2, 0, GRANULE);
+    return (u32)((1ull << (own / 8 * 2 + min(own % 8, 2))) - 1);
+}
+
+// The pairs of a step that count: for each half, a bit for each of the thread's columns.
+struct pairs {
+    bool cut; // Otherwise all do, and the bits are unset.
+    u32 bits[2];
+};
+
+FUNCTION bool counts(const pairs &allowed, int sum) {
+    return allowed.bits[half_of(sum)] >> (sum / 4 * 2 + sum % 2) & 1;
+}
+
+FUNCTION u32 reached_columns(reach r, const step_note &note) {
+    u32 bits = 0;
+    UNROLL
+    for (int s = 0; s < SEGMENTS; s++) {
+        int token = read_for_warp(note.tokens[s]);
+        bits |= (columns_before(r.end - token) & ~columns_before(r.first - token) |
+                 columns_before(r.extra_end - token) & ~columns_before(r.extra_first - token))
+                << s * (GRANULE / 4);
+    }
+    return bits;
+}
+
+// Waits for the step's first half. Its second will be at `second`.
+FUNCTION bool receive_step(const consumer &self, ring<false> second) {
+    await(self, self.first);
+    const step_note &note = mail(self.work).steps[self.first.stage];
+    int flags = read_for_warp(note.flags);
+    if (flags & STEP_PADDED)
+        clear_padding(self, second, note);
+    return flags & STEP_CUT;
+}
+
+FUNCTION pairs find_pairs(const consumer &self, bool cut, int first_token) {
+    pairs allowed = {cut, {0, 0}};
+    if (cut) {
+        const step_note &note = mail(self.work).steps[self.first.stage];
+        sequence tokens = sequence_of(self.work, read_for_warp(note.slice));
+        UNROLL
+        for (int half = 0; half < 2; half++)
+            allowed.bits[half] = reached_columns(
+                reach_of(self.work.shape, tokens, first_token + own_row(half)), note);
+    }
+    return allowed;
+}
+
+FUNCTION void replace_hidden(float (&values)[SCORES], const pairs &allowed, float replacement) {
+    if (!allowed.cut)
+        return;
+    UNROLL
+    for (int i = 0; i < SCORES; i++)
+        values[i] = counts(allowed, i) ? values[i] : replacement;
+}
+
+// Starts scores = (the warpgroup's own rows)·(the stage's rows)ᵀ.
+template <bool is_first>
+FUNCTION void start_scores(const consumer &self, ring<is_first> position, float (&scores)[SCORES]) {
+    const int features = is_first ? FEATURES : VALUE_FEATURES;
+    const panel own = {OWN_ROWS, features, 64, true}, other = {WIDTH, features, 64, true};
+    u32 pool = shared_address(self.work.pool);
+    u64 a = describe(own, pool + (is_first ? 0 : OWN_SECOND_AT) + self.warpgroup * 64 * ROW_BYTES);
+    u64 b = describe(other, pool + stage_at(position));
+    wgmma_fence();
+    wgmma<IS_F16, true, true, false>(scores, a, b);
+    UNROLL
+    for (int k = 16; k < features; k += 16)
+        wgmma<IS_F16, true, true>(scores, a + panel_offset(own, 0, k) / 16,
+                                  b + panel_offset(other, 0, k) / 16);
+    wgmma_commit();
+}
+
+// Starts sums += weights·(the stage's rows), for the features from chunk `chunk`.
+template <bool is_first, int count>
+FUNCTION void start_weighted_sum(const consumer &self, ring<is_first> position, int chunk,
+                                 const u32 (&weights)[SCORES / 2], float (&sums)[count]) {
+    const panel rows = {2 * count, WIDTH, 64, false};
+    u64 b = describe(rows, shared_address(self.work.pool) + stage_at(position) +
+                               chunk * chunk_bytes(rows));
+    pin(sums);
+    wgmma_fence();
+    UNROLL
+    for (int k = 0; k < WIDTH; k += 16)
+        wgmma_from_registers<IS_F16>(sums, weights + k / 4, b + panel_offset(rows, 0, k) / 16);
+    wgmma_commit();
+}
+
+FUNCTION void narrow_scores(const float (&values)[SCORES], u32 (&weights)[SCORES / 2]) {
+    UNROLL
+    for (int i = 0; i < SCORES / 2; i++) {
+        weights[i] = narrow_pair(DTYPE, values[2 * i], values[2 * i + 1]);
+        // Or the conversion may sink to between the fence and the products.
+        asm volatile("" : "+r"(weights[i])::"memory");
+    }
+}
+
+FUNCTION float power_of_two(float exponent) {
+    float value;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(exponent));
+    return value;
+}
+
+// tanh(scale·product / soft_cap). The hardware's own tanh is too coarse once it is times the cap.
+FUNCTION float capped_share(const attention_arguments &shape, float product) {
+    float growth = power_of_two(product * (2 * LOG2_E * shape.scale / shape.soft_cap));
+    return 1 - __fdividef(2, growth + 1);
+}
+
+// Writes both of the thread's rows, times their factors, or zeros where that is 0. Neighbouring
+// lanes trade pairs, so that four lanes fill a whole sector.
+template <int count>
+FUNCTION void store_rows(const job &work, const float (&sums)[count], const float (&factors)[2],
+                         u8 *memory, const attention_view &view, i64 slice_at, int first_token,
+                         int tokens, int first_feature, int features) {
+    bool odd = fresh_id() % 2;
+    int feature = first_feature + odd * 8 + fresh_id() % 4 / 2 * 4;
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        int token = first_token + own_row(half);
+        bool stored = own_row(half) < HEIGHT && token < tokens;
+        u16 *row = (u16 *)memory + slice_at + token * view.token + feature;
+        float probe = 0;
+        UNROLL
+        for (int i = 2 * half; i < count; i += 8) {
+            float factor = factors[half];
+            probe = fmaf(sums[i], sums[i + 1], fmaf(sums[i + 4], sums[i + 5], probe));
+            u32 low = narrow_pair(DTYPE, sums[i] * factor, sums[i + 1] * factor);
+            u32 high = narrow_pair(DTYPE, sums[i + 4] * factor, sums[i + 5] * factor);
+            u32 traded = __shfl_xor_sync(0xffffffffu, odd ? low : high, 1);
+            uint2 run = odd ? make_uint2(traded, high) : make_uint2(low, traded);
+            if (stored && feature + i / 8 * 16 < features)
+                *(uint2 *)(row + i / 8 * 16) = factor == 0 ? make_uint2(0, 0) : run;
+        }
+        if (stored && factors[half] != 0)
+            alarm_unless_finite(alarm_of(work.shape, work.scratch), probe);
+    }
+}
+
+#endif

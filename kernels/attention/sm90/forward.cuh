@@ -1,0 +1,178 @@
+// The forward pass: an online softmax. While one step's exponentials are taken, the matrix unit
+// adds the step before it to o.
+#ifndef HOPPER_ATTENTION_FORWARD_CUH
+#define HOPPER_ATTENTION_FORWARD_CUH
+
+#include "kernels/attention/sm90/consumer.cuh"
+
+#define O_SUMS (SECOND_CHUNKS * 32)
+// A row keeps its reference until a score exceeds it by this many powers of two, so that most steps
+// need not rescale o. Weights up to 2^8 suit both dtypes.
+#define HEADROOM 8.0f
+
+struct softmax {
+    float reference[2]; // In powers of two.
+    float total[2];     // Of this thread's weights.
+};
+
+FUNCTION float quad_max(float value) {
+    value = fmaxf(value, __shfl_xor_sync(0xffffffffu, value, 1));
+    return fmaxf(value, __shfl_xor_sync(0xffffffffu, value, 2));
+}
+
+FUNCTION float quad_sum(float value) {
+    value += __shfl_xor_sync(0xffffffffu, value, 1);
+    return value + __shfl_xor_sync(0xffffffffu, value, 2);
+}
+
+// Turns products into weights, and gives the factors for the rows' earlier sums. A positive scale
+// keeps the order of scores, and so can wait for the exponent's own multiplication.
+FUNCTION void weigh(const attention_arguments &shape, float (&scores)[SCORES], const pairs &allowed,
+                    softmax &rows, float (&factors)[2]) {
+    if (SCALES_FIRST) {
+        UNROLL
+        for (int i = 0; i < SCORES; i++)
+            scores[i] = HAS_SOFT_CAP ? shape.soft_cap * capped_share(shape, scores[i])
+                                     : shape.scale * scores[i];
+    }
+    float to_exponent = SCALES_FIRST ? LOG2_E : shape.scale * LOG2_E, shifts[2];
+    replace_hidden(scores, allowed, MINUS_INFINITY);
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        float even = scores[2 * half], odd = scores[2 * half + 1];
+        UNROLL
+        for (int i = 4 + 2 * half; i < SCORES; i += 4) {
+            even = fmaxf(even, scores[i]);
+            odd = fmaxf(odd, scores[i + 1]);
+        }
+        float most = rounded_product(quad_max(fmaxf(even, odd)), to_exponent),
+              old = rows.reference[half];
+        bool grows = most - old > HEADROOM;
+        rows.reference[half] = grows ? most : old;
+        factors[half] = grows ? power_of_two(old - most) : 1;
+        shifts[half] = rows.reference[half] == MINUS_INFINITY ? 0 : -rows.reference[half];
+        rows.total[half] *= factors[half];
+    }
+    if (__any_sync(0xffffffffu,
+                   fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) > LARGEST_FUSED_EXPONENT)) {
+        UNROLL
+        for (int i = 0; i < SCORES; i++)
+            scores[i] = rounded_product(scores[i], to_exponent);
+        to_exponent = 1;
+    }
+    UNROLL
+    for (int i = 0; i < SCORES; i++) {
+        scores[i] = power_of_two(fmaf(scores[i], to_exponent, shifts[half_of(i)]));
+        rows.total[half_of(i)] += scores[i];
+    }
+}
+
+FUNCTION void rescale(float (&o)[O_SUMS], const float (&factors)[2]) {
+    if (!__any_sync(0xffffffffu, factors[0] != 1 || factors[1] != 1))
+        return;
+    UNROLL
+    for (int i = 0; i < O_SUMS; i++)
+        o[i] *= factors[half_of(i)];
+}
+
+FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float (&o)[O_SUMS]) {
+    const attention_arguments &shape = self.work.shape;
+    float scores[SCORES], factors[2];
+    u32 weights[SCORES / 2];
+
+    bool cut = receive_step(self, self.second);
+    start_scores(self, self.first, scores);
+    pairs allowed = find_pairs(self, cut, note.item.first_token);
+    WGMMA_WAIT(0);
+    pin(scores);
+    release_stage(self, self.first);
+    if (note.steps == 1)
+        release_item(self);
+    weigh(shape, scores, allowed, rows, factors);
+    narrow_scores(scores, weights);
+
+    NO_UNROLL
+    for (int left = note.steps - 1; left > 0; left--) {
+        ring<false> next = self.second;
+        advance(next);
+        cut = receive_step(self, next);
+        await(self, self.second);
+        begin_turn(self);
+        start_scores(self, self.first, scores);
+        start_weighted_sum(self, self.second, 0, weights, o);
+        end_turn(self);
+        allowed = find_pairs(self, cut, note.item.first_token);
+        WGMMA_WAIT(1);
+        pin(scores);
+        release_stage(self, self.first);
+        if (left == 1)
+            release_item(self);
+        weigh(shape, scores, allowed, rows, factors);
+        pin(scores);
+        keep_order(self);
+        WGMMA_WAIT(0);
+        pin(o);
+        release_stage(self, self.second);
+        rescale(o, factors);
+        narrow_scores(scores, weights);
+    }
+
+    await(self, self.second);
+    start_weighted_sum(self, self.second, 0, weights, o);
+    WGMMA_WAIT(0);
+    pin(o);
+    release_stage(self, self.second);
+}
+
+// For one split of the keys.
+FUNCTION void store_partial(const job &work, work_item item, const float (&o)[O_SUMS],
+                            const float (&factors)[2]) {
+    const attention_arguments &shape = work.shape;
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        int token = item.first_token + own_row(half), feature = fresh_id() % 4 * 2;
+        if (own_row(half) >= HEIGHT || token >= shape.queries)
+            continue;
+        i64 row = partial_row(shape, item.split, item.slice, token);
+        float *first =
+            (float *)(work.scratch + shape.partial_o_at) + row * shape.value_features + feature;
+        float factor = factors[half];
+        UNROLL
+        for (int i = 2 * half; i < O_SUMS; i += 4)
+            if (i / 4 * 8 < shape.value_features)
+                *(float2 *)(first + i / 4 * 8) =
+                    factor == 0 ? make_float2(0, 0) : make_float2(o[i] * factor, o[i + 1] * factor);
+    }
+}
+
+FUNCTION void finish(const job &work, const item_note &note, const softmax &rows,
+                     const float (&o)[O_SUMS]) {
+    const attention_arguments &shape = work.shape;
+    work_item item = note.item;
+    float factors[2] = {};
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        int token = item.first_token + own_row(half);
+        float total = quad_sum(rows.total[half]);
+        if (own_row(half) < HEIGHT && token < shape.queries)
+            factors[half] = finish_row(shape, work.sinks, work.lse, work.scratch, item, token,
+                                       rows.reference[half] * LN_2,
+                                       token < note.own_rows ? total : 0, fresh_id() % 4 == 0);
+    }
+    if (shape.splits > 1)
+        store_partial(work, item, o, factors);
+    else
+        store_rows(work, o, factors, work.out, shape.out,
+                   slice_offset(shape.out, shape.heads, item.slice), item.first_token,
+                   shape.queries, 0, shape.value_features);
+}
+
+FUNCTION void consume_item(consumer &self, const item_note &note) {
+    softmax rows = {{MINUS_INFINITY, MINUS_INFINITY}, {0, 0}};
+    float o[O_SUMS] = {};
+    if (note.steps > 0)
+        attend(self, note, rows, o);
+    finish(self.work, note, rows, o);
+}
+
+#endif

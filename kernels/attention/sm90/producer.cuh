@@ -1,0 +1,162 @@
+// One warp takes work items, walks each, and has the accelerator fill the two rings. It runs ahead
+// of the consumers, also from one item into the next.
+#ifndef HOPPER_ATTENTION_PRODUCER_CUH
+#define HOPPER_ATTENTION_PRODUCER_CUH
+
+#include "kernels/attention/sm90/shape.cuh"
+
+struct producer {
+    const job &work;
+    const input_maps &maps;
+    ring<true> first;
+    ring<false> second;
+    int own_parity;
+};
+
+struct head_place {
+    int head, batch;
+};
+
+// `slice` is of the queries.
+FUNCTION head_place place_head(const attention_arguments &shape, int slice, bool of_keys) {
+    u32 head = (u32)slice % (u32)shape.heads;
+    return {(int)(of_keys ? head / (u32)shape.group : head), (int)((u32)slice / (u32)shape.heads)};
+}
+
+FUNCTION void load_rows(u32 target, const tensor_map &map, int chunks, int chunk_rows,
+                        head_place place, int token, u32 barrier) {
+    UNROLL
+    for (int chunk = 0; chunk < chunks; chunk++)
+        load_box(target + chunk * chunk_rows * ROW_BYTES, &map,
+                 {{chunk * 64, token, place.head, place.batch, 0}}, barrier);
+}
+
+FUNCTION void send_item(producer &self, const item_note &note) {
+    const job &work = self.work;
+    u32 full = shared_address(&mail(work).own.full), pool = shared_address(work.pool);
+    barrier_wait(shared_address(&mail(work).own.empty), self.own_parity ^= 1);
+    int slice = note.item.slice * (OWNS_KEYS ? work.shape.group : 1);
+    head_place place = place_head(work.shape, slice, OWNS_KEYS);
+    if (!elected())
+        return;
+    mail(work).item = note;
+    barrier_arrive_expecting(full, note.steps > 0 ? OWN_CHUNKS * HEIGHT * ROW_BYTES : 0);
+    if (note.steps <= 0)
+        return;
+    load_rows(pool, OWNS_KEYS ? self.maps.k : self.maps.q, FIRST_CHUNKS, OWN_ROWS, place,
+              note.item.first_token, full);
+    if (PASS != PASS_FORWARD)
+        load_rows(pool + OWN_SECOND_AT, OWNS_KEYS ? self.maps.v : self.maps.grad_o, SECOND_CHUNKS,
+                  OWN_ROWS, place, note.item.first_token, full);
+}
+
+template <bool is_first>
+FUNCTION void send_half(producer &self, ring<is_first> &position, const tensor_map &map,
+                        head_place place, const step_note &note) {
+    const job &work = self.work;
+    u32 full = shared_address(&barriers(work, position).full), pool = shared_address(work.pool);
+    barrier_wait(shared_address(&barriers(work, position).empty), position.parity ^ 1);
+    if (elected()) {
+        if (is_first)
+            mail(work).steps[position.stage] = note;
+        barrier_arrive_expecting(full, is_first ? FIRST_BYTES + STATISTICS_BYTES : SECOND_BYTES);
+        const float2 *statistics = (const float2 *)(work.scratch + work.shape.statistics_at) +
+                                   (i64)note.slice * work.shape.padded_queries;
+        UNROLL
+        for (int s = 0; s < SEGMENTS; s++) {
+            load_rows(pool + stage_at(position) + s * GRANULE * ROW_BYTES, map,
+                      is_first ? FIRST_CHUNKS : SECOND_CHUNKS, WIDTH, place, note.tokens[s], full);
+            if (is_first && OWNS_KEYS)
+                load_bytes(pool + STATISTICS_AT + position.stage * STATISTICS_BYTES +
+                               s * GRANULE * 8,
+                           statistics + (note.tokens[s] == NO_TOKEN ? 0 : note.tokens[s]),
+                           GRANULE * 8, full);
+        }
+    }
+    advance(position);
+}
+
+FUNCTION walk walk_of(const job &work, work_item item, int slice) {
+    return open_walk(work.shape, work.schedule, sequence_of(work, slice), slice, item.first_token,
+                     HEIGHT, 31 - __clz(GRANULE));
+}
+
+FUNCTION int steps_of(walk path) {
+    return (path.count + SEGMENTS - 1) / SEGMENTS;
+}
+
+// The item follows its first step, which need not wait for the consumers to finish the last item.
+FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk path, int begin,
+                         int end, bool &item_sent) {
+    const attention_arguments &shape = self.work.shape;
+    sequence tokens = sequence_of(self.work, slice);
+    head_place place = place_head(shape, slice, !OWNS_KEYS);
+    // Keys that are padding must add nothing: another head may want their sums.
+    bool always_cut = OWNS_KEYS && note.item.first_token + HEIGHT > tokens.own_rows;
+    bool has_padding = tokens.other_count < (OWNS_KEYS ? shape.queries : shape.keys);
+    for (int from = begin; from < end; from += 32 / SEGMENTS) {
+        // Each lane looks up one granule.
+        int index = from * SEGMENTS + local_id() % 32;
+        int token = index < path.count ? walk_token(shape, path, index) : NO_TOKEN;
+        u32 cut = __ballot_sync(0xffffffffu, always_cut || is_cut(path, token));
+        u32 padded = __ballot_sync(0xffffffffu, has_padding && token != NO_TOKEN &&
+                                                    token + GRANULE > tokens.other_count);
+        NO_UNROLL
+        for (int i = 0; i < min(32 / SEGMENTS, end - from); i++) {
+            u32 lanes = ((1u << SEGMENTS) - 1) << i * SEGMENTS;
+            step_note step = {(cut & lanes ? STEP_CUT : 0) | (padded & lanes ? STEP_PADDED : 0),
+                              slice};
+            UNROLL
+            for (int s = 0; s < SEGMENTS; s++)
+                step.tokens[s] = from_lane(token, i * SEGMENTS + s);
+            send_half(self, self.first, OWNS_KEYS ? self.maps.q : self.maps.k, place, step);
+            send_half(self, self.second, OWNS_KEYS ? self.maps.grad_o : self.maps.v, place, step);
+            if (!item_sent)
+                send_item(self, note);
+            item_sent = true;
+        }
+    }
+}
+
+FUNCTION void produce_item(producer &self, work_item item) {
+    const job &work = self.work;
+    item_note note = {item, 0, 0};
+    bool item_sent = false;
+#if OWNS_KEYS
+    int group = work.shape.group;
+    for (int head = local_id() % 32; head < group; head += 32)
+        note.steps += steps_of(walk_of(work, item, item.slice * group + head));
+    note.steps = __reduce_add_sync(0xffffffffu, note.steps);
+    note.own_rows = sequence_of(work, item.slice * group).own_rows;
+    for (int slice = item.slice * group; slice < (item.slice + 1) * group; slice++) {
+        walk path = walk_of(work, item, slice);
+        send_steps(self, note, slice, path, 0, steps_of(path), item_sent);
+    }
+#else
+    walk path = walk_of(work, item, item.slice);
+    int begin = split_start(work.shape, steps_of(path), item.split);
+    note.steps = split_start(work.shape, steps_of(path), item.split + 1) - begin;
+    note.own_rows = sequence_of(work, item.slice).own_rows;
+    send_steps(self, note, item.slice, path, begin, begin + note.steps, item_sent);
+#endif
+    if (!item_sent)
+        send_item(self, note);
+}
+
+FUNCTION int take_item(const job &work) {
+    if ((int)gridDim.x >= work.shape.items)
+        return work.shape.items;
+    int taken = 0;
+    if (local_id() % 32 == 0)
+        taken = atomicAdd((int *)(work.scratch + work.shape.counter_at), 1);
+    return (int)gridDim.x + from_lane(taken, 0);
+}
+
+FUNCTION void produce(const job &work, const input_maps &maps) {
+    producer self = {work, maps, {0, 0}, {0, 0}, 0};
+    for (int index = group_id(); index < work.shape.items; index = take_item(work))
+        produce_item(self, find_item(work.shape, work.schedule, index));
+    send_item(self, {{}, -1, 0});
+}
+
+#endif

@@ -1,0 +1,120 @@
+// What the producer and the consumers of attention agree on: the tile and shared memory.
+//
+// Each side has a "first" tensor, with the features of q and k, and a "second", with those of v.
+// The keys' are k and v. The queries' are q and, in the backward, the gradient of o.
+#ifndef HOPPER_ATTENTION_SHAPE_CUH
+#define HOPPER_ATTENTION_SHAPE_CUH
+
+#include "kernels/attention/finish.h"
+#include "kernels/sm90/async.cuh"
+#include "kernels/sm90/wgmma.cuh"
+
+#define IS_F16 (DTYPE == DTYPE_F16)
+#define OWNS_KEYS (PASS == PASS_GRAD_KV)
+// A warpgroup multiplies 64 rows. With fewer in the tile, the rest are garbage that nobody keeps.
+#define CONSUMERS (HEIGHT > 64 ? 2 : 1)
+#define OWN_ROWS (64 * CONSUMERS)
+#define THREADS (128 * (CONSUMERS + 1))
+// A step gathers this many granules of the walk.
+#define SEGMENTS (WIDTH / GRANULE)
+#define NO_TOKEN 0x7fff8000 // Beyond every extent, so the accelerator gives zeros.
+
+// In shared memory a tensor is chunks of 64 features, each holding all of its rows.
+#define FIRST_CHUNKS ((FEATURES + 63) / 64)
+#define SECOND_CHUNKS ((VALUE_FEATURES + 63) / 64)
+#define ROW_BYTES 128
+#define FIRST_STAGES ((STAGES + 1) / 2)
+#define SECOND_STAGES (STAGES / 2)
+#define FIRST_BYTES (FIRST_CHUNKS * WIDTH * ROW_BYTES)
+#define SECOND_BYTES (SECOND_CHUNKS * WIDTH * ROW_BYTES)
+#define OWN_CHUNKS (FIRST_CHUNKS + (PASS == PASS_FORWARD ? 0 : SECOND_CHUNKS))
+
+#define OWN_SECOND_AT (FIRST_CHUNKS * OWN_ROWS * ROW_BYTES)
+#define FIRST_AT (OWN_CHUNKS * OWN_ROWS * ROW_BYTES)
+#define SECOND_AT (FIRST_AT + FIRST_STAGES * FIRST_BYTES)
+// ds, and patches on their way to memory, for a pass that also gives the queries' gradient.
+#define DS_AT (SECOND_AT + SECOND_STAGES * SECOND_BYTES)
+#define DS_BYTES (OWN_ROWS * WIDTH * 2)
+#define PATCHES_AT (DS_AT + FUSED * 2 * DS_BYTES)
+#define STATISTICS_AT (PATCHES_AT + FUSED * 2 * 64 * 64 * 4)
+#define STATISTICS_BYTES (OWNS_KEYS ? WIDTH * 8 : 0)
+#define MAILBOX_AT (STATISTICS_AT + FIRST_STAGES * STATISTICS_BYTES)
+
+// Named barriers. 1 and 2 are each warpgroup's own.
+#define TURN_BARRIER 3
+#define DS_BARRIER 5
+
+#define STEP_CUT 1    // Some pairs do not count.
+#define STEP_PADDED 2 // Some rows are padding that the accelerator did not make 0.
+
+struct step_note {
+    int flags, slice; // The slice is of the queries.
+    int tokens[SEGMENTS];
+};
+
+struct item_note {
+    work_item item;
+    int steps; // -1 after the last item.
+    int own_rows;
+};
+
+struct barrier_pair {
+    u64 full, empty;
+};
+
+// The producer writes a note before the data that it goes with arrives.
+struct mailbox {
+    barrier_pair own, first[FIRST_STAGES], second[SECOND_STAGES];
+    item_note item;
+    step_note steps[FIRST_STAGES];
+};
+static_assert(MAILBOX_AT + sizeof(mailbox) <= POOL_BYTES, "the host reserves too little");
+
+struct input_maps {
+    tensor_map q, k, v, grad_o;
+};
+
+// The kernel's parameters, and its shared memory.
+struct job {
+    const attention_arguments &shape;
+    const int *schedule, *query_bounds, *key_bounds;
+    const float *sinks;
+    float *lse;
+    u8 *scratch, *out, *out_v;
+    u8 *pool;
+};
+
+FUNCTION mailbox &mail(const job &work) {
+    return *(mailbox *)(work.pool + MAILBOX_AT);
+}
+
+FUNCTION sequence sequence_of(const job &work, int slice) {
+    return open_sequence(work.shape, work.query_bounds, work.key_bounds, slice, OWNS_KEYS);
+}
+
+// A place in one of the two rings.
+template <bool is_first> struct ring { int stage, parity; };
+
+template <bool is_first> FUNCTION void advance(ring<is_first> &position) {
+    if (++position.stage == (is_first ? FIRST_STAGES : SECOND_STAGES)) {
+        position.stage = 0;
+        position.parity ^= 1;
+    }
+}
+
+template <bool is_first> FUNCTION barrier_pair &barriers(const job &work, ring<is_first> position) {
+    return is_first ? mail(work).first[position.stage] : mail(work).second[position.stage];
+}
+
+// Each thread reads the statistics in such a stage, and so each frees it. Otherwise each warp does.
+FUNCTION bool is_read_by_threads(bool is_first) {
+    return is_first && OWNS_KEYS;
+}
+
+// In the pool.
+template <bool is_first> FUNCTION int stage_at(ring<is_first> position) {
+    return is_first ? FIRST_AT + position.stage * FIRST_BYTES
+                    : SECOND_AT + position.stage * SECOND_BYTES;
+}
+
+#endif

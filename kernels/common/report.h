@@ -1,0 +1,26 @@
+// Noting a bad index, length or document without making the host wait.
+#ifndef REPORT_H
+#define REPORT_H
+
+#include "kernels/common/dialect.h"
+
+#include "kernels/common/report_record.h"
+
+#ifndef __OPENCL_VERSION__
+#define atomic_xchg atomicExch
+#endif
+
+// The first thread to get here writes the whole record. `report` may be NULL.
+FUNCTION void file_report(GLOBAL bad_index_record *report, bad_index_record record) {
+    if (!report || *(volatile GLOBAL i32 *)&report->found || atomic_xchg(&report->found, 1))
+        return;
+    report->operand = record.operand;
+    report->value = record.value;
+    report->axis = record.axis;
+    report->extent = record.extent;
+    report->batch = record.batch;
+    report->row = record.row;
+    report->column = record.column;
+}
+
+#endif

@@ -1,0 +1,316 @@
+// Matmul on Hopper. A group works through its share of tiles, each GROUP x HEIGHT rows by WIDTH.
+// One producer warp walks the steps and has the accelerator fill a ring of STAGES; it runs ahead
+// into the next tile. DOWN x ACROSS consumer warpgroups multiply each stage with wgmma.
+#include "kernels/matmul/sm90/output.cuh"
+
+// A warp holds 32 steps, one in each lane.
+struct step {
+    int k, batch, y_block_or_places, x_blocks[PLACES];
+};
+
+FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int tile, int from) {
+    int index = from + local_id() % 32;
+    const int *words =
+        schedule + (from_lane(tile, TILE_FIRST_STEP) + index) * (STEP_X_BLOCK + PLACES);
+    step own = {};
+    if (index < step_count(shape, tile)) {
+        own.k = __ldg(words + STEP_K);
+        own.batch = __ldg(words + STEP_BATCH);
+        own.y_block_or_places = __ldg(words + STEP_Y_BLOCK);
+        UNROLL
+        for (int i = 0; i < PLACES; i++)
+            own.x_blocks[i] = __ldg(words + STEP_X_BLOCK + i);
+    }
+    return own;
+}
+
+// Fills `lines` lines of a panel, from shared address `target`.
+FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
+                         matmul_map_axes axes, bool sparse, bool for_both, int line, int k,
+                         int slice, u32 barrier) {
+    int inner = p.depth_major ? k : line, outer = p.depth_major ? line : k;
+    UNROLL
+    for (int chunk = 0; chunk < (p.depth_major ? p.depth : lines) / p.span; chunk++) {
+        coordinates box = locate(axes, sparse, inner + chunk * p.span, outer, slice);
+        if (for_both)
+            load_box_for_both(target + chunk * chunk_bytes(p), &map, box, barrier);
+        else
+            load_box(target + chunk * chunk_bytes(p), &map, box, barrier);
+        if (axes.box_chunks > 1)
+            break;
+    }
+}
+
+// The same through an input's edge maps, for a segment of Y or a piece of X.
+template <bool is_x>
+FUNCTION void load_edge_lines(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                              int line, int k, int slice, u32 barrier) {
+    const panel p = is_x ? X_PANEL : Y_PANEL;
+    const int lines = is_x ? X_PIECE : SEGMENT, edge_depth = is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH;
+    NO_UNROLL
+    for (int deep = 0; deep < p.depth; deep += p.depth_major ? p.span : edge_depth) {
+        const tensor_map *map = edge_map(shape, maps, is_x, k + deep);
+        NO_UNROLL
+        for (int n = 0; n < lines; n += p.depth_major ? lines : p.span) {
+            coordinates box = locate(is_x ? maps.x_axes : maps.y_axes, is_x ? X_SPARSE : Y_SPARSE,
+                                     p.depth_major ? k + deep : line + n,
+                                     p.depth_major ? line + n : k + deep, slice);
+            if (MULTICAST && !is_x)
+                load_box_for_both(target + panel_offset(p, n, deep), map, box, barrier);
+            else
+                load_box(target + panel_offset(p, n, deep), map, box, barrier);
+        }
+    }
+}
+
+template <bool is_x>
+FUNCTION void load_input(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                         int line, int k, int slice, u32 barrier) {
+    if ((is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH) > 0 && k + DEPTH > shape.depth)
+        load_edge_lines<is_x>(shape, maps, target, line, k, slice, barrier);
+    else if (is_x)
+        load_lines(X_PANEL, X_PIECE, target, maps.x, maps.x_axes, X_SPARSE, false, line, k, slice,
+                   barrier);
+    else
+        load_lines(Y_PANEL, SEGMENT, target, maps.y, maps.y_axes, Y_SPARSE, MULTICAST, line, k,
+                   slice, barrier);
+}
+
+// The blocks of X that step `i` lists. Each is as high as the tile, and one box.
+FUNCTION void load_places(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                          const step &steps, int i, u32 mask, int first_k, u32 barrier) {
+    const int at_once = PLACES < 4 ? PLACES : 4;
+    int k = X_DEPTH == HEIGHT ? 0 : first_k % HEIGHT;
+    UNROLL
+    for (int first = 0; first < PLACES; first += at_once) {
+        int blocks[at_once], places[at_once];
+        UNROLL
+        for (int j = 0; j < at_once; j++, mask &= mask - 1) {
+            blocks[j] = from_lane(steps.x_blocks[first + j], i);
+            places[j] = __ffs(mask) - 1;
+        }
+        if (elected()) {
+            UNROLL
+            for (int j = 0; j < at_once && (j == 0 || places[j] >= 0); j++) {
+                int own_k = first_k + places[j] % BLOCKS_DEEP * X_DEPTH;
+                load_box(target + places[j] * X_BYTES,
+                         X_EDGE_DEPTH > 0 ? edge_map(shape, maps, true, own_k) : &maps.x,
+                         {{X_DEPTH_MAJOR ? k : 0, X_DEPTH_MAJOR ? 0 : k, 0, 0, blocks[j]}},
+                         barrier);
+            }
+        }
+        if (mask == 0)
+            break;
+    }
+}
+
+FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
+                           const operand_maps &maps, u8 *pool, int tile, step steps,
+                           ring &position) {
+    const int pieces = HEIGHT / X_PIECE;
+    int count = step_count(shape, tile), rows[pieces], x_bytes = 0;
+    UNROLL
+    for (int p = 0; p < pieces; p++) {
+        rows[p] = row_at(tile, p * X_PIECE);
+        x_bytes += p == 0 || rows[p] >= 0 ? X_BYTES / pieces : 0;
+    }
+    int first_batch = from_lane(tile, TILE_BATCH), columns[SEGMENTS], y_bytes = 0;
+    UNROLL
+    for (int s = 0; s < SEGMENTS; s++) {
+        columns[s] = from_lane(tile, TILE_COLUMN(s));
+        y_bytes += s == 0 || columns[s] >= 0 ? Y_BYTES / SEGMENTS : 0;
+    }
+    for (int from = 0; from < count; from += 32) {
+        step later = load_steps(shape, schedule, tile, from + 32);
+        for (int i = 0; i < min(32, count - from); i++, advance(position)) {
+            int k = from_lane(steps.k, i), batch = first_batch + from_lane(steps.batch, i);
+            int y_slice = Y_SPARSE ? from_lane(steps.y_block_or_places, i) : batch;
+            int x_slice = X_SPARSE ? from_lane(steps.x_blocks[0], i) : batch;
+            u32 mask = PLACES > 1 ? from_lane(steps.y_block_or_places, i) : 1;
+            u32 stage = shared_address(pool) + position.stage * STAGE_BYTES;
+            u32 full = shared_address(pool) + FULL_AT + 8 * position.stage;
+            barrier_wait(full + (EMPTY_AT - FULL_AT), position.parity ^ 1);
+            bool loads_y = loader_of(position.stage) == cluster_rank();
+            if (elected()) {
+                if (PLACES > 1)
+                    ((u32 *)(pool + MASKS_AT))[position.stage] = mask;
+                barrier_arrive_expecting(full, y_bytes + __popc(mask) * x_bytes);
+                UNROLL
+                for (int s = 0; s < SEGMENTS; s++)
+                    if (loads_y && (s == 0 || columns[s] >= 0))
+                        load_input<false>(shape, maps,
+                                          stage + panel_offset(Y_PANEL, s * SEGMENT, 0), columns[s],
+                                          k, y_slice, full);
+                UNROLL
+                for (int p = 0; p < pieces && PLACES == 1; p++)
+                    if (p == 0 || rows[p] >= 0)
+                        load_input<true>(shape, maps,
+                                         stage + Y_BYTES + panel_offset(X_PANEL, p * X_PIECE, 0),
+                                         rows[p], k, x_slice, full);
+            }
+            if (PLACES > 1)
+                load_places(shape, maps, stage + Y_BYTES, steps, i, mask, k, full);
+        }
+        steps = later;
+    }
+}
+
+// The schedule is read two tiles ahead, and steps one, so that short tiles never wait for it.
+FUNCTION void produce(const matmul_arguments &shape, const int *schedule, const operand_maps &maps,
+                      u8 *pool, share tiles) {
+    ring position = {0, 0};
+    int tile = peek_tile(tiles, 0), next_tile = peek_tile(tiles, 1);
+    step steps = load_steps(shape, schedule, tile, 0);
+    for (; tiles.left > 0; drop_tile(tiles)) {
+        int later_tile = peek_tile(tiles, 2);
+        step next_steps = load_steps(shape, schedule, next_tile, 0);
+        produce_tile(shape, schedule, maps, pool, tile, steps, position);
+        tile = next_tile;
+        next_tile = later_tile;
+        steps = next_steps;
+    }
+}
+
+// The block at depth `deep` of the group's block row `g`.
+FUNCTION void multiply_block(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u64 x, u64 y, int g,
+                             int deep) {
+    wgmma_fence();
+    UNROLL
+    for (int k = 0; k < X_DEPTH; k += 16) {
+        u64 x_slice = x + ((g * BLOCKS_DEEP + deep) * X_BYTES + panel_offset(X_PANEL, 0, k)) / 16;
+#if X_ON_M
+        wgmma<X_DTYPE == DTYPE_F16, X_DEPTH_MAJOR, Y_DEPTH_MAJOR>(
+            sums[0], x_slice, y + panel_offset(Y_PANEL, 0, k) / 16);
+#else
+        UNROLL
+        for (int slab = 0; slab < OWN_WIDTH / 64; slab++)
+            wgmma<X_DTYPE == DTYPE_F16, Y_DEPTH_MAJOR, X_DEPTH_MAJOR>(
+                sums[g * (OWN_WIDTH / 64) + slab],
+                y + panel_offset(Y_PANEL, slab * 64, deep * X_DEPTH + k) / 16, x_slice);
+#endif
+    }
+}
+
+// Absent blocks are skipped, not taken as zeros, since Y may hold a NaN there.
+FUNCTION void multiply_stage(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u32 stage, int consumer,
+                             u32 mask) {
+    spot own = fragment_origin(consumer, 0);
+    if (CLUSTER > 1)
+        stage &= 0x3ffff; // The higher bits hold the group's rank.
+    u64 x = describe(X_PANEL, stage + Y_BYTES + own.r / HEIGHT * X_BYTES +
+                                  panel_offset(X_PANEL, own.r % HEIGHT, 0));
+    u64 y = describe(Y_PANEL, stage + panel_offset(Y_PANEL, own.n, 0));
+    UNROLL
+    for (int g = 0; g < (X_ON_M ? 1 : GROUP); g++) {
+        u32 row = mask >> (X_ON_M ? own.r / HEIGHT : g * BLOCKS_DEEP) & (1 << BLOCKS_DEEP) - 1;
+        if (PLACES > 1 && !row)
+            continue;
+        UNROLL
+        for (int deep = 0; deep < BLOCKS_DEEP; deep++)
+            if (BLOCKS_DEEP == 1 || row >> deep & 1)
+                multiply_block(sums, x, y, g, deep);
+    }
+    wgmma_commit();
+}
+
+FUNCTION void pin_sums(float (&sums)[FRAGMENTS][FRAGMENT_N / 2]) {
+    UNROLL
+    for (int fragment = 0; fragment < FRAGMENTS; fragment++)
+        pin(sums[fragment]);
+}
+
+// The stage's loader also waits for the other group of a cluster.
+FUNCTION void release_stage(u32 pool, int stage) {
+    if (stage < 0 || local_id() % 32 != 0)
+        return;
+    barrier_arrive(pool + EMPTY_AT + 8 * stage);
+    if (loader_of(stage) != cluster_rank())
+        barrier_arrive_in(loader_of(stage), pool + EMPTY_AT + 8 * stage);
+}
+
+// For a consumer whose half of a tall tile is unused.
+FUNCTION void pass_steps(u32 pool, int count, ring &position) {
+    for (int i = 0; i < count; i++, advance(position)) {
+        barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
+        release_stage(pool, position.stage);
+    }
+}
+
+FUNCTION void consume(writer &out, float *slots, share tiles) {
+    u32 pool = shared_address(out.pool);
+    ring position = {0, 0};
+    for (int tile = peek_tile(tiles, 0), next_tile; tiles.left > 0;
+         tile = next_tile, drop_tile(tiles)) {
+        next_tile = peek_tile(tiles, 1);
+        int count = step_count(out.shape, tile);
+        if (IS_TALL && row_at(tile, 64 * out.consumer) < 0) {
+            pass_steps(pool, count, position);
+            continue;
+        }
+        if (IS_TALL)
+            fetch_tall_blocks(out, tiles.next);
+        float sums[FRAGMENTS][FRAGMENT_N / 2] = {};
+        pin_sums(sums);
+        // One step's products stay in flight while the stage before them is given back.
+        int held = -1;
+        for (int i = 0; i < count; i++, advance(position)) {
+            barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
+            int mask =
+                PLACES > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
+            multiply_stage(sums, pool + position.stage * STAGE_BYTES, out.consumer, mask);
+            WGMMA_WAIT(1);
+            release_stage(pool, held);
+            held = position.stage;
+        }
+        WGMMA_WAIT(0);
+        pin_sums(sums);
+        release_stage(pool, held);
+
+        int slot = from_lane(tile, TILE_SLOT);
+        if (!IS_TALL && CLUSTER == 1 && slot >= 0)
+            write_slot(out, slots + (i64)slot * (GROUP * HEIGHT * WIDTH), sums);
+        else if (CLUSTER == 1 || slot != SLOT_UNWANTED)
+            write_tile(out, tile, sums);
+    }
+    if (out.warp < MOVERS && elected())
+        WAIT_FOR_STORES(0);
+}
+
+#if CLUSTER > 1
+#define IN_CLUSTERS __cluster_dims__(CLUSTER, 1, 1)
+#else
+#define IN_CLUSTERS
+#endif
+
+// C is reached through its map.
+RESIDENT_KERNEL(THREADS, RESIDENTS)
+IN_CLUSTERS
+matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
+              float alpha, float beta, float *RESTRICT slots, const u8 *,
+              const __grid_constant__ operand_maps maps) {
+    LOCAL_POOL(pool, POOL_BYTES);
+    share tiles = open_share(shape, schedule);
+    int warp = from_lane(local_id() / 32, 0);
+    if (local_id() < STAGES) {
+        barrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), 1);
+        barrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(),
+                     4 * CONSUMERS * (loader_of(local_id()) == cluster_rank() ? CLUSTER : 1));
+        if (local_id() < CONSUMERS)
+            barrier_init(shared_address(pool) + OLD_C_AT + 8 * local_id(), 1);
+        fence_for_transfers();
+    }
+    if (CLUSTER > 1)
+        cluster_barrier();
+    else
+        group_barrier();
+    if (warp == 4 * CONSUMERS) {
+        produce(shape, schedule, maps, pool, tiles);
+    } else {
+        writer out = {shape,    maps, pool, alpha,   beta, CONSUMERS > 1 ? warp / 4 : 0,
+                      warp % 4, 0,    0,    {-1, -1}};
+        consume(out, slots, tiles);
+    }
+    // The other group may still arrive at this one's barriers.
+    if (CLUSTER > 1)
+        cluster_barrier();
+}

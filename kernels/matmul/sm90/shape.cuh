@@ -1,0 +1,135 @@
+// What the producer and the consumers of matmul.cu agree on: the tile, shared memory, the maps.
+#ifndef HOPPER_MATMUL_SHAPE_CUH
+#define HOPPER_MATMUL_SHAPE_CUH
+
+#include "kernels/matmul/operands.h"
+#include "kernels/sm90/async.cuh"
+#include "kernels/sm90/wgmma.cuh"
+
+#define CONSUMERS (DOWN * ACROSS)
+#define THREADS (128 * CONSUMERS + 32)
+#define SEGMENTS (WIDTH / SEGMENT)
+// A tall tile covers several block rows of a sparse C, and stores only the blocks that C has.
+#define IS_TALL (C_ROWS > 1)
+#define WORDS WORDS_OF_TILE(SEGMENTS, C_ROWS, GROUP)
+#define CLUSTER (MULTICAST ? 2 : 1)
+
+// wgmma's m is always 64, so shorter blocks of X lie along its n, and Y along its m.
+#define X_ON_M (HEIGHT >= 64)
+#define OWN_WIDTH (WIDTH / ACROSS)
+#if X_ON_M
+#define FRAGMENT_N OWN_WIDTH
+#define FRAGMENTS 1
+#else
+#define FRAGMENT_N HEIGHT
+#define FRAGMENTS (GROUP * OWN_WIDTH / 64)
+#endif
+
+#define PLACES (GROUP * BLOCKS_DEEP) // For blocks of X in a step.
+#define X_DEPTH (DEPTH / BLOCKS_DEEP)
+#define X_PANEL (panel{HEIGHT, X_DEPTH, X_SPAN, X_DEPTH_MAJOR})
+#define Y_PANEL (panel{WIDTH, DEPTH, Y_SPAN, Y_DEPTH_MAJOR})
+
+// Shared memory. A stage is Y's panel, then one of X for each place.
+#define X_BYTES (HEIGHT * X_DEPTH * 2)
+#define Y_BYTES (WIDTH * DEPTH * 2)
+#define STAGE_BYTES (Y_BYTES + (PLACES * X_BYTES + 1023) / 1024 * 1024)
+#define C_BYTES ELEMENT_BYTES(C_DTYPE)
+#define PATCH_BYTES (64 * PATCH_SIDE * C_BYTES)
+#define PATCHES_AT (STAGES * STAGE_BYTES)
+#define FULL_AT (PATCHES_AT + CONSUMERS * PATCHES * PATCH_BYTES)
+#define EMPTY_AT (FULL_AT + 8 * STAGES)
+#define OLD_C_AT (EMPTY_AT + 8 * STAGES)    // A barrier for each consumer.
+#define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which places each stage has filled.
+static_assert(MASKS_AT + 4 * STAGES <= POOL_BYTES, "the host reserves too little");
+
+// The overhang of a compressed input may hold anything. If steps reach into it along the depth,
+// that input has an EDGE_DEPTH, and those steps use its edge maps. Their boxes are one chunk of
+// that depth, and the second map ends where the matrix does, so TMA gives zeros for the overhang.
+// The overhang along the lines only reaches sums that are dropped.
+#define HAS_EDGES (X_EDGE_DEPTH > 0 || Y_EDGE_DEPTH > 0)
+
+struct operand_maps {
+    tensor_map x, y, c;
+    matmul_map_axes x_axes, y_axes, c_axes;
+#if HAS_EDGES
+    tensor_map edges[2][2]; // Of X and of Y: for whole blocks, and for the last.
+#endif
+};
+
+// For the box that starts at `k`.
+FUNCTION const tensor_map *edge_map(const matmul_arguments &shape, const operand_maps &maps,
+                                    bool is_x, int k) {
+#if HAS_EDGES
+    return &maps.edges[!is_x][k >> shape.block_shift >= shape.depth >> shape.block_shift];
+#else
+    return nullptr;
+#endif
+}
+
+// `slice` is the block of a sparse operand, else the batch.
+FUNCTION coordinates locate(matmul_map_axes axes, bool sparse, int inner, int outer, int slice) {
+    int inner_block = inner >> axes.inner_shift, outer_block = outer >> axes.outer_shift;
+    return {{inner - (inner_block << axes.inner_shift), outer - (outer_block << axes.outer_shift),
+             sparse ? 0 : outer_block, sparse ? 0 : inner_block,
+             sparse ? slice : slice * axes.batched}};
+}
+
+struct ring {
+    int stage, parity;
+};
+
+FUNCTION void advance(ring &position) {
+    if (++position.stage == STAGES) {
+        position.stage = 0;
+        position.parity ^= 1;
+    }
+}
+
+FUNCTION int cluster_rank() {
+    return group_id() % CLUSTER;
+}
+
+// The groups of a cluster take turns at loading Y, always at the same stages.
+FUNCTION int loader_of(int stage) {
+    return stage % CLUSTER;
+}
+
+// A group's tiles. A warp holds the first words of a tile, one in each lane.
+struct share {
+    const int *next;
+    int left;
+};
+
+FUNCTION share open_share(const matmul_arguments &shape, const int *schedule) {
+    const int *bounds = schedule + shape.shares_at + group_id() / CLUSTER;
+    return {schedule + shape.tiles_at + (bounds[0] * CLUSTER + cluster_rank()) * WORDS,
+            bounds[1] - bounds[0]};
+}
+
+// Past the end, a tile without steps.
+FUNCTION int peek_tile(share tiles, int ahead) {
+    int lane = local_id() % 32;
+    return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * CLUSTER * WORDS + lane)
+                                              : 0;
+}
+
+FUNCTION void drop_tile(share &tiles) {
+    tiles.next += CLUSTER * WORDS;
+    tiles.left--;
+}
+
+// The row of C at row `r` of the tile. Negative if that is unused.
+FUNCTION int row_at(int tile, int r) {
+    const int together = IS_TALL ? SEGMENT : HEIGHT;
+    if (C_ROWS * GROUP == 1)
+        return from_lane(tile, TILE_ROW) + r;
+    int first = from_lane(tile, TILE_LISTED_ROW(SEGMENTS, r / together));
+    return first < 0 ? -1 : first + r % together;
+}
+
+FUNCTION int step_count(const matmul_arguments &shape, int tile) {
+    return min(from_lane(tile, TILE_STEP_COUNT), shape.step_limit);
+}
+
+#endif

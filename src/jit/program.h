@@ -1,0 +1,48 @@
+// Kernels, compiled on first use and cached in memory and on disk.
+#ifndef BSP_PROGRAM_H
+#define BSP_PROGRAM_H
+
+#include "runtime/context.h"
+
+// One specialisation of a kernel.
+typedef struct bsp_kernel_spec {
+    const char *file;   // Embedded, as in "kernels/convert/to_dense.cl".
+    const char *entry;  // The kernel's name in that file.
+    size_t pool_bytes;  // The size of its LOCAL_POOL, or 0.
+    bool serial_on_cpu; // For a kernel with barriers that a CPU must run: see
+                        // kernels/common/dialect.h.
+    char defines[768];
+    const char *text; // If not NULL, the text of `file`, which then need not be embedded.
+} bsp_kernel_spec;
+
+// Appends -Dname=value.
+void bsp_define(bsp_kernel_spec *spec, const char *name, int64_t value);
+
+// Lives as long as the context's device.
+typedef struct bsp_kernel bsp_kernel;
+
+// Also defines HAS_F64 (0 or 1), NVIDIA_SM (0 for other vendors) and ON_CPU, and for a kernel that
+// is `serial_on_cpu` SERIAL or EMULATED. Cheap once cached.
+blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
+                            const bsp_kernel **out);
+
+// Does nothing if there are no groups, and refuses more than 2^31 - 1. A SERIAL kernel gets one
+// work-item for the threads of a group.
+blksp_status bsp_kernel_launch(blksp_context *context, const bsp_kernel *kernel,
+                               const bsp_launch *launch);
+
+// The same in launches of up to `groups_each` groups, from bsp_groups_per_launch().
+blksp_status bsp_kernel_launch_in_parts(blksp_context *context, const bsp_kernel *kernel,
+                                        const bsp_launch *launch, int64_t groups_each);
+
+// Compiles without caching or loading. `device` may be NULL for CUDA. Release with free().
+blksp_status bsp_kernel_compile(const bsp_backend *backend, void *device, const bsp_traits *traits,
+                                const bsp_kernel_spec *spec, void **binary, size_t *bytes);
+
+// The kernels of one device.
+typedef struct bsp_program_cache bsp_program_cache;
+
+blksp_status bsp_program_cache_create(bsp_program_cache **out);
+void bsp_program_cache_destroy(bsp_program_cache *cache, const bsp_device *device);
+
+#endif

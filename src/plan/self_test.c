@@ -1,0 +1,162 @@
+#include "plan/self_test.h"
+
+#include "base/error.h"
+#include "base/host.h"
+#include "base/os.h"
+#include "blksp/matmul.h"
+#include "runtime/matrix_unit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SIDE = 64,
+    ELEMENTS = SIDE * SIDE,
+    POISON = 0xff
+};
+
+struct bsp_verdicts {
+    bsp_mutex mutex;                  // Held throughout a test.
+    unsigned passed[BSP_TIER_COUNT];  // A bit for each dtype.
+    char faults[BSP_TIER_COUNT][384]; // Written once.
+};
+
+blksp_status bsp_verdicts_create(bsp_verdicts **out) {
+    *out = bsp_allocate(1, sizeof **out);
+    if (*out == NULL)
+        return BLKSP_ERROR_HOST_MEMORY;
+    bsp_mutex_init(&(*out)->mutex);
+    return BLKSP_OK;
+}
+
+void bsp_verdicts_destroy(bsp_verdicts *verdicts) {
+    if (verdicts != NULL)
+        bsp_mutex_destroy(&verdicts->mutex);
+    free(verdicts);
+}
+
+// Whole numbers, so that the product is exact in every dtype. They follow no pattern, so that any
+// lane in a wrong place shows.
+typedef struct known_product {
+    float values[3][ELEMENTS]; // A, B, and what the device gave.
+    uint16_t halves[ELEMENTS];
+    blksp_tensor tensors[3];
+} known_product;
+
+static blksp_status upload_input(blksp_context *context, known_product *p, int which) {
+    blksp_tensor *tensor = &p->tensors[which];
+    for (int i = 0; i < ELEMENTS; i++) {
+        float value = (float)(bsp_hash((uint64_t)which, &i, sizeof i) % 31) - 15;
+        p->values[which][i] = value;
+        p->halves[i] = tensor->dtype == BLKSP_F16 ? blksp_f16_from_double(value)
+                                                  : blksp_bf16_from_double(value);
+    }
+    const void *source = tensor->dtype == BLKSP_F32 ? (void *)p->values[which] : p->halves;
+    return blksp_buffer_write(context, tensor->buffer, 0, source,
+                              ELEMENTS * blksp_dtype_size(tensor->dtype));
+}
+
+static blksp_status check_result(const known_product *p) {
+    for (int i = 0; i < ELEMENTS; i++) {
+        int row = i / SIDE, column = i % SIDE;
+        float sum = 0;
+        for (int k = 0; k < SIDE; k++)
+            sum += p->values[0][row * SIDE + k] * p->values[1][k * SIDE + column];
+        if (p->values[2][i] != sum)
+            return BSP_UNSUPPORTED("row %d, column %d of a product is %g, not %g", row, column,
+                                   p->values[2][i], sum);
+    }
+    return BLKSP_OK;
+}
+
+static blksp_status multiply(blksp_context *context, blksp_tier tier, blksp_dtype dtype,
+                             known_product *p) {
+    blksp_tensor *x = p->tensors;
+    for (int i = 0; i < 3; i++) {
+        x[i] = blksp_tensor_dense(NULL, i < 2 ? dtype : BLKSP_F32, 1, SIDE, SIDE);
+        BSP_TRY(blksp_tensor_allocate(context, &x[i]));
+    }
+    BSP_TRY(upload_input(context, p, 0));
+    BSP_TRY(upload_input(context, p, 1));
+    BSP_TRY(blksp_buffer_fill(context, x[2].buffer, 0, POISON, sizeof p->values[2]));
+    // Naming any tile parameter sets the tuning rules aside.
+    const blksp_matmul_options options = {sizeof options, .allow_tf32 = true, .tier = tier,
+                                          .tile = "split=0"};
+    BSP_TRY(blksp_matmul(context, 1, &x[0], &x[1], 0, &x[2], &options));
+    BSP_TRY(blksp_buffer_read(context, x[2].buffer, 0, p->values[2], sizeof p->values[2]));
+    return check_result(p);
+}
+
+// On a context of its own, which leaves the caller's queue, allocator and plans alone.
+static blksp_status run_test(const blksp_context *caller, blksp_tier tier, blksp_dtype dtype) {
+    bsp_device *device = caller->device;
+    blksp_context *context;
+    BSP_TRY(bsp_context_around(bsp_device_retain(device), device->upload_queue, &context));
+    context->traits = caller->traits;
+    context->is_self_test = true;
+    known_product *p = bsp_allocate(1, sizeof *p);
+    blksp_status status = p ? multiply(context, tier, dtype, p) : BLKSP_ERROR_HOST_MEMORY;
+    for (int i = 0; p && i < 3; i++)
+        blksp_buffer_release(p->tensors[i].buffer);
+    free(p);
+    blksp_context_release(context);
+    return status;
+}
+
+// Of a compiler's log, which may run to pages, the first error says the most.
+static void describe_fault(blksp_status status, blksp_tier tier, blksp_dtype dtype, char *out,
+                           size_t size) {
+    const char *cause = blksp_last_error();
+    if (status == BLKSP_ERROR_COMPILE && strstr(cause, "error"))
+        cause = strstr(cause, "error");
+    bsp_format(out, size, "the %s tier failed its self-test in %s and is not used: %s%.*s",
+               blksp_tier_name(tier), dtype == BLKSP_F32 ? "TF32" : blksp_dtype_name(dtype),
+               status == BLKSP_ERROR_COMPILE ? "it does not build: " : "",
+               (int)strcspn(cause, "\n"), cause);
+}
+
+static blksp_status test_once(bsp_verdicts *verdicts, const blksp_context *context, blksp_tier tier,
+                              blksp_dtype dtype) {
+    if (verdicts->faults[tier][0] || verdicts->passed[tier] >> dtype & 1)
+        return BLKSP_OK;
+    bsp_message earlier;
+    bsp_save_error(&earlier);
+    blksp_status status = run_test(context, tier, dtype);
+    if (status == BLKSP_ERROR_HOST_MEMORY || status == BLKSP_ERROR_DEVICE_MEMORY)
+        return status;
+    if (status == BLKSP_OK)
+        verdicts->passed[tier] |= 1U << dtype;
+    else
+        describe_fault(status, tier, dtype, verdicts->faults[tier], sizeof verdicts->faults[tier]);
+    bsp_restore_error(&earlier);
+    return BLKSP_OK;
+}
+
+blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype dtype) {
+    // An emulation is there to show faults, which falling back would hide.
+    if (tier < BLKSP_TIER_MATRIX || context->is_self_test || context->traits.emulated)
+        return BLKSP_OK;
+    bsp_verdicts *verdicts = context->device->verdicts;
+    bsp_lock(&verdicts->mutex);
+    blksp_status status = test_once(verdicts, context, tier, dtype);
+    if (verdicts->faults[tier][0] && !context->traits.tier_faults[tier]) {
+        context->traits.tier_faults[tier] = verdicts->faults[tier];
+        bsp_context_add_notice(context, verdicts->faults[tier]);
+    }
+    bsp_unlock(&verdicts->mutex);
+    return status;
+}
+
+blksp_status blksp_context_self_test(blksp_context *context, blksp_tier tier) {
+    BSP_REQUIRE(context);
+    if (tier != BLKSP_TIER_MATRIX && tier != BLKSP_TIER_HOPPER)
+        return BSP_INVALID("tier is %s, but must be matrix or hopper", blksp_tier_name(tier));
+    const bsp_traits *traits = &context->traits;
+    BSP_TRY(bsp_require_tier(traits, tier));
+    static const blksp_dtype dtypes[] = {BLKSP_F16, BLKSP_BF16, BLKSP_F32};
+    bool has_tf32 = tier == BLKSP_TIER_MATRIX && bsp_matrix_unit_get(traits->matrix_unit)->has_tf32;
+    for (int i = 0; i < 2 + has_tf32; i++)
+        BSP_TRY(traits->emulated ? run_test(context, tier, dtypes[i])
+                                 : bsp_vet_tier(context, tier, dtypes[i]));
+    return bsp_require_tier(traits, tier);
+}

@@ -1,0 +1,18 @@
+// Drivers' compilers for matrix units are young, so each such tier must first get a known product
+// right. A verdict holds for the device, as long as it is open.
+#ifndef BSP_SELF_TEST_H
+#define BSP_SELF_TEST_H
+
+#include "blksp/dtype.h"
+#include "runtime/context.h"
+
+typedef struct bsp_verdicts bsp_verdicts;
+
+blksp_status bsp_verdicts_create(bsp_verdicts **out);
+void bsp_verdicts_destroy(bsp_verdicts *verdicts);
+
+// Tests the tier in `dtype`, unless that is done or needless. If it has failed in any dtype, the
+// context's `tier_faults` and notice then say so. Fails itself only for lack of memory.
+blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype dtype);
+
+#endif

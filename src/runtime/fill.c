@@ -1,0 +1,40 @@
+#include "runtime/fill.h"
+
+#include "base/error.h"
+#include "base/host.h"
+
+enum {
+    THREADS = 256,
+    THREAD_BYTES = 16
+};
+
+bsp_kernel_spec bsp_fill_spec(void) {
+    bsp_kernel_spec spec = {.file = "kernels/common/fill.cl", .entry = "fill"};
+    bsp_define(&spec, "THREADS", THREADS);
+    return spec;
+}
+
+static blksp_status fill_by_kernel(blksp_context *context, bsp_memory memory, int64_t first,
+                                   int64_t end, uint8_t value) {
+    bsp_kernel_spec spec = bsp_fill_spec();
+    const bsp_kernel *kernel;
+    BSP_TRY(bsp_kernel_get(context, &spec, &kernel));
+    uint32_t word = value * UINT32_C(0x01010101);
+    const bsp_argument arguments[] = {BSP_ARGUMENT(memory), BSP_ARGUMENT(first), BSP_ARGUMENT(end),
+                                      BSP_ARGUMENT(word)};
+    int64_t threads = bsp_ceil_div(end, THREAD_BYTES) - first / THREAD_BYTES;
+    bsp_launch launch = {bsp_ceil_div(threads, THREADS), THREADS, arguments,
+                         (int)BSP_COUNT(arguments)};
+    return bsp_kernel_launch(context, kernel, &launch);
+}
+
+blksp_status bsp_fill(blksp_context *context, bsp_memory memory, size_t offset, uint8_t value,
+                      size_t bytes) {
+    if (bytes == 0)
+        return BLKSP_OK;
+    // NVIDIA's clEnqueueFillBuffer hangs or faults on a range that reaches past 2^31.
+    if (context->traits.info.backend == BLKSP_BACKEND_OPENCL && offset + bytes > INT32_MAX)
+        return fill_by_kernel(context, memory, (int64_t)offset, (int64_t)(offset + bytes), value);
+    const bsp_device *device = context->device;
+    return device->backend->fill(device->native, context->queue, memory, offset, value, bytes);
+}

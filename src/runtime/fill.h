@@ -1,0 +1,13 @@
+// Setting device memory to one byte value.
+#ifndef BSP_FILL_H
+#define BSP_FILL_H
+
+#include "jit/program.h"
+#include "runtime/context.h"
+
+bsp_kernel_spec bsp_fill_spec(void);
+
+blksp_status bsp_fill(blksp_context *context, bsp_memory memory, size_t offset, uint8_t value,
+                      size_t bytes);
+
+#endif
