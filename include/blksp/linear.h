@@ -15,7 +15,7 @@ extern "C" {
 // Dtypes: x and weight share one of f16, bf16, f32 and f64. y has it too, or f32 if they are f16 or
 // bf16, and the bias has y's. It joins the sum in f32 (f64 for f64), so y is rounded once.
 //
-// The product follows the rules of blksp_matmul(), and shares its remembered plans. An output must
+// The product follows the rules of blksp_matmul(), and its plans are remembered too. An output must
 // not overlap any other tensor of the call. Results repeat bit for bit.
 typedef struct blksp_linear_options {
     size_t struct_size;

@@ -59,8 +59,20 @@ typedef struct matmul_operand {
     i32 compact;     // Whether it is aligned, and spans fewer than 2^33 elements.
 } matmul_operand;
 
+// A bias is a vector of C's dtype that is added to every batch of C.
+#define BIAS_NONE 0
+#define BIAS_PER_ROW 1
+#define BIAS_PER_COLUMN 2
+
+typedef struct matmul_bias {
+    i64 origin, stride; // In elements.
+    i32 axis;           // One of the BIAS_ values.
+    i32 aligned;        // Whether it is contiguous, and starts on 16 bytes.
+} matmul_bias;
+
 typedef struct matmul_arguments {
     matmul_operand x, y, c;
+    matmul_bias bias;
     i32 rows, columns, depth;
     i32 stored_rows, stored_columns; // Of C, with the overhang of its edge blocks.
     i32 block_shift;

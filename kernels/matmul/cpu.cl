@@ -78,7 +78,7 @@ FUNCTION void clear_panel(real *panel, int rows, int columns) {
 KERNEL(1) matmul_cpu(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y) {
     int at = shape.tiles_at + group_id() * TILE_WORDS(shape.width / shape.segment);
     output out =
-        open_output(shape, schedule, alpha, beta, slots, c, at, shape.width, shape.segment);
+        open_output(shape, schedule, alpha, beta, slots, c, bias, at, shape.width, shape.segment);
     int shift = shape.block_shift;
 
     // Columns ascend, so those within the shape come first.

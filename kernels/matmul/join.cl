@@ -9,7 +9,7 @@ KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
         return;
     int at = shape.joins_at + group_id() / groups * TILE_WORDS(shape.width / shape.segment);
     output out =
-        open_output(shape, schedule, alpha, beta, slots, c, at, shape.width, shape.segment);
+        open_output(shape, schedule, alpha, beta, slots, c, bias, at, shape.width, shape.segment);
     out.split = false;
     int r = run_row(shape.c.depth_major, index, shape.height, shape.width);
     int n = run_place(shape.c.depth_major, index, shape.height, shape.width);

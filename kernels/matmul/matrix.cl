@@ -49,7 +49,7 @@ FUNCTION void store_any_strip(matmul_arguments shape, output out, int strip,
 FUNCTION bool is_plain_strip(matmul_arguments shape, output out, int strip) {
     int column = tile_column(out.tile, out.segment_shift, local_id() % (WIDTH / 4) * 4);
     return THREADS >= WIDTH / 4 && shape.c.depth_major && shape.c.aligned && !out.split &&
-           out.beta == 0 && shape.rows - out.row >= (strip + 1) * STRIP_ROWS &&
+           out.finish.beta == 0 && shape.rows - out.row >= (strip + 1) * STRIP_ROWS &&
            (column == NO_COLUMN || shape.columns - column >= 4);
 }
 
@@ -59,12 +59,18 @@ FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
     int column = tile_column(out.tile, out.segment_shift, n);
     if (column == NO_COLUMN)
         return;
+    int row = out.row + strip * STRIP_ROWS + r;
     i64 first = step_offset(shape.c, out.batch, tile_c_block(out, n), column, shape.block_shift) +
-                line_offset(shape.c, out.row + strip * STRIP_ROWS + r, shape.block_shift);
+                line_offset(shape.c, row, shape.block_shift);
+    run bias;
     UNROLL
-    for (int down = 0; down < STRIP_ROWS; down += (THREADS + WIDTH / 4 - 1) / (WIDTH / 4))
-        store_aligned_run(C_DTYPE, out.c, first + line_offset(shape.c, down, shape.block_shift),
-                          scaled(out.alpha, read_staged(staged, true, r + down, n)));
+    for (int down = 0; down < STRIP_ROWS; down += (THREADS + WIDTH / 4 - 1) / (WIDTH / 4)) {
+        if (down == 0 || bias_axis(shape) == BIAS_PER_ROW)
+            bias = load_bias_run(shape, out.finish, true, row + down, column, 4);
+        store_aligned_run(
+            C_DTYPE, out.c, first + line_offset(shape.c, down, shape.block_shift),
+            results_of(shape, out.finish, read_staged(staged, true, r + down, n), bias));
+    }
 }
 
 FUNCTION void store_strip(matmul_arguments shape, output out, int strip, const float *sums,
@@ -85,7 +91,7 @@ matmul_matrix(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     WAVE_EXCHANGE(exchange, THREADS, FRAGMENTS_DOWN + FRAGMENTS_ACROSS);
     input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, at, WIDTH, SEGMENT);
+    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, SEGMENT);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int4 step = count > 0 ? steps[0] : make_int4(0, 0, 0, 0);

@@ -49,7 +49,7 @@ matmul_matrix_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     WAVE_EXCHANGE(exchange, THREADS, FRAGMENTS_DOWN + FRAGMENTS_ACROSS);
     input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int at = shape.tiles_at + group_id() * TILE_WORDS(1);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, at, WIDTH, WIDTH);
+    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, WIDTH);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int4 first = read_step(shape, steps, count, local_id());

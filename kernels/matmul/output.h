@@ -2,19 +2,19 @@
 #ifndef MATMUL_OUTPUT_H
 #define MATMUL_OUTPUT_H
 
-#include "kernels/matmul/operands.h"
+#include "kernels/matmul/epilogue.h"
 
 // What every matmul kernel's parameters begin with.
 #define OUTPUT_PARAMETERS                                                                     \
     const matmul_arguments shape, GLOBAL const int *RESTRICT schedule, real alpha, real beta, \
-        GLOBAL real *RESTRICT slots, GLOBAL u8 *RESTRICT c
+        GLOBAL real *RESTRICT slots, GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias
 
 // A tile's share of C.
 typedef struct output {
     GLOBAL u8 *c;
     GLOBAL real *slot; // Takes the sums as they are if `split`.
     GLOBAL const int *tile;
-    real alpha, beta;
+    epilogue finish;
     int row, batch, width, segment_shift;
     bool split;
 } output;
@@ -25,8 +25,7 @@ FUNCTION output open_output(OUTPUT_PARAMETERS, int tile_at, int width, int segme
     output result = {c,
                      slots + (i64)max(slot, 0) * shape.height * width,
                      tile,
-                     alpha,
-                     beta,
+                     {alpha, beta, bias},
                      tile[TILE_ROW],
                      tile[TILE_BATCH],
                      width,
@@ -44,24 +43,8 @@ FUNCTION int tile_column(GLOBAL const int *tile, int segment_shift, int n) {
     return first < 0 ? NO_COLUMN : first + (n & ((1 << segment_shift) - 1));
 }
 
-FUNCTION run scaled(real factor, run sums) {
-    return make_run(factor * sums.x, factor * sums.y, factor * sums.z, factor * sums.w);
-}
-
 FUNCTION int tile_c_block(output out, int n) {
     return out.tile[TILE_C_BLOCK(out.width >> out.segment_shift, n >> out.segment_shift)];
-}
-
-// The slow way: any stride, and `stored` elements, of which all but `valid` are overhang.
-FUNCTION void store_elements(output out, i64 offset, i64 stride, int valid, int stored, run sums) {
-    NO_UNROLL
-    for (int e = 0; e < stored; e++, offset += stride) {
-        real value = out.alpha * sums.x;
-        if (out.beta != 0)
-            value = fma(out.beta, load_element(C_DTYPE, out.c, offset), value);
-        store_element(C_DTYPE, out.c, offset, e < valid ? value : 0);
-        sums = make_run(sums.y, sums.z, sums.w, 0);
-    }
 }
 
 // The run starts at row `r` and place `n` of the tile.
@@ -83,19 +66,16 @@ FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run su
                  line_offset(shape.c, row, shape.block_shift);
     int rows = shape.rows - row, columns = shape.columns - column;
     int valid = min(rows, columns) <= 0 ? 0 : along_row ? columns : rows;
+    run results = results_of(shape, out.finish, sums,
+                             load_bias_run(shape, out.finish, along_row, row, column, valid));
     if (valid < 4 || !shape.c.aligned) {
         int stored = along_row ? shape.stored_columns - column : shape.stored_rows - row;
-        store_elements(out, offset, along_row ? shape.c.depth_inner : shape.c.line_inner, valid,
-                       min(stored, 4), sums);
+        store_some_results(out.finish, out.c, offset,
+                           along_row ? shape.c.depth_inner : shape.c.line_inner, valid,
+                           min(stored, 4), results);
         return;
     }
-    run values = scaled(out.alpha, sums);
-    if (out.beta != 0) {
-        run old = load_aligned_run(C_DTYPE, out.c, offset);
-        values = make_run(fma(out.beta, old.x, values.x), fma(out.beta, old.y, values.y),
-                          fma(out.beta, old.z, values.z), fma(out.beta, old.w, values.w));
-    }
-    store_aligned_run(C_DTYPE, out.c, offset, values);
+    store_whole_results(out.finish, out.c, offset, results);
 }
 
 // Where run `index` of a `height` x `width` area starts. Neighbours are neighbours in memory.

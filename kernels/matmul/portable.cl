@@ -139,7 +139,7 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     input x = {X_DTYPE, HEIGHT, true, X_DEPTH_MAJOR, shape.rows, shape.x, x_memory, x_panel};
     input y = {Y_DTYPE, WIDTH, false, Y_DEPTH_MAJOR, shape.columns, shape.y, y_memory, y_panel};
     int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, at, WIDTH, SEGMENT);
+    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, SEGMENT);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     bool whole = is_whole_tile(shape, out);

@@ -90,7 +90,7 @@ matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                        GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, staged, Y_ELEMENTS > THREADS * 16 ? Y_ELEMENTS : THREADS * 16);
     int at = shape.tiles_at + group_id() * TILE_WORDS(1);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, at, WIDTH, WIDTH);
+    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, WIDTH);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int slice = (int)((u32)local_id() / TEAM), own = (int)((u32)local_id() % TEAM);

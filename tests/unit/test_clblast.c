@@ -4,6 +4,7 @@
 #include "declarations.h"
 #include "ops/matmul/gemm.h"
 #include "runtime/context.h"
+#include "tuning_files.h"
 
 #include <math.h>
 
@@ -24,6 +25,12 @@ static int gemm_calls;
 static blksp_status count_gemm(void *device, bsp_queue queue, const bsp_gemm *gemm) {
     gemm_calls++;
     return bsp_clblast_gemm(device, queue, gemm);
+}
+
+static void count_gemm_calls(blksp_context *context) {
+    counting_backend = bsp_opencl_backend;
+    counting_backend.gemm = count_gemm;
+    context->device->backend = &counting_backend;
 }
 
 static void need_clblast(const blksp_context *context) {
@@ -76,9 +83,7 @@ static void compare(blksp_context *context, const blksp_tensor x[3], double alph
 static void every_order_offset_and_batch_agrees(void **state) {
     blksp_context *context = *state;
     need_clblast(context);
-    counting_backend = bsp_opencl_backend;
-    counting_backend.gemm = count_gemm;
-    context->device->backend = &counting_backend;
+    count_gemm_calls(context);
     blksp_buffer *buffers[3];
     for (int i = 0; i < 3; i++)
         buffers[i] = filled_buffer(context, ELEMENTS * sizeof(float), 0);
@@ -96,6 +101,40 @@ static void every_order_offset_and_batch_agrees(void **state) {
     }
     context->device->backend = &bsp_opencl_backend;
     for (int i = 0; i < 3; i++)
+        blksp_buffer_release(buffers[i]);
+}
+
+// A linear layer reaches CLBlast through a tuning rule alone.
+static void a_bias_is_added_to_its_product(void **state) {
+    static float results[2][ELEMENTS];
+    blksp_context *context = *state;
+    need_clblast(context);
+    count_gemm_calls(context);
+    blksp_buffer *buffers[4];
+    for (int i = 0; i < 4; i++)
+        buffers[i] = filled_buffer(context, ELEMENTS * sizeof(float), 0);
+    const blksp_tensor x = placed(buffers[0], BATCH, 37, 29, false),
+                       weight = placed(buffers[1], 1, 45, 29, false),
+                       bias = placed(buffers[2], 1, 1, 45, true),
+                       y = placed(buffers[3], BATCH, 37, 45, false);
+    set_up_folder(NULL);
+    assert_ok(
+        blksp_tuning_save(tuning_file.text, &context->traits.info, "matmul -> portable clblast=1"));
+    gemm_calls = 0;
+    for (int with = 0; with < 2; with++) {
+        assert_ok(blksp_context_set_tuning(context, with ? tuning_file.text : "none"));
+        for (int i = 0; i < 4; i++)
+            upload(context, buffers[i], (uint64_t)i + 1, false);
+        assert_ok(blksp_linear(context, &x, &weight, &bias, &y, NULL));
+        assert_ok(blksp_buffer_read(context, y.buffer, 0, results[with], sizeof results[with]));
+    }
+    assert_int_equal(gemm_calls, BATCH);
+    for (int i = 0; i < ELEMENTS; i++)
+        assert_true(results[0][i] == results[1][i]);
+    assert_ok(blksp_context_set_tuning(context, "none"));
+    tear_down_folder(NULL);
+    context->device->backend = &bsp_opencl_backend;
+    for (int i = 0; i < 4; i++)
         blksp_buffer_release(buffers[i]);
 }
 
@@ -159,6 +198,7 @@ static void declarations_agree_with_its_header(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(every_order_offset_and_batch_agrees),
+        DEVICE_TEST(a_bias_is_added_to_its_product),
         DEVICE_TEST(what_it_gets_wrong_is_declined),
         cmocka_unit_test(old_versions_are_kept_from_intels_devices),
         cmocka_unit_test(declarations_agree_with_its_header),

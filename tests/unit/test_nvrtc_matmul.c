@@ -102,6 +102,22 @@ static void narrow_products(void **state) {
     compile_for_every_target(spec, BLKSP_TIER_PORTABLE);
 }
 
+// Along the tile's rows and columns, each of which may be wgmma's m or its n.
+static void with_a_bias(void **state) {
+    (void)state;
+    for (int i = 0; i < 4; i++) {
+        problem_spec spec = large(i % 2 ? "a" : "b", i / 2 ? 32 : 64, BLKSP_BF16);
+        test_problem made = make_problem(spec);
+        made.problem.has_bias = true;
+        bsp_traits traits = nvrtc_traits(90);
+        bsp_matmul_choice choice;
+        assert_ok(bsp_matmul_choose(&traits, &made.problem, &spec.options, &choice));
+        assert_non_null(strstr(choice.spec.defines, i % 2 ? "-DBIAS_AXIS=2" : "-DBIAS_AXIS=1"));
+        assert_nvrtc_compiles(&choice.spec, 90);
+        release_problem(&made);
+    }
+}
+
 static void join_and_pack(void **state) {
     (void)state;
     bsp_kernel_spec specs[] = {bsp_matmul_join_spec(BLKSP_BF16), bsp_matmul_pack_spec(BLKSP_F16)};
@@ -124,6 +140,7 @@ int main(void) {
         cmocka_unit_test(unaligned_tf32),
         cmocka_unit_test(plain_arithmetic),
         cmocka_unit_test(narrow_products),
+        cmocka_unit_test(with_a_bias),
         cmocka_unit_test(join_and_pack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -249,6 +249,7 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
         }
         if (IS_TALL)
             fetch_tall_blocks(out, tiles.next);
+        bias_bits bias = fetch_bias(out.shape, out.finish, tile, out.consumer, out.warp);
         float sums[FRAGMENTS][FRAGMENT_N / 2] = {};
         pin_sums(sums);
         // One step's products stay in flight while the stage before them is given back.
@@ -270,7 +271,7 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
         if (!IS_TALL && CLUSTER == 1 && slot >= 0)
             write_slot(out, slots + (i64)slot * (GROUP * HEIGHT * WIDTH), sums);
         else if (CLUSTER == 1 || slot != SLOT_UNWANTED)
-            write_tile(out, tile, sums);
+            write_tile(out, tile, sums, bias);
     }
     if (out.warp < MOVERS && elected())
         WAIT_FOR_STORES(0);
@@ -286,7 +287,7 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
 RESIDENT_KERNEL(THREADS, RESIDENTS)
 IN_CLUSTERS
 matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
-              float alpha, float beta, float *RESTRICT slots, const u8 *,
+              float alpha, float beta, float *RESTRICT slots, const u8 *, const u8 *RESTRICT bias,
               const __grid_constant__ operand_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
     share tiles = open_share(shape, schedule);
@@ -306,8 +307,9 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
     if (warp == 4 * CONSUMERS) {
         produce(shape, schedule, maps, pool, tiles);
     } else {
-        writer out = {shape,    maps, pool, alpha,   beta, CONSUMERS > 1 ? warp / 4 : 0,
-                      warp % 4, 0,    0,    {-1, -1}};
+        writer out = {
+            shape, maps, pool,    {alpha, beta, bias}, CONSUMERS > 1 ? warp / 4 : 0, warp % 4,
+            0,     0,    {-1, -1}};
         consume(out, slots, tiles);
     }
     // The other group may still arrive at this one's barriers.

@@ -3,7 +3,7 @@
 #ifndef HOPPER_MATMUL_OUTPUT_CUH
 #define HOPPER_MATMUL_OUTPUT_CUH
 
-#include "kernels/matmul/sm90/shape.cuh"
+#include "kernels/matmul/sm90/bias.cuh"
 #include "kernels/tile/ldmatrix.h"
 
 #define PATCH_SUMS (PATCH_SIDE / 2)
@@ -19,35 +19,11 @@ struct writer {
     const matmul_arguments &shape;
     const operand_maps &maps;
     u8 *pool;
-    float alpha, beta;
+    epilogue finish;
     int consumer, warp; // The warp within its warpgroup.
     int patch, old_c_parity;
     int tall_blocks[2]; // Those that the consumer's rows meet, one in each lane.
 };
-
-// A row and a place in the tile.
-struct spot {
-    int r, n;
-};
-
-FUNCTION spot moved(spot from, int along_m, int along_n) {
-    return {from.r + (X_ON_M ? along_m : along_n), from.n + (X_ON_M ? along_n : along_m)};
-}
-
-FUNCTION spot fragment_origin(int consumer, int fragment) {
-    int n = consumer % ACROSS * OWN_WIDTH;
-    if (X_ON_M)
-        return {consumer / ACROSS * 64, n};
-    return {fragment / (OWN_WIDTH / 64) * HEIGHT, n + fragment % (OWN_WIDTH / 64) * 64};
-}
-
-FUNCTION int sum_m(int i) {
-    return local_id() % 32 / 4 + i / 2 % 2 * 8;
-}
-
-FUNCTION int sum_n(int i) {
-    return i / 4 * 8 + local_id() % 4 * 2 + i % 2;
-}
 
 FUNCTION u32 patch_offset(int m, int n) {
     int inner = C_ALONG_N ? n : m, outer = C_ALONG_N ? m : n;
@@ -60,12 +36,6 @@ FUNCTION u32 square_offset(int warp, int square) {
     int lane = local_id() % 32;
     int m = warp * 16 + lane / 8 % 2 * 8, n = square * 16 + lane / 16 * 8;
     return C_ALONG_N ? patch_offset(m + lane % 8, n) : patch_offset(m, n + lane % 8);
-}
-
-// Negative in an unused segment.
-FUNCTION int column_at(int tile, int n) {
-    int first = from_lane(tile, TILE_COLUMN(n / SEGMENT));
-    return first < 0 ? -1 : first + n % SEGMENT;
 }
 
 // The block rows of a tall tile that one consumer has.
@@ -153,12 +123,11 @@ FUNCTION void add_old_c(writer &out, int tile, spot origin, u8 *patch,
             float old = IS_HALF(C_DTYPE)
                             ? widen(C_DTYPE, (u16)(pairs[i % 8 / 2] >> i % 2 * 16))
                             : *(float *)(patch + patch_offset(out.warp * 16 + sum_m(i), sum_n(i)));
-            values[i] = fma(out.beta, old, values[i]);
+            values[i] = add_old(out.finish, values[i], old);
         }
     }
 }
 
-// C's overhang is computed from that of the inputs, which may hold anything.
 FUNCTION void clear_overhang(const writer &out, int tile, spot origin,
                              float (&values)[PATCH_SUMS]) {
     spot own = moved(origin, out.warp * 16, 0);
@@ -170,15 +139,15 @@ FUNCTION void clear_overhang(const writer &out, int tile, spot origin,
         int columns = out.shape.columns - column_at(tile, own.n + skipped) + skipped;
         UNROLL
         for (int i = 8 * square; i < 8 * square + 8; i++)
-            if (sum_m(i) >= (X_ON_M ? rows : columns) || sum_n(i) >= (X_ON_M ? columns : rows))
-                values[i] = 0;
+            zero_overhang(&values[i], sum_m(i) >= (X_ON_M ? rows : columns) ||
+                                          sum_n(i) >= (X_ON_M ? columns : rows));
     }
 }
 
 FUNCTION void write_patch(writer &out, int tile, spot origin, float (&values)[PATCH_SUMS]) {
     u8 *patch = out.pool + PATCHES_AT + (out.consumer * PATCHES + out.patch) * PATCH_BYTES;
     out.patch = out.patch + 1 == PATCHES ? 0 : out.patch + 1;
-    if (out.beta != 0)
+    if (out.finish.beta != 0)
         add_old_c(out, tile, origin, patch, values);
     if (out.shape.rows < out.shape.stored_rows || out.shape.columns < out.shape.stored_columns)
         clear_overhang(out, tile, origin, values);
@@ -208,7 +177,9 @@ FUNCTION void write_patch(writer &out, int tile, spot origin, float (&values)[PA
         move_boxes(out, tile, origin, shared_address(patch), false);
 }
 
-FUNCTION void write_tile(writer &out, int tile, const float (&sums)[FRAGMENTS][FRAGMENT_N / 2]) {
+FUNCTION void write_tile(writer &out, int tile, const float (&sums)[FRAGMENTS][FRAGMENT_N / 2],
+                         bias_bits bias) {
+    pin_bias(bias);
     UNROLL
     for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
         UNROLL
@@ -218,8 +189,16 @@ FUNCTION void write_tile(writer &out, int tile, const float (&sums)[FRAGMENTS][F
                 continue;
             float values[PATCH_SUMS];
             UNROLL
-            for (int i = 0; i < PATCH_SUMS; i++)
-                values[i] = out.alpha * sums[fragment][first + i];
+            for (int i = 0; i < PATCH_SUMS; i += 4) {
+                const float *own = sums[fragment] + first + i;
+                run results =
+                    results_of(out.shape, out.finish, make_run(own[0], own[1], own[2], own[3]),
+                               bias_of_sums(bias, fragment, first + i));
+                values[i] = results.x;
+                values[i + 1] = results.y;
+                values[i + 2] = results.z;
+                values[i + 3] = results.w;
+            }
             write_patch(out, tile, origin, values);
         }
     }

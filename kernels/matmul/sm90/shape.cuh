@@ -128,8 +128,38 @@ FUNCTION int row_at(int tile, int r) {
     return first < 0 ? -1 : first + r % together;
 }
 
+// Negative in an unused segment.
+FUNCTION int column_at(int tile, int n) {
+    int first = from_lane(tile, TILE_COLUMN(n / SEGMENT));
+    return first < 0 ? -1 : first + n % SEGMENT;
+}
+
 FUNCTION int step_count(const matmul_arguments &shape, int tile) {
     return min(from_lane(tile, TILE_STEP_COUNT), shape.step_limit);
+}
+
+// A row and a place in the tile.
+struct spot {
+    int r, n;
+};
+
+FUNCTION spot moved(spot from, int along_m, int along_n) {
+    return {from.r + (X_ON_M ? along_m : along_n), from.n + (X_ON_M ? along_n : along_m)};
+}
+
+FUNCTION spot fragment_origin(int consumer, int fragment) {
+    int n = consumer % ACROSS * OWN_WIDTH;
+    if (X_ON_M)
+        return {consumer / ACROSS * 64, n};
+    return {fragment / (OWN_WIDTH / 64) * HEIGHT, n + fragment % (OWN_WIDTH / 64) * 64};
+}
+
+FUNCTION int sum_m(int i) {
+    return local_id() % 32 / 4 + i / 2 % 2 * 8;
+}
+
+FUNCTION int sum_n(int i) {
+    return i / 4 * 8 + local_id() % 4 * 2 + i % 2;
 }
 
 #endif

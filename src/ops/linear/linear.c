@@ -5,7 +5,6 @@
 #include "base/host.h"
 #include "blksp/layout_algebra.h"
 #include "layout/builder.h"
-#include "ops/elementwise/map.h"
 #include "ops/linear/column_sums.h"
 #include "ops/matmul/matmul.h"
 
@@ -46,8 +45,8 @@ static blksp_status read_product(const blksp_context *context, const blksp_tenso
     BSP_TRY(bsp_read_struct("options", options, &chosen, sizeof chosen));
     if ((unsigned)chosen.tier > BLKSP_TIER_HOPPER)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)chosen.tier);
-    out->options = (blksp_matmul_options){
-        .transpose_b = true, .allow_tf32 = chosen.allow_tf32, .tier = chosen.tier};
+    *out = (bsp_matmul_call){
+        .options = {.transpose_b = true, .allow_tf32 = chosen.allow_tf32, .tier = chosen.tier}};
     BSP_TRY(bsp_read_floats(context, x, "x", BSP_INPUT, &out->a));
     BSP_TRY(bsp_read_floats(context, weight, "weight", BSP_INPUT, &out->b));
     BSP_TRY(bsp_read_floats(context, result, name, flags, &out->c));
@@ -63,21 +62,13 @@ static blksp_status read_row(const blksp_context *context, const blksp_tensor *t
                                    "an element for each output feature", out);
 }
 
-// A copy of the bias into each row of y.
 static blksp_status read_bias(const blksp_context *context, const blksp_tensor *tensor,
-                              const bsp_matrix *y, bsp_map *out) {
-    *out = (bsp_map){.formula = FORMULA_SCALE, .alpha = 1, .output = *y};
-    bsp_matrix *bias = &out->inputs[0];
-    BSP_TRY(read_row(context, tensor, "bias", BSP_INPUT, y->columns, bias));
-    BSP_TRY(bsp_require_same_dtype(bias, y));
-    // Its strides along these are 0.
-    bias->batch = y->batch;
-    bias->rows = y->rows;
-    return bsp_require_disjoint(y, bias);
+                              const bsp_matrix *y, bsp_matrix *out) {
+    BSP_TRY(read_row(context, tensor, "bias", BSP_INPUT, y->columns, out));
+    BSP_TRY(bsp_require_same_dtype(out, y));
+    return bsp_require_disjoint(y, out);
 }
 
-// The bias goes into y first, where it is exact, and the product adds it to its unrounded sums.
-// Adding it afterwards would move as many bytes, and round a half type twice.
 blksp_status blksp_linear(blksp_context *context, const blksp_tensor *x, const blksp_tensor *weight,
                           const blksp_tensor *bias, const blksp_tensor *y,
                           const blksp_linear_options *options) {
@@ -86,12 +77,10 @@ blksp_status blksp_linear(blksp_context *context, const blksp_tensor *x, const b
     BSP_TRY(read_product(context, x, weight, y, "y", BSP_OUTPUT, options, product));
     BSP_TRY(bsp_require_disjoint(&product->c, &product->a));
     BSP_TRY(bsp_require_disjoint(&product->c, &product->b));
-    bsp_map fill;
     if (bias)
-        BSP_TRY(read_bias(context, bias, &product->c, &fill));
+        BSP_TRY(read_bias(context, bias, &product->c, &product->bias));
     BSP_TRY(bsp_matmul_prepare(context, &work));
-    blksp_status status = bias ? bsp_map_run(context, &fill) : BLKSP_OK;
-    return bsp_matmul_finish(context, &work, status, 1, bias ? 1 : 0);
+    return bsp_matmul_finish(context, &work, BLKSP_OK, 1, 0);
 }
 
 static blksp_status read_bias_gradient(const blksp_context *context, const blksp_tensor *tensor,

@@ -37,7 +37,8 @@ static blksp_status find_plan(blksp_context *context, const bsp_matmul_call *cal
         bsp_signature_of(&call->b),
         bsp_signature_of(&call->c),
         options->transpose_a | options->transpose_b << 1 | options->allow_tf32 << 2 |
-            options->sum_batches << 3 | call->is_gradient << 4 | options->tier << 5,
+            options->sum_batches << 3 | call->is_gradient << 4 | (call->bias.memory != NULL) << 5 |
+            options->tier << 6,
     };
     const bsp_plan_recipe recipe = {
         .build = build_plan,

@@ -72,6 +72,7 @@ static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const 
         .x = problem->x.access,
         .y = problem->y.access,
         .c = problem->c.access,
+        .bias.axis = bsp_bias_axis(problem),
         .rows = (i32)problem->rows,
         .columns = (i32)problem->columns,
         .depth = (i32)problem->depth,
@@ -203,6 +204,11 @@ blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_m
     shape.x.origin = origin_of(operands[0]);
     shape.y.origin = origin_of(operands[1]);
     shape.c.origin = origin_of(operands[2]);
+    if (shape.bias.axis != BIAS_NONE) {
+        shape.bias.origin = origin_of(&call->bias);
+        shape.bias.stride = call->bias.column_stride;
+        shape.bias.aligned = shape.bias.stride == 1 && call->bias.alignment == 16;
+    }
     float single_alpha = (float)alpha, single_beta = (float)beta;
     bool doubles = call->c.dtype == BLKSP_F64;
     shape.step_limit = (doubles ? alpha : single_alpha) == 0 ? 0 : INT32_MAX;
@@ -213,15 +219,20 @@ blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_m
         gemm.beta = beta;
         bool has_run;
         BSP_TRY(bsp_gemm_launch(context, gemm, plan->gemm_batch, &shape, memory, &has_run));
-        if (has_run)
+        if (has_run && shape.bias.axis == BIAS_NONE)
             return BLKSP_OK;
+        if (has_run) { // CLBlast has no epilogue, so the plan's kernel adds the bias to its result.
+            shape.step_limit = 0;
+            alpha = single_alpha = 0;
+            beta = single_beta = 1;
+        }
     }
 
     bsp_memory y = plan->pack.kernel ? scratch : operands[1]->memory;
     if (plan->pack.kernel)
         BSP_TRY(bsp_pack_launch(context, &plan->pack, operands[1]->memory, scratch, &shape));
 
-    // The join kernel takes the first six.
+    // The join kernel takes the first seven.
     bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),
         BSP_ARGUMENT(plan->schedule.memory),
@@ -229,16 +240,17 @@ blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_m
         doubles ? BSP_ARGUMENT(beta) : BSP_ARGUMENT(single_beta),
         BSP_ARGUMENT(scratch),
         BSP_ARGUMENT(operands[2]->memory),
+        BSP_ARGUMENT(call->bias.memory),
         BSP_ARGUMENT(operands[0]->memory),
         BSP_ARGUMENT(y),
     };
     bsp_launch launch = {plan->groups, plan->threads, arguments, (int)BSP_COUNT(arguments)};
-    bsp_launch join = {plan->join_groups, BSP_JOIN_THREADS, arguments, 6};
+    bsp_launch join = {plan->join_groups, BSP_JOIN_THREADS, arguments, 7};
     bsp_operand_maps maps;
     if (plan->info.tier == BLKSP_TIER_HOPPER) {
         BSP_TRY(bsp_matmul_maps_aim(context, &plan->maps, operands, &maps));
-        arguments[6] = BSP_ARGUMENT(maps);
-        launch.argument_count = 7;
+        arguments[7] = BSP_ARGUMENT(maps);
+        launch.argument_count = 8;
     }
     BSP_TRY(bsp_kernel_launch_in_parts(context, plan->kernel, &launch, plan->groups_per_launch));
     return plan->join_groups ? bsp_kernel_launch(context, plan->join_kernel, &join) : BLKSP_OK;

@@ -47,7 +47,7 @@ blksp_status bsp_matmul_check_factors(const bsp_matrix *input, double alpha, dou
 blksp_status bsp_matmul_read_inputs(const blksp_context *context, const blksp_tensor *a,
                                     const blksp_tensor *b, const blksp_matmul_options *options,
                                     unsigned flags, bsp_matmul_call *out) {
-    out->is_gradient = false;
+    *out = (bsp_matmul_call){0};
     BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
     if ((unsigned)out->options.tier > BLKSP_TIER_HOPPER)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)out->options.tier);
@@ -202,6 +202,7 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
         .swapped = swapped,
         .allow_tf32 = call->options.allow_tf32,
         .sum_batches = call->options.sum_batches,
+        .has_bias = call->bias.memory != NULL,
         .batch = batch,
         .depth = a.depth,
         .block = block,

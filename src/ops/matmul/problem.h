@@ -20,6 +20,8 @@ enum {
 // A product as the caller put it.
 typedef struct bsp_matmul_call {
     bsp_matrix a, b, c;
+    bsp_matrix
+        bias; // One row of C's dtype, which is added to each of C's. Zeroed if there is none.
     blksp_matmul_options options;
     bool is_gradient; // The options are the forward product's.
 } bsp_matmul_call;
@@ -39,7 +41,7 @@ typedef struct bsp_operand {
 typedef struct bsp_matmul_problem {
     bsp_operand x, y, c;
     bool swapped; // X is B and Y is A, and C is seen transposed.
-    bool allow_tf32, sum_batches;
+    bool allow_tf32, sum_batches, has_bias;
     int64_t batch; // Of the products, before any sum over them.
     int64_t rows, columns, depth;
     int64_t stored_rows, stored_columns;
@@ -79,6 +81,11 @@ static inline bool bsp_is_contiguous(const matmul_operand *access) {
 // The batches that add to one element of C.
 static inline int64_t bsp_summed_batches(const bsp_matmul_problem *problem) {
     return problem->sum_batches ? problem->batch : 1;
+}
+
+// The bias follows the columns of the caller's C.
+static inline int bsp_bias_axis(const bsp_matmul_problem *problem) {
+    return !problem->has_bias ? BIAS_NONE : problem->swapped ? BIAS_PER_ROW : BIAS_PER_COLUMN;
 }
 
 static inline bool bsp_is_half(blksp_dtype dtype) {

@@ -120,4 +120,5 @@ void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem 
     bsp_define(spec, "RESIDENTS", choice->tile.residents);
     bsp_define(spec, "X_DEPTH_MAJOR", problem->x.access.depth_major);
     bsp_define(spec, "Y_DEPTH_MAJOR", problem->y.access.depth_major);
+    bsp_define(spec, "BIAS_AXIS", bsp_bias_axis(problem));
 }

@@ -3,6 +3,7 @@
 
 #include "elementwise/cases.h"
 #include "harness/compare.h"
+#include "harness/planning.h"
 
 #include <float.h>
 #include <math.h>
@@ -29,6 +30,7 @@ typedef struct layer_case {
     int64_t batch, rows, inputs, outputs;
     int bound;
     tensor_reach reach; // Of grad_y. FAR_ROWS also lengthens the other tensors that have rows.
+    bool forward_only;  // Its layouts then have a fixed density, so that it reaches a known kernel.
 } layer_case;
 
 typedef struct layer_problem {
@@ -103,9 +105,15 @@ static const void *prepare(arena *owner, generator *random, const void *data) {
     for (int i = 0; i < TENSOR_COUNT; i++) {
         ref_pattern pattern = shapes[operands[i]];
         pattern.block = layer.compressed >> operands[i] & 1 ? layer.block : 0;
-        pattern = random_pattern(owner, random, pattern, random_pattern_kind(random, true));
+        pattern_kind kind = !layer.forward_only ? random_pattern_kind(random, true)
+                            : i == Y            ? PATTERN_THICK
+                                                : PATTERN_HALF;
+        pattern = random_pattern(owner, random, pattern, kind);
         tensor_placement placement =
             layer.aligned ? random_aligned_placement(random, false) : random_placement(random);
+        // No tier needs an aligned bias.
+        if (i == BIAS && random_chance(random, 0.5))
+            placement = random_placement(random);
         if (i == GRAD_Y && !layer.aligned && random_chance(random, 0.3))
             placement.broadcast[random_between(random, 0, 2)] = true;
         host_tensor *tensor = problem->tensors[i] = host_tensor_create(
@@ -124,7 +132,7 @@ static const void *prepare(arena *owner, generator *random, const void *data) {
         problem->tensors[BIAS] = NULL;
     evaluate(owner, problem);
     for (int i = GRAD_X; i < TENSOR_COUNT; i++)
-        if (!layer.bound && random_chance(random, 0.15))
+        if (layer.forward_only || (!layer.bound && random_chance(random, 0.15)))
             problem->tensors[i] = NULL;
     return problem;
 }
@@ -133,13 +141,13 @@ static void run(test_trial *trial, const layer_problem *problem, const device_te
     const blksp_tensor *views[TENSOR_COUNT];
     for (int i = 0; i < TENSOR_COUNT; i++)
         views[i] = problem->tensors[i] ? &tensors[i].view : NULL;
+    blksp_linear_options options = {sizeof options, .tier = trial->target->tier};
     blksp_status status =
-        blksp_linear(trial->context, views[X], views[WEIGHT], views[BIAS], views[Y], NULL);
-    skip_if_device_lacks(trial, problem->parameters->dtype, status);
-    expect_ok(trial, status, "blksp_linear");
+        blksp_linear(trial->context, views[X], views[WEIGHT], views[BIAS], views[Y], &options);
+    expect_accepted(trial, status, problem->parameters->dtype, true);
     EXPECT_OK(trial, blksp_linear_backward(trial->context, views[X], views[WEIGHT], views[GRAD_Y],
                                            problem->beta, views[GRAD_X], views[GRAD_WEIGHT],
-                                           views[GRAD_BIAS], NULL));
+                                           views[GRAD_BIAS], &options));
 }
 
 static device_tensor upload(test_trial *trial, const layer_problem *problem, int operand) {
@@ -244,24 +252,74 @@ static void add_random_cases(case_registry *registry) {
         }
 }
 
-void add_linear_cases(case_registry *registry) {
 #define BF16 BLKSP_BF16, BLKSP_BF16
+
+// The bias in each kernel's epilogue. The kernels see y transposed if the weight alone is sparse,
+// or if it is the shorter input, and the bias then varies along their rows.
+static void add_bias_cases(case_registry *registry) {
+#define INTO_F32 BLKSP_F16, BLKSP_F32
+    static const struct {
+        const char *name;
+        layer_case layer;
+        bool is_emulated; // By default.
+    } cases[] = {
+        {"rows-b64", {BF16, SPARSE_WEIGHT, 64, true, 2, 136, 128, 200, .bound = 15}, true},
+        {"rows-b16", {BF16, SPARSE_WEIGHT, 16, true, 1, 136, 48, 88, .bound = 15}, false},
+        {"rows-b32-f32",
+         {INTO_F32, SPARSE_WEIGHT | SPARSE_Y, 32, true, 2, 136, 48, 90, .bound = 15},
+         false},
+        {"rows-grouped-b32",
+         {BF16, SPARSE_WEIGHT, 32, true, 1, 2040, 64, 3400, .bound = 15},
+         false},
+        {"rows-grouped-b64",
+         {BF16, SPARSE_WEIGHT, 64, true, 1, 2040, 64, 3400, .bound = 15},
+         false},
+        {"rows-split", {BF16, SPARSE_WEIGHT, 64, true, 1, 72, 6000, 72, .bound = 3}, false},
+        {"rows-narrow", {BF16, SPARSE_WEIGHT, 16, true, 1, 8, 600, 136, .bound = 3}, false},
+        {"rows-no-steps", {BF16, 0, 0, true, 2, 136, 0, 72, .bound = 15}, false},
+        {"columns-b128", {BF16, SPARSE_X, 128, true, 2, 136, 136, 328, .bound = 15}, false},
+        {"columns-b16", {BF16, SPARSE_X, 16, true, 1, 88, 48, 328, .bound = 15}, false},
+        {"columns-b64-f32",
+         {INTO_F32, SPARSE_X | SPARSE_Y, 64, true, 1, 136, 72, 200, .bound = 15},
+         false},
+        {"columns-dense", {BF16, 0, 0, true, 1, 2040, 64, 3400, .bound = 15}, false},
+        {"columns-sampled", {BF16, SPARSE_Y, 16, true, 1, 3000, 16, 3016, .bound = 15}, false},
+        {"columns-split", {BF16, 0, 0, true, 1, 72, 6000, 136, .bound = 3}, false},
+        {"columns-narrow", {BF16, SPARSE_X, 16, true, 1, 136, 600, 8, .bound = 3}, true},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        layer_case layer = cases[i].layer;
+        layer.forward_only = true;
+        bool is_small = layer.rows < 1000; // The others are large enough for Hopper's widest tiles.
+        bool is_emulated = cases[i].is_emulated || (is_small && registry->full);
+        unsigned scope =
+            ON_EVERY_TIER | ON_GPU | (is_small ? ON_CPU : 0) | (is_emulated ? ON_EMULATOR : 0);
+        registry_add(registry,
+                     (test_case){scope, prepare, check_layer,
+                                 arena_copy(&registry->arena, &layer, sizeof layer), "elementwise"},
+                     "linear/bias/%s", cases[i].name);
+    }
+}
+
+void add_linear_cases(case_registry *registry) {
     static const struct {
         const char *name;
         layer_case layer;
     } cases[] = {
         // Sums of more than 8 bits show a second rounding.
-        {"rounds-once", {BF16, SPARSE_WEIGHT, 64, true, 2, 64, 128, 128, 15, NEAR}},
-        {"sums-16384-ones", {BF16, 0, 0, true, 4, 4096, 8, 8, 1, NEAR}},
-        {"many-short-batches", {BF16, SPARSE_Y, 8, true, 301, 5, 8, 300, 3, NEAR}},
-        {"long-ragged-sums", {BF16, 0, 0, false, 3, 701, 3, 37, 3, NEAR}},
-        {"no-inputs", {BF16, SPARSE_X | SPARSE_Y, 16, true, 1, 32, 0, 24, 3, NEAR}},
-        {"no-rows", {BF16, 0, 0, true, 2, 0, 8, 24, 3, NEAR}},
-        {"far-offset", {BF16, SPARSE_Y, 16, true, 2, 40, 16, 40, 3, FAR_OFFSET}},
-        {"far-stride", {BF16, 0, 0, true, 2, 40, 16, 40, 3, FAR_STRIDE}},
-        {"far-rows", {BF16, SPARSE_X | SPARSE_Y, 128, true, 1, 300, 200, 2048, 3, FAR_ROWS}},
+        {"rounds-once", {BF16, SPARSE_WEIGHT, 64, true, 2, 64, 128, 128, 15, .reach = NEAR}},
+        {"sums-16384-ones", {BF16, 0, 0, true, 4, 4096, 8, 8, 1, .reach = NEAR}},
+        {"many-short-batches", {BF16, SPARSE_Y, 8, true, 301, 5, 8, 300, 3, .reach = NEAR}},
+        {"long-ragged-sums", {BF16, 0, 0, false, 3, 701, 3, 37, 3, .reach = NEAR}},
+        {"no-inputs", {BF16, SPARSE_X | SPARSE_Y, 16, true, 1, 32, 0, 24, 3, .reach = NEAR}},
+        {"no-rows", {BF16, 0, 0, true, 2, 0, 8, 24, 3, .reach = NEAR}},
+        {"far-offset", {BF16, SPARSE_Y, 16, true, 2, 40, 16, 40, 3, .reach = FAR_OFFSET}},
+        {"far-stride", {BF16, 0, 0, true, 2, 40, 16, 40, 3, .reach = FAR_STRIDE}},
+        {"far-rows",
+         {BF16, SPARSE_X | SPARSE_Y, 128, true, 1, 300, 200, 2048, 3, .reach = FAR_ROWS}},
     };
     add_random_cases(registry);
+    add_bias_cases(registry);
     for (int i = 0; i < COUNT_OF(cases); i++)
         registry_add(registry,
                      (test_case){cases[i].layer.reach == FAR_ROWS ? ON_GPU : ON_DEVICES, prepare,
