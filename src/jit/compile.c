@@ -4,6 +4,7 @@
 #include "base/os.h"
 #include "jit/disk_cache.h"
 #include "jit/source.h"
+#include "runtime/matrix_unit.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -25,6 +26,18 @@ void bsp_define(bsp_kernel_spec *spec, const char *name, int64_t value) {
     // An overflow fills the array to its end, which prepare() refuses.
     bsp_format(spec->defines + used, sizeof spec->defines - used, "%s-D%s=%" PRId64,
                used > 0 ? " " : "", name, value);
+}
+
+void bsp_ask_for_registers(const bsp_traits *traits, bsp_kernel_spec *spec) {
+    const char *options = bsp_matrix_unit_get(traits->matrix_unit)->options;
+    size_t used = strlen(spec->defines);
+    if (options != NULL && !traits->emulated)
+        bsp_format(spec->defines + used, sizeof spec->defines - used, " %s", options);
+}
+
+void bsp_matrix_unit_define(const bsp_traits *traits, bsp_kernel_spec *spec) {
+    bsp_define(spec, "MATRIX_UNIT", traits->matrix_unit);
+    bsp_ask_for_registers(traits, spec);
 }
 
 bool bsp_is_serial(const bsp_traits *traits, const bsp_kernel_spec *spec) {

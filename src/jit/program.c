@@ -24,16 +24,16 @@ struct bsp_kernel {
 
 typedef _Atomic(bsp_kernel *) bucket;
 
-struct bsp_program_cache {
+typedef struct bsp_program_cache {
     bsp_mutex insertion;
     bucket buckets[BUCKETS];
-};
+} bsp_program_cache;
 
-blksp_status bsp_program_cache_create(bsp_program_cache **out) {
-    *out = bsp_allocate(1, sizeof **out);
-    if (*out == NULL)
+static blksp_status create_cache(bsp_device *device) {
+    device->programs = bsp_allocate(1, sizeof *device->programs);
+    if (device->programs == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
-    bsp_mutex_init(&(*out)->insertion);
+    bsp_mutex_init(&device->programs->insertion);
     return BLKSP_OK;
 }
 
@@ -42,7 +42,10 @@ static void destroy_kernel(const bsp_device *device, bsp_kernel *kernel) {
     free(kernel);
 }
 
-void bsp_program_cache_destroy(bsp_program_cache *cache, const bsp_device *device) {
+static void destroy_cache(bsp_device *device) {
+    bsp_program_cache *cache = device->programs;
+    if (cache == NULL)
+        return;
     for (int i = 0; i < BUCKETS; i++) {
         bsp_kernel *kernel = atomic_load(&cache->buckets[i]);
         while (kernel != NULL) {
@@ -54,6 +57,8 @@ void bsp_program_cache_destroy(bsp_program_cache *cache, const bsp_device *devic
     bsp_mutex_destroy(&cache->insertion);
     free(cache);
 }
+
+const bsp_layer_hooks bsp_jit_hooks = {.open_device = create_cache, .close_device = destroy_cache};
 
 static const bsp_kernel *find(bucket *head, const bsp_kernel_spec *spec) {
     for (const bsp_kernel *kernel = atomic_load(head); kernel != NULL; kernel = kernel->next)

@@ -18,6 +18,13 @@ typedef struct bsp_kernel_spec {
 // Appends -Dname=value.
 void bsp_define(bsp_kernel_spec *spec, const char *name, int64_t value);
 
+// Lets a kernel have all of a lane's registers where that takes an option. The device needs no
+// unit.
+void bsp_ask_for_registers(const bsp_traits *traits, bsp_kernel_spec *spec);
+
+// Adds what kernels/tile/tile.h needs to be told.
+void bsp_matrix_unit_define(const bsp_traits *traits, bsp_kernel_spec *spec);
+
 // Lives as long as the context's device.
 typedef struct bsp_kernel bsp_kernel;
 
@@ -38,11 +45,5 @@ blksp_status bsp_kernel_launch_in_parts(blksp_context *context, const bsp_kernel
 // Compiles without caching or loading. `device` may be NULL for CUDA. Release with free().
 blksp_status bsp_kernel_compile(const bsp_backend *backend, void *device, const bsp_traits *traits,
                                 const bsp_kernel_spec *spec, void **binary, size_t *bytes);
-
-// The kernels of one device.
-typedef struct bsp_program_cache bsp_program_cache;
-
-blksp_status bsp_program_cache_create(bsp_program_cache **out);
-void bsp_program_cache_destroy(bsp_program_cache *cache, const bsp_device *device);
 
 #endif

@@ -21,18 +21,18 @@ struct bsp_verdicts {
     char faults[BSP_TIER_COUNT][384]; // Written once.
 };
 
-blksp_status bsp_verdicts_create(bsp_verdicts **out) {
-    *out = bsp_allocate(1, sizeof **out);
-    if (*out == NULL)
+blksp_status bsp_verdicts_create(bsp_device *device) {
+    device->verdicts = bsp_allocate(1, sizeof *device->verdicts);
+    if (device->verdicts == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
-    bsp_mutex_init(&(*out)->mutex);
+    bsp_mutex_init(&device->verdicts->mutex);
     return BLKSP_OK;
 }
 
-void bsp_verdicts_destroy(bsp_verdicts *verdicts) {
-    if (verdicts != NULL)
-        bsp_mutex_destroy(&verdicts->mutex);
-    free(verdicts);
+void bsp_verdicts_destroy(bsp_device *device) {
+    if (device->verdicts != NULL)
+        bsp_mutex_destroy(&device->verdicts->mutex);
+    free(device->verdicts);
 }
 
 // Whole numbers, so that the product is exact in every dtype. They follow no pattern, so that any

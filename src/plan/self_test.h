@@ -8,8 +8,8 @@
 
 typedef struct bsp_verdicts bsp_verdicts;
 
-blksp_status bsp_verdicts_create(bsp_verdicts **out);
-void bsp_verdicts_destroy(bsp_verdicts *verdicts);
+blksp_status bsp_verdicts_create(bsp_device *device);
+void bsp_verdicts_destroy(bsp_device *device);
 
 // Tests the tier in `dtype`, unless that is done or needless. If it has failed in any dtype, the
 // context's `tier_faults` and notice then say so. Fails itself only for lack of memory.

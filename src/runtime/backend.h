@@ -48,6 +48,14 @@ blksp_status bsp_require_tier(const bsp_traits *traits, blksp_tier tier);
 // Sets what follows from an NVIDIA chip under either backend.
 void bsp_traits_set_nvidia(bsp_traits *traits, int sm);
 
+// Drivers reset a GPU that one launch holds for long: Intel's after 640 ms if others are waiting.
+// This gives the value for `launch_flops`, from what else the traits say.
+double bsp_most_launch_flops(const bsp_traits *traits);
+
+// The groups that one launch may have, if `groups` of them do `flops` on the tier.
+int64_t bsp_groups_per_launch(const bsp_traits *traits, blksp_tier tier, int64_t groups,
+                              double flops);
+
 typedef struct bsp_argument {
     const void *data;
     size_t size;
@@ -65,7 +73,7 @@ typedef struct bsp_launch {
     int argument_count; // At most BSP_MAX_ARGUMENTS.
 } bsp_launch;
 
-// A view of up to five dimensions for Hopper's tensor memory accelerator, innermost first.
+// A view of up to five dimensions for TMA, innermost first.
 typedef struct bsp_tensor_view {
     bsp_memory memory;
     size_t offset; // Bytes.
@@ -160,7 +168,7 @@ typedef struct bsp_backend {
                                  bool doubles);
     blksp_status (*gemm)(void *device, bsp_queue queue, const bsp_gemm *gemm);
 
-    // NULL in a backend without the Hopper tier.
+    // NULL in a backend without TMA.
     blksp_status (*encode_tensor_map)(void *device, const bsp_tensor_view *view,
                                       bsp_tensor_map *out);
 } bsp_backend;

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "runtime/context.h"
-#include "runtime/fill.h"
 #include "runtime/transfer.h"
 
 #include <stdlib.h>
@@ -50,9 +49,9 @@ size_t blksp_buffer_size(const blksp_buffer *buffer) {
     return buffer != NULL ? buffer->bytes : 0;
 }
 
-static blksp_status check_range(const blksp_context *context, const blksp_buffer *buffer,
-                                const char *name, size_t offset, const char *offset_name,
-                                size_t bytes) {
+blksp_status bsp_buffer_check_range(const blksp_context *context, const blksp_buffer *buffer,
+                                    const char *name, size_t offset, const char *offset_name,
+                                    size_t bytes) {
     BSP_REQUIRE(context);
     if (buffer == NULL)
         return BSP_INVALID("%s is NULL", name);
@@ -67,7 +66,7 @@ static blksp_status check_range(const blksp_context *context, const blksp_buffer
 
 blksp_status blksp_buffer_write(blksp_context *context, blksp_buffer *buffer, size_t offset,
                                 const void *source, size_t bytes) {
-    BSP_TRY(check_range(context, buffer, "buffer", offset, "offset", bytes));
+    BSP_TRY(bsp_buffer_check_range(context, buffer, "buffer", offset, "offset", bytes));
     if (bytes == 0)
         return BLKSP_OK;
     BSP_REQUIRE(source);
@@ -76,7 +75,7 @@ blksp_status blksp_buffer_write(blksp_context *context, blksp_buffer *buffer, si
 
 blksp_status blksp_buffer_read(blksp_context *context, const blksp_buffer *buffer, size_t offset,
                                void *target, size_t bytes) {
-    BSP_TRY(check_range(context, buffer, "buffer", offset, "offset", bytes));
+    BSP_TRY(bsp_buffer_check_range(context, buffer, "buffer", offset, "offset", bytes));
     if (bytes == 0)
         return BLKSP_OK;
     BSP_REQUIRE(target);
@@ -85,8 +84,10 @@ blksp_status blksp_buffer_read(blksp_context *context, const blksp_buffer *buffe
 
 blksp_status blksp_buffer_copy(blksp_context *context, blksp_buffer *target, size_t target_offset,
                                const blksp_buffer *source, size_t source_offset, size_t bytes) {
-    BSP_TRY(check_range(context, target, "target", target_offset, "target_offset", bytes));
-    BSP_TRY(check_range(context, source, "source", source_offset, "source_offset", bytes));
+    BSP_TRY(
+        bsp_buffer_check_range(context, target, "target", target_offset, "target_offset", bytes));
+    BSP_TRY(
+        bsp_buffer_check_range(context, source, "source", source_offset, "source_offset", bytes));
     if (bytes == 0)
         return BLKSP_OK;
     uint64_t to = target->start + target_offset;
@@ -98,12 +99,4 @@ blksp_status blksp_buffer_copy(blksp_context *context, blksp_buffer *target, siz
     const bsp_device *device = context->device;
     return device->backend->copy(device->native, context->queue, target->memory, target_offset,
                                  source->memory, source_offset, bytes);
-}
-
-blksp_status blksp_buffer_fill(blksp_context *context, blksp_buffer *buffer, size_t offset,
-                               uint8_t value, size_t bytes) {
-    BSP_TRY(check_range(context, buffer, "buffer", offset, "offset", bytes));
-    if (buffer->is_read_only)
-        return BSP_INVALID("buffer is CL_MEM_READ_ONLY, but a fill may need a kernel to write it");
-    return bsp_fill(context, buffer->memory, offset, value, bytes);
 }

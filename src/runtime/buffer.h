@@ -22,4 +22,9 @@ struct blksp_buffer {
 // memory is released as the buffer would have released it.
 blksp_status bsp_buffer_adopt(blksp_context *context, blksp_buffer fields, blksp_buffer **out);
 
+// Fails unless the buffer is the context's and holds the range. The names are for the message.
+blksp_status bsp_buffer_check_range(const blksp_context *context, const blksp_buffer *buffer,
+                                    const char *name, size_t offset, const char *offset_name,
+                                    size_t bytes);
+
 #endif

@@ -2,8 +2,6 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "plan/plan_cache.h"
-#include "plan/tuning/tuning.h"
 #include "runtime/device_choice.h"
 #include "runtime/matrix_unit.h"
 #include "runtime/transfer.h"
@@ -39,7 +37,7 @@ blksp_status bsp_context_around(bsp_device *device, bsp_queue queue, blksp_conte
     self->base.traits = *device->traits;
     self->base.id = atomic_fetch_add(&last_id, 1) + 1;
     atomic_init(&self->references, 1);
-    blksp_status status = bsp_tuning_load(&device->traits->info, NULL, &self->base.tuning);
+    blksp_status status = bsp_plan_hooks.open_context(&self->base);
     if (status == BLKSP_OK)
         *out = &self->base;
     else
@@ -126,8 +124,7 @@ void blksp_context_release(blksp_context *context) {
     full_context *self = (full_context *)context;
     if (self == NULL || atomic_fetch_sub(&self->references, 1) != 1)
         return;
-    bsp_plan_cache_destroy(context->plans);
-    bsp_tuning_destroy(context->tuning);
+    bsp_plan_hooks.close_context(context);
     bsp_staging_release(context);
     bsp_context_set_queue(context, NULL, false);
     if (self->own_queue != NULL)
@@ -153,7 +150,7 @@ const char *blksp_context_notice(const blksp_context *context) {
         return NULL;
     if (self->notice_count > 0)
         return self->notices[self->notice_count - 1];
-    return blksp_context_tuning(context)->problem;
+    return context->tuning_problem;
 }
 
 blksp_status blksp_context_synchronize(blksp_context *context) {

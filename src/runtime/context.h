@@ -13,6 +13,7 @@ struct blksp_context {
     struct bsp_plan_cache *plans;
     bool holds_plans, is_self_test;
     struct bsp_tuning *tuning;
+    const char *tuning_problem;  // What is wrong with the tuning file, or NULL.
     struct bsp_staging *staging; // NULL until a copy is long enough.
     size_t refused_pool_bytes;   // The smallest pool that the driver has refused, or 0.
     blksp_allocator allocator;   // Zeroed for the default.

@@ -4,8 +4,6 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/os.h"
-#include "jit/program.h"
-#include "plan/self_test.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -23,9 +21,8 @@ static open_device *registry;
 
 static void close_device(open_device *device) {
     bsp_device *base = &device->base;
-    if (base->programs != NULL)
-        bsp_program_cache_destroy(base->programs, base);
-    bsp_verdicts_destroy(base->verdicts);
+    bsp_plan_hooks.close_device(base);
+    bsp_jit_hooks.close_device(base);
     if (base->upload_queue != NULL)
         base->backend->release_queue(base->native, base->upload_queue);
     if (base->native != NULL)
@@ -36,8 +33,8 @@ static void close_device(open_device *device) {
 static blksp_status connect_device(bsp_device *device, int index, void *shared) {
     BSP_TRY(device->backend->open_device(index, shared, &device->native));
     BSP_TRY(device->backend->create_queue(device->native, &device->upload_queue));
-    BSP_TRY(bsp_verdicts_create(&device->verdicts));
-    return bsp_program_cache_create(&device->programs);
+    BSP_TRY(bsp_jit_hooks.open_device(device));
+    return bsp_plan_hooks.open_device(device);
 }
 
 static blksp_status find_or_open(const bsp_device_list *list, int index, void *shared,

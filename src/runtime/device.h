@@ -2,6 +2,7 @@
 #ifndef BSP_DEVICE_H
 #define BSP_DEVICE_H
 
+#include "blksp/context.h"
 #include "runtime/backend.h"
 
 typedef struct bsp_device {
@@ -12,6 +13,18 @@ typedef struct bsp_device {
     struct bsp_verdicts *verdicts;
     bsp_queue upload_queue; // For tables, which must not wait behind a context's work.
 } bsp_device;
+
+// The layers above keep state of their own in each device and context, which only they can read.
+// Each defines one of these, as a backend defines its table. A `close_` function also gets an owner
+// for which the `open_` function failed or never ran.
+typedef struct bsp_layer_hooks {
+    blksp_status (*open_device)(bsp_device *device);
+    void (*close_device)(bsp_device *device);
+    blksp_status (*open_context)(blksp_context *context); // This pair is the planner's alone.
+    void (*close_context)(blksp_context *context);
+} bsp_layer_hooks;
+
+extern const bsp_layer_hooks bsp_jit_hooks, bsp_plan_hooks;
 
 // The devices of one backend, which is loaded on first use.
 typedef struct bsp_device_list {

@@ -3,7 +3,6 @@
 #include "base/host.h"
 #include "base/os.h"
 #include "runtime/device.h"
-#include "runtime/watchdog.h"
 
 #include <string.h>
 

@@ -59,18 +59,6 @@ blksp_status bsp_matrix_unit_find(const char *argument, const char *name, bsp_ma
     return BSP_INVALID("%s is \"%.64s\", but must be %s or NULL", argument, name, known);
 }
 
-void bsp_ask_for_registers(const bsp_traits *traits, bsp_kernel_spec *spec) {
-    const char *options = units[traits->matrix_unit].options;
-    size_t used = strlen(spec->defines);
-    if (options != NULL && !traits->emulated)
-        bsp_format(spec->defines + used, sizeof spec->defines - used, " %s", options);
-}
-
-void bsp_matrix_unit_define(const bsp_traits *traits, bsp_kernel_spec *spec) {
-    bsp_define(spec, "MATRIX_UNIT", traits->matrix_unit);
-    bsp_ask_for_registers(traits, spec);
-}
-
 int bsp_matrix_compute_units(const bsp_traits *traits) {
     return (int)bsp_ceil_div(traits->info.compute_units, units[traits->matrix_unit].reported_units);
 }

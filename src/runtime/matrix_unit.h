@@ -2,7 +2,7 @@
 #ifndef BSP_MATRIX_UNIT_H
 #define BSP_MATRIX_UNIT_H
 
-#include "jit/program.h"
+#include "runtime/backend.h"
 
 enum {
     BSP_FRAGMENT = 16,        // The side of the squares that every unit multiplies.
@@ -30,17 +30,11 @@ typedef struct bsp_matrix_unit_info {
     const char *options; // What makes the compiler use all `lane_registers`, or NULL.
 } bsp_matrix_unit_info;
 
-// `unit` is not BSP_MATRIX_UNIT_NONE.
+// All zeros for BSP_MATRIX_UNIT_NONE.
 const bsp_matrix_unit_info *bsp_matrix_unit_get(bsp_matrix_unit unit);
 
 // Fails, and names the known ones, unless a unit has this name.
 blksp_status bsp_matrix_unit_find(const char *argument, const char *name, bsp_matrix_unit *out);
-
-// Lets a kernel have all `lane_registers` where that takes an option. The device needs no unit.
-void bsp_ask_for_registers(const bsp_traits *traits, bsp_kernel_spec *spec);
-
-// Adds what kernels/tile/tile.h needs to be told.
-void bsp_matrix_unit_define(const bsp_traits *traits, bsp_kernel_spec *spec);
 
 // The device's compute units, each with its own local memory.
 int bsp_matrix_compute_units(const bsp_traits *traits);

@@ -5,6 +5,7 @@
 #include "backends/opencl/kernel.h"
 #include "base/host.h"
 #include "base/os.h"
+#include "jit/fill.h"
 #include "jit/pool_fallback.h"
 #include "matmul_problems.h"
 #include "ops/attention/choose.h"
@@ -19,7 +20,6 @@
 #include "ops/rearrange/operands.h"
 #include "ops/rows/job.h"
 #include "reported_gpus.h"
-#include "runtime/fill.h"
 
 #include <stdio.h>
 

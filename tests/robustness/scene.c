@@ -1,8 +1,6 @@
 #include "scene.h"
 
 #include "assertions.h"
-#include "jit/program.h"
-#include "plan/self_test.h"
 #include "runtime/context.h"
 
 #define TENSOR_BYTES ((size_t)256 << 20)
@@ -58,10 +56,10 @@ void forget_kernels(const char *device) {
     blksp_context *context;
     assert_ok(blksp_context_create(device, NULL, &context));
     bsp_device *opened = context->device;
-    bsp_program_cache_destroy(opened->programs, opened);
-    bsp_verdicts_destroy(opened->verdicts);
-    assert_ok(bsp_program_cache_create(&opened->programs));
-    assert_ok(bsp_verdicts_create(&opened->verdicts));
+    bsp_jit_hooks.close_device(opened);
+    bsp_plan_hooks.close_device(opened);
+    assert_ok(bsp_jit_hooks.open_device(opened));
+    assert_ok(bsp_plan_hooks.open_device(opened));
     blksp_context_release(context);
 }
 

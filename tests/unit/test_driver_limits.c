@@ -2,7 +2,6 @@
 #include "backends/opencl/api.h"
 #include "blksp/opencl.h"
 #include "runtime/context.h"
-#include "runtime/watchdog.h"
 #include "runtime_testing.h"
 
 enum {

@@ -2,8 +2,8 @@
 #include "backends/opencl/device.h"
 #include "base/os.h"
 #include "blksp/opencl.h"
+#include "layout/tensor.h"
 #include "probe_kernel.h"
-#include "runtime/tensor.h"
 
 #include <unistd.h>
 

@@ -57,12 +57,12 @@ static int set_up(void **state) {
     memset(&driver, 0, sizeof driver);
     driver.largest_pool = CHIP;
     context = (blksp_context){.device = &device, .traits = chip};
-    return bsp_program_cache_create(&device.programs) != BLKSP_OK;
+    return bsp_jit_hooks.open_device(&device) != BLKSP_OK;
 }
 
 static int tear_down(void **state) {
     (void)state;
-    bsp_program_cache_destroy(device.programs, &device);
+    bsp_jit_hooks.close_device(&device);
     return 0;
 }
 

@@ -2,7 +2,7 @@
 #include "base/host.h"
 #include "base/sample.h"
 #include "blksp/rearrange.h"
-#include "layout/result_size.h"
+#include "layout/algebra/result_size.h"
 #include "matmul_problems.h"
 
 // Every third item has a share, and weights vary with another period.

@@ -1,7 +1,7 @@
 // Checking tensors: sizes, strides, bounds, alignment and overlap.
 #include "assertions.h"
 #include "deviceless.h"
-#include "runtime/tensor.h"
+#include "layout/tensor.h"
 
 static blksp_status check(const blksp_tensor *tensor, unsigned flags) {
     bsp_matrix matrix;

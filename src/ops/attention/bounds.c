@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/steps.h"
-#include "runtime/report.h"
+#include "ops/common/report.h"
 
 static slice_output output_of(const bsp_attention_run *run, bsp_role role) {
     const bsp_attention_call *call = run->call;

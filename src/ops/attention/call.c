@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "runtime/report.h"
+#include "ops/common/report.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #ifndef BSP_ATTENTION_CALL_H
 #define BSP_ATTENTION_CALL_H
 
+#include "layout/tensor.h"
 #include "ops/attention/problem.h"
-#include "runtime/tensor.h"
 
 // What a tensor is to the call. The outputs of a backward come last.
 typedef enum bsp_role {

@@ -5,7 +5,6 @@
 #include "ops/attention/choose.h"
 #include "ops/attention/schedule.h"
 #include "ops/attention/steps.h"
-#include "runtime/watchdog.h"
 
 #include <math.h>
 

@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/steps.h"
-#include "runtime/watchdog.h"
 
 enum {
     GROUPS_PER_UNIT = 8,

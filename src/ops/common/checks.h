@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "runtime/tensor.h"
+#include "layout/tensor.h"
 
 // A matrix's shape in a message: its format, and the values for that.
 #define BSP_EXTENTS "%" PRId64 " x %" PRId64 " x %" PRId64

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "jit/fill.h"
 #include "layout/layout.h"
-#include "runtime/fill.h"
 
 enum {
     // This many neighbouring threads read neighbouring items, if the line is long enough.

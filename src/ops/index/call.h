@@ -4,7 +4,7 @@
 
 #include "blksp/index.h"
 #include "ops/common/movement.h"
-#include "runtime/report.h"
+#include "ops/common/report.h"
 
 #include "kernels/index/arguments.h"
 

@@ -7,7 +7,6 @@
 #include "ops/matmul/properties.h"
 #include "ops/matmul/schedule.h"
 #include "plan/self_test.h"
-#include "runtime/watchdog.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 
 #include "blksp/matmul.h"
 #include "layout/layout.h"
-#include "runtime/tensor.h"
+#include "layout/tensor.h"
 
 typedef int32_t i32;
 typedef int64_t i64;

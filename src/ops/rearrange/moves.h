@@ -3,7 +3,7 @@
 #ifndef BSP_REARRANGE_MOVES_H
 #define BSP_REARRANGE_MOVES_H
 
-#include "layout/rearrangement.h"
+#include "layout/algebra/rearrangement.h"
 
 typedef struct bsp_route {
     const blksp_layout *source, *target;

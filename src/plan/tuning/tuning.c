@@ -134,6 +134,7 @@ blksp_status blksp_context_set_tuning(blksp_context *context, const char *source
     BSP_TRY(bsp_tuning_load(&context->traits.info, source, &tuning));
     bsp_tuning_destroy(context->tuning);
     context->tuning = tuning;
+    context->tuning_problem = tuning->info.problem;
     bsp_plan_cache_drop_unheld(context->plans);
     return BLKSP_OK;
 }

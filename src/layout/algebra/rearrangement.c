@@ -1,4 +1,4 @@
-#include "layout/rearrangement.h"
+#include "layout/algebra/rearrangement.h"
 
 #include <inttypes.h>
 

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "layout/algebra/result_size.h"
 #include "layout/builder.h"
-#include "layout/result_size.h"
 
 // A row that holds more than one column in this many is put in order by a scan, not a sort.
 enum {

@@ -1,7 +1,8 @@
-#include "runtime/fill.h"
+#include "jit/fill.h"
 
 #include "base/error.h"
 #include "base/host.h"
+#include "runtime/buffer.h"
 
 enum {
     THREADS = 256,
@@ -37,4 +38,12 @@ blksp_status bsp_fill(blksp_context *context, bsp_memory memory, size_t offset, 
         return fill_by_kernel(context, memory, (int64_t)offset, (int64_t)(offset + bytes), value);
     const bsp_device *device = context->device;
     return device->backend->fill(device->native, context->queue, memory, offset, value, bytes);
+}
+
+blksp_status blksp_buffer_fill(blksp_context *context, blksp_buffer *buffer, size_t offset,
+                               uint8_t value, size_t bytes) {
+    BSP_TRY(bsp_buffer_check_range(context, buffer, "buffer", offset, "offset", bytes));
+    if (buffer->is_read_only)
+        return BSP_INVALID("buffer is CL_MEM_READ_ONLY, but a fill may need a kernel to write it");
+    return bsp_fill(context, buffer->memory, offset, value, bytes);
 }

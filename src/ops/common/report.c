@@ -1,4 +1,4 @@
-#include "runtime/report.h"
+#include "ops/common/report.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "layout/result_size.h"
+#include "layout/algebra/result_size.h"
 
 #include <stdlib.h>
 #include <string.h>

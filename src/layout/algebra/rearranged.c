@@ -2,9 +2,9 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "blksp/rearrange.h"
+#include "layout/algebra/rearrangement.h"
+#include "layout/algebra/result_size.h"
 #include "layout/builder.h"
-#include "layout/rearrangement.h"
-#include "layout/result_size.h"
 
 // How far the source goes on from `index` before its block or its matrix ends.
 static int64_t run_length(int64_t index, int block, int64_t extent) {

@@ -1,4 +1,4 @@
-#include "runtime/tensor.h"
+#include "layout/tensor.h"
 
 #include <inttypes.h>
 
