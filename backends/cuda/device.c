@@ -43,7 +43,8 @@ static blksp_status describe_hardware(CUdevice id, bsp_traits *traits) {
     if (info->compute_units == 0 || traits->max_threads == 0 || traits->local_bytes == 0)
         return BSP_FAIL(BLKSP_ERROR_DRIVER, "the driver does not tell its size");
     bsp_traits_set_nvidia(traits, sm);
-    if (sm == 90 && bsp_cu.TensorMapEncodeTiled != NULL)
+    traits->has_tma = sm >= 90 && bsp_cu.TensorMapEncodeTiled != NULL;
+    if (sm == 90 && traits->has_tma)
         info->best_tier = BLKSP_TIER_HOPPER;
     return BLKSP_OK;
 }

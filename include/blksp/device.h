@@ -13,8 +13,8 @@ typedef enum blksp_backend {
     BLKSP_BACKEND_OPENCL = 2
 } blksp_backend;
 
-// Families of kernels, slowest first. The matrix unit of AMD's MI200 flushes subnormal f16, so
-// there f16 gets that tier only when it is forced.
+// Groups of kernel families, slowest first. The matrix unit of AMD's MI200 flushes subnormal f16,
+// so there f16 gets that tier only when it is forced.
 typedef enum blksp_tier {
     BLKSP_TIER_AUTO = 0,     // The fastest tier that accepts the problem.
     BLKSP_TIER_PORTABLE = 1, // Plain arithmetic: every device, every problem.

@@ -245,7 +245,7 @@ FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reac
 
 #endif
 
-KERNEL(1) attention_cpu(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
+KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
     work_item item = find_item(shape, schedule, group_id());
     int first = item.part * PART, heads = OWNS_KEYS ? shape.group : 1, valid = 0;
     step_state step;

@@ -5,16 +5,6 @@
 
 #include "kernels/attention/arguments.h"
 
-// They follow ATTENTION_PARAMETERS. A pointer that a problem lacks is NULL. Each `_blocks` is the
-// BSP_TABLE_ROWS of a compressed tensor's layout.
-#define FEATURE_PARAMETERS                                                                        \
-    const feature_arguments features, GLOBAL const u8 *RESTRICT mask,                             \
-        GLOBAL const int *RESTRICT mask_blocks, GLOBAL const u8 *RESTRICT bias,                   \
-        GLOBAL const int *RESTRICT bias_blocks, GLOBAL u8 *RESTRICT grad_bias,                    \
-        GLOBAL const int *RESTRICT grad_bias_blocks, GLOBAL const relative_terms *RESTRICT terms, \
-        GLOBAL const u8 *RESTRICT query_relations, GLOBAL const u8 *RESTRICT key_relations,       \
-        GLOBAL const u8 *RESTRICT query_validity, GLOBAL const u8 *RESTRICT key_validity
-
 #define MOST_RELATIVE_TERMS 8
 
 // Queries x keys, for each entry of `map`. Strides count elements.

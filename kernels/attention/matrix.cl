@@ -57,7 +57,7 @@ FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {
     close_pass(work, &state);
 }
 
-MATRIX_KERNEL(THREADS, RESIDENTS) attention_matrix(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
+MATRIX_KERNEL(THREADS, RESIDENTS) attention_matrix(ATTENTION_PARAMETERS) {
     LOCAL_POOL(pool, POOL_BYTES);
     WAVE_EXCHANGE(exchange, THREADS, OWN_FRAGMENTS + 1);
     job work = {

@@ -331,7 +331,7 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
 #endif
 
 RESIDENT_KERNEL(THREADS, RESIDENTS)
-attention_portable(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
+attention_portable(ATTENTION_PARAMETERS) {
     LOCAL_ARRAY(float, panel, PANEL_FLOATS);
     LOCAL_ARRAY(float, weights, WIDTH *OWN_PITCH);
     LOCAL_ARRAY(float, shares, PASS == PASS_FORWARD ? ACROSS * OWN_PITCH : RUN);

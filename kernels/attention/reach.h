@@ -3,17 +3,8 @@
 #ifndef ATTENTION_REACH_H
 #define ATTENTION_REACH_H
 
-#include "kernels/attention/arguments.h"
+#include "kernels/attention/operands.h"
 #include "kernels/common/dialect.h"
-
-// What every attention kernel's parameters begin with. A pointer that a pass lacks is NULL.
-#define ATTENTION_PARAMETERS                                                                   \
-    const attention_arguments shape, GLOBAL const int *RESTRICT schedule,                      \
-        GLOBAL const int *RESTRICT query_bounds, GLOBAL const int *RESTRICT key_bounds,        \
-        GLOBAL const float *RESTRICT sinks, GLOBAL float *RESTRICT lse,                        \
-        GLOBAL u8 *RESTRICT scratch, GLOBAL u8 *RESTRICT out, GLOBAL u8 *RESTRICT out_v,       \
-        GLOBAL const u8 *RESTRICT q, GLOBAL const u8 *RESTRICT k, GLOBAL const u8 *RESTRICT v, \
-        GLOBAL const u8 *RESTRICT grad_o
 
 #define LOG2_E 1.44269504f
 #define LN_2 0.693147181f

@@ -202,7 +202,7 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
     return !stands;
 }
 
-// The rest serves a kernel that has ATTENTION_PARAMETERS and FEATURE_PARAMETERS.
+// The rest serves a kernel that has ATTENTION_PARAMETERS.
 #define OPEN_ROW(row, slice, own)                                                                \
     sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);          \
     row_pairs row = {                                                                            \
@@ -210,7 +210,7 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
         reach_of(shape, tokens, own), open_walk(shape, schedule, tokens, slice, own, 1, 0)}
 
 // The launch has `shape.items` groups.
-KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
+KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS) {
     LOCAL_ARRAY(int, words, THREADS + 1);
     LOCAL_ARRAY(float, weights, 3 * THREADS);
     workspace w = {words + THREADS, words, weights, weights + THREADS, weights + 2 * THREADS};

@@ -32,7 +32,7 @@ typedef struct scorer {
     float soft_cap;
 } scorer;
 
-// For use in a kernel that has ATTENTION_PARAMETERS and FEATURE_PARAMETERS.
+// For use in a kernel that has ATTENTION_PARAMETERS.
 #define OPEN_SCORER(slice)                                                                  \
     {                                                                                       \
         features, mask, bias, grad_bias, mask_blocks, bias_blocks, grad_bias_blocks, terms, \

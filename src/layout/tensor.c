@@ -46,6 +46,7 @@ static blksp_status describe_dense(const blksp_tensor *tensor, bsp_array *array)
         return BSP_INVALID(
             "%s has rank %d and no layout, but a dense tensor's rank is from 0 to %d", matrix->name,
             tensor->rank, BLKSP_MAX_RANK);
+    array->rank = tensor->rank;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t extent = tensor->shape[axis];
         if (extent < 0 || extent > BLKSP_MAX_EXTENT)

@@ -9,6 +9,10 @@ static inline bool bsp_dtype_is_float(blksp_dtype dtype) {
     return dtype >= BLKSP_F16 && dtype <= BLKSP_F64;
 }
 
+static inline bool bsp_is_half(blksp_dtype dtype) {
+    return dtype == BLKSP_F16 || dtype == BLKSP_BF16;
+}
+
 // A checked tensor, seen as a batch of matrices.
 typedef struct bsp_matrix {
     const char *name; // The argument, for messages.
@@ -44,6 +48,7 @@ blksp_status bsp_compressed_from_tensor(const blksp_context *context, const blks
 // and compressed storage is blocks x block x block.
 typedef struct bsp_array {
     bsp_matrix matrix; // Its extents and strides are those of the last three axes, or the layout's.
+    int rank;          // As the caller gave it. 0 if compressed.
     int64_t shape[BLKSP_MAX_RANK];
     int64_t strides[BLKSP_MAX_RANK]; // In elements; 0 along an extent of 1.
 } bsp_array;

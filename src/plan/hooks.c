@@ -1,5 +1,5 @@
 // The planner's state in devices and contexts.
-#include "plan/plan_cache.h"
+#include "plan/cache.h"
 #include "plan/self_test.h"
 #include "plan/tuning/tuning.h"
 

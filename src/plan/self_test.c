@@ -3,17 +3,11 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/os.h"
-#include "blksp/matmul.h"
+#include "plan/operation.h"
 #include "runtime/matrix_unit.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    SIDE = 64,
-    ELEMENTS = SIDE * SIDE,
-    POISON = 0xff
-};
 
 struct bsp_verdicts {
     bsp_mutex mutex;                  // Held throughout a test.
@@ -35,58 +29,6 @@ void bsp_verdicts_destroy(bsp_device *device) {
     free(device->verdicts);
 }
 
-// Whole numbers, so that the product is exact in every dtype. They follow no pattern, so that any
-// lane in a wrong place shows.
-typedef struct known_product {
-    float values[3][ELEMENTS]; // A, B, and what the device gave.
-    uint16_t halves[ELEMENTS];
-    blksp_tensor tensors[3];
-} known_product;
-
-static blksp_status upload_input(blksp_context *context, known_product *p, int which) {
-    blksp_tensor *tensor = &p->tensors[which];
-    for (int i = 0; i < ELEMENTS; i++) {
-        float value = (float)(bsp_hash((uint64_t)which, &i, sizeof i) % 31) - 15;
-        p->values[which][i] = value;
-        p->halves[i] = tensor->dtype == BLKSP_F16 ? blksp_f16_from_double(value)
-                                                  : blksp_bf16_from_double(value);
-    }
-    const void *source = tensor->dtype == BLKSP_F32 ? (void *)p->values[which] : p->halves;
-    return blksp_buffer_write(context, tensor->buffer, 0, source,
-                              ELEMENTS * blksp_dtype_size(tensor->dtype));
-}
-
-static blksp_status check_result(const known_product *p) {
-    for (int i = 0; i < ELEMENTS; i++) {
-        int row = i / SIDE, column = i % SIDE;
-        float sum = 0;
-        for (int k = 0; k < SIDE; k++)
-            sum += p->values[0][row * SIDE + k] * p->values[1][k * SIDE + column];
-        if (p->values[2][i] != sum)
-            return BSP_UNSUPPORTED("row %d, column %d of a product is %g, not %g", row, column,
-                                   p->values[2][i], sum);
-    }
-    return BLKSP_OK;
-}
-
-static blksp_status multiply(blksp_context *context, blksp_tier tier, blksp_dtype dtype,
-                             known_product *p) {
-    blksp_tensor *x = p->tensors;
-    for (int i = 0; i < 3; i++) {
-        x[i] = blksp_tensor_dense(NULL, i < 2 ? dtype : BLKSP_F32, 1, SIDE, SIDE);
-        BSP_TRY(blksp_tensor_allocate(context, &x[i]));
-    }
-    BSP_TRY(upload_input(context, p, 0));
-    BSP_TRY(upload_input(context, p, 1));
-    BSP_TRY(blksp_buffer_fill(context, x[2].buffer, 0, POISON, sizeof p->values[2]));
-    // Naming any tile parameter sets the tuning rules aside.
-    const blksp_matmul_options options = {sizeof options, .allow_tf32 = true, .tier = tier,
-                                          .tile = "split=0"};
-    BSP_TRY(blksp_matmul(context, 1, &x[0], &x[1], 0, &x[2], &options));
-    BSP_TRY(blksp_buffer_read(context, x[2].buffer, 0, p->values[2], sizeof p->values[2]));
-    return check_result(p);
-}
-
 // On a context of its own, which leaves the caller's queue, allocator and plans alone.
 static blksp_status run_test(const blksp_context *caller, blksp_tier tier, blksp_dtype dtype) {
     bsp_device *device = caller->device;
@@ -94,11 +36,10 @@ static blksp_status run_test(const blksp_context *caller, blksp_tier tier, blksp
     BSP_TRY(bsp_context_around(bsp_device_retain(device), device->upload_queue, &context));
     context->traits = caller->traits;
     context->is_self_test = true;
-    known_product *p = bsp_allocate(1, sizeof *p);
-    blksp_status status = p ? multiply(context, tier, dtype, p) : BLKSP_ERROR_HOST_MEMORY;
-    for (int i = 0; p && i < 3; i++)
-        blksp_buffer_release(p->tensors[i].buffer);
-    free(p);
+    blksp_status status = BLKSP_OK;
+    for (const bsp_operation *const *row = bsp_operations; *row && status == BLKSP_OK; row++)
+        if ((*row)->self_test)
+            status = (*row)->self_test(context, tier, dtype);
     blksp_context_release(context);
     return status;
 }
@@ -134,7 +75,7 @@ static blksp_status test_once(bsp_verdicts *verdicts, const blksp_context *conte
 
 blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype dtype) {
     // An emulation is there to show faults, which falling back would hide.
-    if (tier < BLKSP_TIER_MATRIX || context->is_self_test || context->traits.emulated)
+    if (tier == BLKSP_TIER_PORTABLE || context->is_self_test || context->traits.emulated)
         return BLKSP_OK;
     bsp_verdicts *verdicts = context->device->verdicts;
     bsp_lock(&verdicts->mutex);

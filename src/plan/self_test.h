@@ -1,5 +1,5 @@
-// Drivers' compilers for matrix units are young, so each such tier must first get a known product
-// right. A verdict holds for the device, as long as it is open.
+// Drivers' compilers for matrix units are young, so each such tier must first pass the
+// self-tests that operations register. A verdict holds for the device, as long as it is open.
 #ifndef BSP_SELF_TEST_H
 #define BSP_SELF_TEST_H
 

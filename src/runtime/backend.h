@@ -26,6 +26,7 @@ typedef struct bsp_traits {
     blksp_device_info info;
     bsp_matrix_unit matrix_unit;
     bool unit_flushes_f16;     // Its matrix unit takes subnormal f16 for 0, as MI200's does.
+    bool has_tma;              // The backend can encode tensor maps, and the chip reads them.
     bool has_few_registers;    // 128 words for a lane, as on Intel's GPUs.
     bool miscompiles_barriers; // So it cannot emulate a GPU.
     bool emulated;             // A GPU's tile shapes and a software matrix unit, set per context.
@@ -41,9 +42,6 @@ typedef struct bsp_traits {
 static inline bool bsp_takes_gpu_kernels(const bsp_traits *traits) {
     return traits->info.is_gpu || traits->emulated;
 }
-
-// Fails unless the device has the tier, and it has not failed its self-test.
-blksp_status bsp_require_tier(const bsp_traits *traits, blksp_tier tier);
 
 // Sets what follows from an NVIDIA chip under either backend.
 void bsp_traits_set_nvidia(bsp_traits *traits, int sm);

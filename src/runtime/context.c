@@ -10,8 +10,8 @@
 #include <stdlib.h>
 
 enum {
-    // The choice of the device, and each tier that has a self-test.
-    MOST_NOTICES = 1 + BSP_TIER_COUNT - BLKSP_TIER_MATRIX
+    // The choice of the device, and each tier but auto and portable, which have no self-test.
+    MOST_NOTICES = BSP_TIER_COUNT - 1
 };
 
 typedef struct full_context {

@@ -63,11 +63,11 @@ int bsp_matrix_compute_units(const bsp_traits *traits) {
     return (int)bsp_ceil_div(traits->info.compute_units, units[traits->matrix_unit].reported_units);
 }
 
-int bsp_matrix_residents(const bsp_traits *traits, int threads, int64_t lane_registers,
+int bsp_matrix_occupancy(const bsp_traits *traits, int threads, int64_t lane_registers,
                          int64_t pool_bytes) {
     const bsp_matrix_unit_info *unit = &units[traits->matrix_unit];
     int64_t by_memory = ((int64_t)traits->chip_local_bytes + unit->reserved_bytes) /
                         (pool_bytes + unit->reserved_bytes);
     int64_t by_registers = unit->unit_registers / (lane_registers * threads);
-    return (int)bsp_max(1, bsp_min(BSP_MOST_RESIDENTS, bsp_min(by_memory, by_registers)));
+    return (int)bsp_max(1, bsp_min(BSP_MOST_OCCUPANCY, bsp_min(by_memory, by_registers)));
 }

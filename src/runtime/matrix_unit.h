@@ -7,7 +7,7 @@
 enum {
     BSP_FRAGMENT = 16,        // The side of the squares that every unit multiplies.
     BSP_MATRIX_THREADS = 256, // The most in a group.
-    BSP_MOST_RESIDENTS = 16,
+    BSP_MOST_OCCUPANCY = 16,
 };
 
 typedef struct bsp_matrix_unit_info {
@@ -39,8 +39,8 @@ blksp_status bsp_matrix_unit_find(const char *argument, const char *name, bsp_ma
 // The device's compute units, each with its own local memory.
 int bsp_matrix_compute_units(const bsp_traits *traits);
 
-// How many groups fit one of the device's compute units, from 1 to BSP_MOST_RESIDENTS.
-int bsp_matrix_residents(const bsp_traits *traits, int threads, int64_t lane_registers,
+// How many groups fit one of the device's compute units, from 1 to BSP_MOST_OCCUPANCY.
+int bsp_matrix_occupancy(const bsp_traits *traits, int threads, int64_t lane_registers,
                          int64_t pool_bytes);
 
 #endif

@@ -8,15 +8,14 @@
 #include "jit/fill.h"
 #include "jit/pool_fallback.h"
 #include "matmul_problems.h"
-#include "ops/attention/choose.h"
-#include "ops/attention/steps.h"
+#include "ops/attention/commands/commands.h"
 #include "ops/broadcast/broadcast.h"
 #include "ops/common/overhang.h"
 #include "ops/elementwise/map.h"
 #include "ops/index/call.h"
 #include "ops/linear/column_sums.h"
-#include "ops/matmul/pack.h"
-#include "ops/matmul/tier.h"
+#include "ops/matmul/families/families.h"
+#include "ops/matmul/families/pack.h"
 #include "ops/rearrange/operands.h"
 #include "ops/rows/job.h"
 #include "reported_gpus.h"
@@ -84,7 +83,7 @@ static void write_small_kernels(writer *out) {
         bsp_column_sums_spec(dtype, BSP_WIDEST_UNIT),
         bsp_norm_columns_spec(dtype, BSP_WIDEST_UNIT),
         bsp_norm_join_spec(dtype),
-        bsp_matmul_join_spec(dtype),
+        bsp_matmul_reduction_spec(dtype),
         bsp_matmul_pack_spec(dtype),
         BSP_TEAM_SPEC(statistics),
         BSP_TEAM_SPEC(sink_gradient),
@@ -109,8 +108,8 @@ static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype
     problem_spec spec = {sparse, block, dtype, .batch = 1, .m = 8192, .n = n, .k = 2048};
     spec.options.transpose_b = strchr(sparse, 'c') != NULL;
     test_problem made = make_problem(spec);
-    bsp_matmul_choice choice;
-    assert_ok(bsp_matmul_choose(&out->traits, &made.problem, &spec.options, &choice));
+    bsp_choice choice;
+    assert_ok(choose_matmul(&out->traits, &made.problem, &spec.options, &choice));
     char variant[64];
     bsp_format(variant, sizeof variant, "%s-%s-b%d-n%d", blksp_dtype_name(dtype), sparse, block, n);
     write_kernel(out, &choice.spec, variant);
@@ -122,11 +121,8 @@ static void write_attention(writer *out, blksp_dtype dtype, int features, int bl
         attention_spec spec = {dtype, 4, 2, 4096, 4096, .features = features};
         bsp_attention_problem problem = attention_problem(spec, pass);
         problem.block = block;
-        blksp_tier tier;
-        bsp_attention_choice choice;
-        assert_ok(
-            bsp_attention_choose_tier(&out->traits, &problem, &spec.options, 1U << pass, &tier));
-        assert_ok(bsp_attention_choose(&out->traits, &problem, tier, pass, NULL, &choice));
+        bsp_choice choice;
+        assert_ok(choose_attention(&out->traits, &problem, BLKSP_TIER_AUTO, pass, NULL, &choice));
         char variant[64];
         bsp_format(variant, sizeof variant, "%s-d%d-b%d-%s", blksp_dtype_name(dtype), features,
                    block, passes[pass]);

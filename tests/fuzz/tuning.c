@@ -7,7 +7,9 @@
 static void check_rule(const bsp_rule *rule, const bsp_section *section) {
     static const blksp_device_info card = {
         .backend = BLKSP_BACKEND_CUDA, .name = "Card 9", .driver = "Run 2.1"};
-    DEMAND(rule->operation->check_tile(rule->tile) == BLKSP_OK);
+    DEMAND(rule->settings.count <= BSP_MOST_SETTINGS);
+    for (int i = 0; i < rule->settings.count; i++)
+        DEMAND(rule->settings.items[i].name && rule->settings.items[i].value >= 0);
     DEMAND(rule->tier >= BLKSP_TIER_AUTO && rule->tier <= BLKSP_TIER_HOPPER);
     for (int i = 0; i < rule->operation->property_count; i++)
         DEMAND(rule->ranges[i].least >= 0 && rule->ranges[i].least <= rule->ranges[i].most);

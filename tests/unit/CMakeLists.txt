@@ -16,3 +16,6 @@ foreach(source IN LISTS unit_sources)
 endforeach()
 # It watches the whole GPU's memory.
 set_tests_properties(test_load PROPERTIES RUN_SERIAL ON)
+
+add_test(NAME layers COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/layers.sh ${PROJECT_SOURCE_DIR})
+set_tests_properties(layers PROPERTIES LABELS unit)

@@ -2,9 +2,10 @@
 #ifndef TESTS_ATTENTION_PROBLEMS_H
 #define TESTS_ATTENTION_PROBLEMS_H
 
-#include "assertions.h"
+#include "choices.h"
 #include "deviceless.h"
-#include "ops/attention/describe.h"
+#include "ops/attention/families/families.h"
+#include "ops/attention/plan.h"
 
 typedef struct attention_spec {
     blksp_dtype dtype;
@@ -31,6 +32,14 @@ static inline bsp_attention_problem attention_problem(attention_spec spec, int p
     bsp_attention_problem problem;
     bsp_attention_describe(&call, &problem);
     return problem;
+}
+
+static inline blksp_status choose_attention(const bsp_traits *traits,
+                                            const bsp_attention_problem *problem, blksp_tier tier,
+                                            int pass, const char *tile, bsp_choice *out) {
+    const bsp_request request = {&bsp_attention_operation, problem,
+                                 .lenient_passes = BSP_BACKWARD_PASSES, .tier = tier};
+    return choose_with(traits, request, tile, pass, out);
 }
 
 #endif

@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "assertions.h"
+#include "choices.h"
 #include "deviceless.h"
-#include "ops/matmul/problem.h"
+#include "ops/matmul/families/families.h"
+#include "ops/matmul/plan.h"
 
 typedef struct problem_spec {
     const char *sparse; // Which of "abc" lack blocks. Capitals are stored as full layouts.
@@ -19,6 +20,7 @@ typedef struct problem_spec {
 
 typedef struct test_problem {
     bsp_matmul_problem problem;
+    bsp_description description;
     blksp_layout *layouts[3];
 } test_problem;
 
@@ -61,7 +63,7 @@ static inline test_problem make_problem(problem_spec spec) {
     bsp_matmul_call call;
     assert_ok(bsp_matmul_read_call(&deviceless, &tensors[0], &tensors[1], &tensors[2],
                                    &spec.options, BSP_BUFFER_OPTIONAL, &call));
-    assert_ok(bsp_matmul_describe(&call, &made.problem));
+    assert_ok(bsp_matmul_operation.describe(&call, &made.problem, &made.description));
     return made;
 }
 
@@ -77,6 +79,13 @@ static inline void replace_layout(test_problem *made, int index, bsp_operand *op
 static inline void release_problem(test_problem *made) {
     for (int i = 0; i < 3; i++)
         blksp_layout_release(made->layouts[i]);
+}
+
+static inline blksp_status choose_matmul(const bsp_traits *traits,
+                                         const bsp_matmul_problem *problem,
+                                         const blksp_matmul_options *options, bsp_choice *out) {
+    const bsp_request request = {&bsp_matmul_operation, problem, .tier = options->tier};
+    return choose_with(traits, request, options->tile, 0, out);
 }
 
 #endif

@@ -4,25 +4,25 @@
 
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
-#include "ops/matmul/schedule.h"
-#include "ops/matmul/tier.h"
+#include "ops/matmul/families/families.h"
+#include "ops/matmul/schedule/schedule.h"
 
 typedef struct planned {
     test_problem made;
-    bsp_matmul_choice choice;
+    bsp_choice choice;
     bsp_schedule schedule;
     int tile_words, tile_count;
 } planned;
 
 static inline planned plan_problem(test_problem made, const blksp_matmul_options *options) {
     bsp_traits traits = nvrtc_traits(90);
-    bsp_matmul_choice choice;
+    bsp_choice choice;
     bsp_schedule schedule;
-    assert_ok(bsp_matmul_choose(&traits, &made.problem, options, &choice));
-    if (choice.exchanges)
+    assert_ok(choose_matmul(&traits, &made.problem, options, &choice));
+    if (bsp_tile_of(&choice)->exchanges)
         made.problem = bsp_matmul_exchanged(&made.problem);
-    assert_ok(bsp_schedule_build(&made.problem, &choice.tile, choice.workers, &schedule));
-    int tile_words = (int)bsp_tile_words(&made.problem, &choice.tile);
+    assert_ok(bsp_schedule_build(&made.problem, bsp_tile_of(&choice), choice.workers, &schedule));
+    int tile_words = (int)bsp_tile_words(&made.problem, bsp_tile_of(&choice));
     return (planned){made, choice, schedule, tile_words,
                      (schedule.joins_at - schedule.tiles_at) / tile_words};
 }

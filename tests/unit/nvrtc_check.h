@@ -22,6 +22,7 @@ static inline bsp_traits nvrtc_traits(int sm) {
                                  .compute_units = 128,
                                  .cache_bytes = 40 << 20},
                         .matrix_unit = BSP_MATRIX_UNIT_NVIDIA,
+                        .has_tma = sm >= 90,
                         .nvidia_sm = sm,
                         .max_threads = 1024,
                         .local_bytes = local_bytes,

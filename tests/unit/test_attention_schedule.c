@@ -2,7 +2,6 @@
 #include "attention_problems.h"
 #include "base/host.h"
 #include "nvrtc_check.h"
-#include "ops/attention/choose.h"
 #include "ops/attention/schedule.h"
 
 enum {
@@ -16,8 +15,7 @@ static const attention_spec long_sequence = {BLKSP_BF16, HEADS,  HEADS,
                                              TOKENS,     TOKENS, .features = 128};
 
 typedef struct planned {
-    blksp_tier tier;
-    bsp_attention_choice choice;
+    bsp_choice choice;
     attention_arguments shape;
     bsp_attention_schedule schedule;
 } planned;
@@ -26,9 +24,8 @@ static blksp_status choose(attention_spec spec, int pass, planned *out) {
     const bsp_traits traits = nvrtc_traits(90);
     bsp_attention_problem problem = attention_problem(spec, pass);
     out->shape = problem.passes[pass];
-    assert_ok(bsp_attention_choose_tier(&traits, &problem, &spec.options, 1U << pass, &out->tier));
-    return bsp_attention_choose(&traits, &problem, out->tier, pass, spec.options.tile,
-                                &out->choice);
+    return choose_attention(&traits, &problem, spec.options.tier, pass, spec.options.tile,
+                            &out->choice);
 }
 
 static planned plan(attention_spec spec, int pass) {
@@ -72,8 +69,8 @@ static void a_panel_holds_whole_groups_whose_keys_fit_the_cache(void **state) {
     planned of_long = plan(spec, PASS_FORWARD);
     spec.keys /= 4;
     planned of_short = plan(spec, PASS_FORWARD);
-    assert_int_equal(of_long.choice.tile.panel, 4);
-    assert_int_equal(of_short.choice.tile.panel, 16);
+    assert_int_equal(parameter_of(&of_long.choice, "panel"), 4);
+    assert_int_equal(parameter_of(&of_short.choice, "panel"), 16);
     free(of_long.schedule.words);
     free(of_short.schedule.words);
 }
@@ -124,7 +121,7 @@ static int height_with(const char *tile, int pass) {
     attention_spec spec = long_sequence;
     spec.options = (blksp_attention_options){.tier = BLKSP_TIER_PORTABLE, .tile = tile};
     planned made;
-    return choose(spec, pass, &made) == BLKSP_OK ? made.choice.tile.height : 0;
+    return choose(spec, pass, &made) == BLKSP_OK ? parameter_of(&made.choice, "height") : 0;
 }
 
 static void a_prefix_addresses_one_pass(void **state) {
@@ -136,15 +133,19 @@ static void a_prefix_addresses_one_pass(void **state) {
     assert_int_equal(height_with("height=512", PASS_FORWARD), 0);
     assert_int_equal(height_with("height=512", PASS_GRAD_Q), 64);
     assert_int_equal(height_with("grad_q.height=512", PASS_GRAD_Q), 0);
-    assert_int_equal(bsp_attention_check_tile("grad_q.colour=1"), BLKSP_ERROR_INVALID_ARGUMENT);
-    assert_int_equal(bsp_attention_check_tile("grad_x.height=16"), BLKSP_ERROR_INVALID_ARGUMENT);
+    assert_invalid(
+        bsp_settings_parse(&bsp_attention_operation, "grad_q.colour=1", &(bsp_settings){0}),
+        "no tile parameter");
+    assert_invalid(
+        bsp_settings_parse(&bsp_attention_operation, "grad_x.height=16", &(bsp_settings){0}),
+        "no tile parameter");
 }
 
 static blksp_tier tier_of(blksp_dtype dtype, int64_t features, double dropout) {
     attention_spec spec = {dtype, 2, 2, 512, 512, features, .options.dropout = dropout};
     planned made;
     assert_ok(choose(spec, PASS_FORWARD, &made));
-    return made.tier;
+    return made.choice.family->tier;
 }
 
 static void a_problem_gets_the_fastest_tier_that_takes_it(void **state) {
@@ -174,7 +175,7 @@ static void small_blocks_get_the_matrix_tier_unless_the_tile_is_for_hopper(void 
         assert_ok(choose(
             (attention_spec){BLKSP_F16, 2, 2, 512, 512, 128, layout, {.tile = cases[i / 3].tile}},
             (int)(i % 3), &made));
-        assert_int_equal(made.tier, cases[i / 3].tier);
+        assert_int_equal(made.choice.family->tier, cases[i / 3].tier);
         blksp_layout_release(layout);
     }
 }
@@ -187,7 +188,7 @@ static void decoding_with_small_blocks_stays_on_hopper(void **state) {
         planned made;
         assert_ok(choose((attention_spec){BLKSP_F16, heads, 2, 1, 4096, 128, layout, {0}},
                          PASS_FORWARD, &made));
-        assert_int_equal(made.tier, BLKSP_TIER_HOPPER);
+        assert_int_equal(made.choice.family->tier, BLKSP_TIER_HOPPER);
     }
     blksp_layout_release(layout);
 }
@@ -198,10 +199,10 @@ static void a_huge_soft_cap_gets_the_exact_tanh(void **state) {
     planned made;
     spec.options.soft_cap = 50;
     assert_ok(choose(spec, PASS_FORWARD, &made));
-    assert_int_equal(made.tier, BLKSP_TIER_HOPPER);
+    assert_int_equal(made.choice.family->tier, BLKSP_TIER_HOPPER);
     spec.options.soft_cap = 1e6;
     assert_ok(choose(spec, PASS_FORWARD, &made));
-    assert_int_equal(made.tier, BLKSP_TIER_PORTABLE);
+    assert_int_equal(made.choice.family->tier, BLKSP_TIER_PORTABLE);
 }
 
 int main(void) {

@@ -2,7 +2,7 @@
 #include "backends/opencl/clblast.h"
 #include "base/os.h"
 #include "declarations.h"
-#include "ops/matmul/gemm.h"
+#include "ops/matmul/families/clblast.h"
 #include "runtime/context.h"
 #include "tuning_files.h"
 

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "blksp/cuda.h"
 #include "blksp/opencl.h"
-#include "plan/plan_cache.h"
+#include "plan/cache.h"
 #include "runtime/context.h"
 #include "runtime_testing.h"
 

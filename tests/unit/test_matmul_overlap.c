@@ -1,6 +1,6 @@
 // The positions that two lines share, at every ratio of their lengths.
 #include "assertions.h"
-#include "ops/matmul/overlap.h"
+#include "ops/matmul/schedule/overlap.h"
 
 enum {
     EXTENT = 4096

@@ -60,7 +60,7 @@ static void a_tile_that_would_finish_last_starts_first(void **state) {
         plan_problem(made, &(blksp_matmul_options){.tile = "persistent=0,panel=512,split=0"});
     for (int i = 0; i < p.tile_count; i++)
         assert_int_equal(tile_at(&p, i)[TILE_ROW] == FULL_ROW * 128,
-                         i < 4096 / p.choice.tile.width);
+                         i < 4096 / parameter_of(&p.choice, "width"));
     release_planned(&p);
 }
 
@@ -106,13 +106,15 @@ static void special_tiles_are_chosen_and_give_way(void **state) {
         spec.options =
             (blksp_matmul_options){.transpose_b = cases[i].transpose_b, .tile = cases[i].tile};
         planned first = plan_for_hopper(spec);
-        char text[256];
-        bsp_tile_format(&first.choice.tile, text, sizeof text);
-        if (first.choice.tier != cases[i].tier || !strstr(text, cases[i].part))
-            fail_msg("case %zu got %s %s", i, blksp_tier_name(first.choice.tier), text);
+        const tile_text chosen = text_of(&first.choice, "");
+        const char *text = chosen.text;
+        if (first.choice.family->tier != cases[i].tier || !strstr(text, cases[i].part))
+            fail_msg("case %zu got %s %s", i, blksp_tier_name(first.choice.family->tier), text);
         spec.options.tile = text;
         planned second = plan_for_hopper(spec);
-        assert_memory_equal(&first.choice.tile, &second.choice.tile, sizeof(bsp_tile));
+        assert_string_equal(first.choice.spec.defines, second.choice.spec.defines);
+        const tile_text again = text_of(&second.choice, "");
+        assert_string_equal(text, again.text);
         release_planned(&first);
         release_planned(&second);
     }
@@ -123,8 +125,8 @@ static void narrow_doubles_get_a_wide_tile_only_with_more_rows(void **state) {
     for (int block = 8; block <= 64; block *= 2) {
         planned p = plan_for_hopper(
             (problem_spec){"a", block, BLKSP_F64, .batch = 1, .m = 8192, .n = 16, .k = 4096});
-        assert_int_equal(p.choice.tile.height, block >= 32 ? 32 : block);
-        assert_int_equal(p.choice.tile.width, block >= 32 ? 16 : 8);
+        assert_int_equal(parameter_of(&p.choice, "height"), block >= 32 ? 32 : block);
+        assert_int_equal(parameter_of(&p.choice, "width"), block >= 32 ? 16 : 8);
         release_planned(&p);
     }
 }
@@ -152,15 +154,15 @@ static void a_long_sum_is_split_into_parts_that_cover_it(void **state) {
     (void)state;
     problem_spec spec = {"", 0, BLKSP_BF16, .batch = 1, .m = 64, .n = 64, .k = 1 << 20};
     planned p = plan_for_hopper(spec);
-    assert_int_equal(p.schedule.join_count, 1);
-    assert_in_range(p.schedule.slot_count, p.choice.workers / 2, p.choice.workers);
+    assert_int_equal(p.schedule.reduction_count, 1);
+    assert_in_range(p.schedule.partial_count, p.choice.workers / 2, p.choice.workers);
     int next = 0;
     for (int i = 0; i < p.tile_count; i++) {
         assert_int_equal(tile_at(&p, i)[TILE_SLOT], i);
         assert_int_equal(tile_at(&p, i)[TILE_FIRST_STEP], next);
         next += tile_at(&p, i)[TILE_STEP_COUNT];
     }
-    assert_int_equal(next, spec.k / p.choice.tile.depth);
+    assert_int_equal(next, spec.k / parameter_of(&p.choice, "depth"));
     release_planned(&p);
 
     spec.options.tile = "split=0";
@@ -174,7 +176,7 @@ static void a_split_group_is_joined_row_by_row(void **state) {
     (void)state;
     planned p = plan_for_hopper((problem_spec){"a", 32, BLKSP_BF16, .batch = 1, .m = 7 * 32,
                                                .n = 64, .k = 1 << 16, .options.tile = "group=4"});
-    assert_int_equal(p.schedule.join_count, 7);
+    assert_int_equal(p.schedule.reduction_count, 7);
     int joined = 0;
     for (ptrdiff_t j = 0; j < 7; j++) {
         const int32_t *join = p.schedule.words.data + p.schedule.joins_at + j * TILE_WORDS(1);
@@ -204,12 +206,12 @@ static void a_short_last_round_is_split_if_its_sums_are_long(void **state) {
         planned p = plan_for_hopper((problem_spec){"", 0, BLKSP_BF16, .batch = cases[i].batch,
                                                    .m = 128, .n = 256, .k = cases[i].k,
                                                    .options.tile = "height=128,width=256"});
-        assert_int_equal(p.schedule.join_count, cases[i].joins);
-        assert_int_equal(p.schedule.slot_count, cases[i].slots);
+        assert_int_equal(p.schedule.reduction_count, cases[i].joins);
+        assert_int_equal(p.schedule.partial_count, cases[i].slots);
         int64_t steps = 0;
         for (int t = 0; t < p.tile_count; t++)
             steps += tile_at(&p, t)[TILE_STEP_COUNT];
-        assert_int_equal(steps, cases[i].batch * cases[i].k / p.choice.tile.depth);
+        assert_int_equal(steps, cases[i].batch * cases[i].k / parameter_of(&p.choice, "depth"));
         release_planned(&p);
     }
 }
@@ -228,8 +230,8 @@ static void the_table_of_two_sparse_inputs_is_counted_to_the_byte(void **state) 
         const bsp_matmul_problem *problem = &p.made.problem;
         uint64_t bytes = p.schedule.words.count * sizeof(int32_t);
         assert_true(p.schedule.tiles_at > 0);
-        assert_ok(bsp_schedule_check_size(problem, &p.choice.tile, bytes));
-        assert_fails(bsp_schedule_check_size(problem, &p.choice.tile, bytes - 1),
+        assert_ok(bsp_schedule_check_size(problem, bsp_tile_of(&p.choice), bytes));
+        assert_fails(bsp_schedule_check_size(problem, bsp_tile_of(&p.choice), bytes - 1),
                      BLKSP_ERROR_UNSUPPORTED, "a and b are both sparse");
         release_planned(&p);
     }
@@ -244,12 +246,13 @@ static void a_table_beyond_4_gib_is_refused_at_once(void **state) {
     blksp_layout *layout = scattered_layout((blksp_layout_shape){1, 32768, 32768, 16});
     blksp_tensor input = blksp_tensor_compressed(NULL, BLKSP_F16, layout);
     blksp_tensor c = blksp_tensor_dense(NULL, BLKSP_F16, 1, 32768, 32768);
-    bsp_matmul_call call;
-    bsp_plan plan;
-    assert_ok(bsp_matmul_read_call(&context, &input, &input, &c, NULL, BSP_BUFFER_OPTIONAL, &call));
-    assert_fails(bsp_plan_build(&context, &call, &plan), BLKSP_ERROR_UNSUPPORTED,
+    bsp_matmul_call checked;
+    bsp_plan *plan;
+    assert_ok(
+        bsp_matmul_read_call(&context, &input, &input, &c, NULL, BSP_BUFFER_OPTIONAL, &checked));
+    const bsp_call call = bsp_matmul_as_call(&checked);
+    assert_fails(bsp_plan_create(&context, &call, &plan), BLKSP_ERROR_UNSUPPORTED,
                  "the limit is 4294967296. Use larger blocks");
-    bsp_plan_release(&plan);
     blksp_layout_release(layout);
 }
 
@@ -259,11 +262,13 @@ static void a_plan_s_tile_text_gives_the_same_tile(void **state) {
         problem_spec spec = {"a",       32,        BLKSP_F16, .batch = 1,
                              .m = 4096, .n = 4096, .k = 512,  .options.tier = tier};
         planned first = plan_for_hopper(spec);
-        char text[256];
-        bsp_tile_format(&first.choice.tile, text, sizeof text);
+        const tile_text chosen = text_of(&first.choice, "");
+        const char *text = chosen.text;
         spec.options.tile = text;
         planned second = plan_for_hopper(spec);
-        assert_memory_equal(&first.choice.tile, &second.choice.tile, sizeof(bsp_tile));
+        assert_string_equal(first.choice.spec.defines, second.choice.spec.defines);
+        const tile_text again = text_of(&second.choice, "");
+        assert_string_equal(text, again.text);
         release_planned(&first);
         release_planned(&second);
     }
@@ -292,12 +297,12 @@ static void wrong_tiles_are_refused_with_the_reason(void **state) {
     test_problem made = make_problem(
         (problem_spec){"a", 64, BLKSP_F16, .batch = 1, .m = 4096, .n = 4096, .k = 512});
     bsp_traits traits = nvrtc_traits(90);
-    bsp_matmul_choice choice;
+    bsp_choice choice;
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         for (blksp_tier tier = BLKSP_TIER_MATRIX; tier <= BLKSP_TIER_HOPPER; tier++) {
             blksp_matmul_options options = {.tier = tier, .tile = cases[i].tile};
-            assert_fails(bsp_matmul_choose(&traits, &made.problem, &options, &choice),
-                         cases[i].status, cases[i].message);
+            assert_fails(choose_matmul(&traits, &made.problem, &options, &choice), cases[i].status,
+                         cases[i].message);
         }
     }
     release_problem(&made);
@@ -319,8 +324,8 @@ static void default_tiles_fit_the_least_local_memory(void **state) {
                              .k = 512,
                              .options = {.allow_tf32 = true, .tier = BLKSP_TIER_MATRIX}};
         test_problem made = make_problem(spec);
-        bsp_matmul_choice choice;
-        assert_ok(bsp_matmul_choose(&traits, &made.problem, &spec.options, &choice));
+        bsp_choice choice;
+        assert_ok(choose_matmul(&traits, &made.problem, &spec.options, &choice));
         assert_in_range(choice.spec.pool_bytes, 1, traits.chip_local_bytes);
         release_problem(&made);
     }

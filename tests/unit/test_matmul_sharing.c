@@ -1,6 +1,5 @@
 // Tiles whose block rows share loads: tall, grouped, deep and paired ones.
 #include "matmul_schedules.h"
-#include "ops/matmul/tall.h"
 
 static int64_t block_count(const planned *p, int operand) {
     return blksp_layout_get_info(p->made.layouts[operand])->block_count;
@@ -8,8 +7,8 @@ static int64_t block_count(const planned *p, int operand) {
 
 static void assert_each_block_of_c_is_named_once(const planned *p) {
     const bsp_matmul_problem *problem = &p->made.problem;
-    int block = problem->block, rows = p->choice.tile.height / block;
-    int segments = p->choice.tile.width / block;
+    int block = problem->block, rows = parameter_of(&p->choice, "height") / block;
+    int segments = parameter_of(&p->choice, "width") / block;
     uint8_t *named = calloc((size_t)block_count(p, 2), 1);
     assert_non_null(named);
     for (int i = 0; i < p->tile_count * segments * rows; i++) {
@@ -102,12 +101,15 @@ static void every_band_counts_in_the_choice_of_tall_tiles(void **state) {
         make_problem((problem_spec){"c", 32, BLKSP_BF16, .batch = BATCH, .m = 2048, .n = 2048,
                                     .k = 64, .options.transpose_b = true});
     replace_layout(&made, 2, &made.problem.c, mask);
-    const char *parameters = "";
-    assert_ok(bsp_best_tall_tile(&made.problem, 128, false, &parameters));
-    assert_null(parameters);
-    assert_ok(bsp_best_tall_tile(&made.problem, 128, true, &parameters));
+    const bsp_traits traits = nvrtc_traits(90);
+    bsp_choice choice;
+    assert_ok(choose_matmul(&traits, &made.problem, &(blksp_matmul_options){.tile = "reorder=0"},
+                            &choice));
+    assert_int_equal(parameter_of(&choice, "height"), 32);
     // Rows that are four apart have the same columns.
-    assert_string_equal(parameters, "height=128,reorder=1");
+    assert_ok(choose_matmul(&traits, &made.problem, &(blksp_matmul_options){0}, &choice));
+    assert_int_equal(parameter_of(&choice, "height"), 128);
+    assert_int_equal(parameter_of(&choice, "reorder"), 1);
     free(mask);
     release_problem(&made);
 }
@@ -183,7 +185,7 @@ static void pairs_are_the_default_where_nearly_all_tiles_find_a_partner(void **s
         planned p =
             plan_for_hopper((problem_spec){cases[i].sparse, cases[i].block, BLKSP_BF16, .batch = 1,
                                            .m = cases[i].m, .n = 8192, .k = 2048});
-        assert_int_equal(p.choice.tile.multicast, cases[i].multicast);
+        assert_int_equal(parameter_of(&p.choice, "multicast"), cases[i].multicast);
         release_planned(&p);
     }
 }

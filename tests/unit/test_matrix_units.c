@@ -2,8 +2,7 @@
 #include "attention_problems.h"
 #include "base/host.h"
 #include "matmul_problems.h"
-#include "ops/attention/choose.h"
-#include "ops/matmul/tier.h"
+#include "ops/matmul/families/families.h"
 #include "reported_gpus.h"
 
 static void assert_unit(reported_gpu gpu, bsp_matrix_unit unit) {
@@ -42,9 +41,9 @@ static void other_gpus_get_none(void **state) {
 
 static void assert_matmul_fits(const bsp_traits *traits, problem_spec spec) {
     test_problem made = make_problem(spec);
-    bsp_matmul_choice choice;
-    assert_ok(bsp_matmul_choose(traits, &made.problem, &spec.options, &choice));
-    assert_int_equal(choice.tier, traits->info.best_tier);
+    bsp_choice choice;
+    assert_ok(choose_matmul(traits, &made.problem, &spec.options, &choice));
+    assert_int_equal(choice.family->tier, traits->info.best_tier);
     assert_in_range(choice.threads, 1, 256);
     release_problem(&made);
 }
@@ -66,9 +65,8 @@ static void assert_attention_fits(const bsp_traits *traits, int features, int pa
     bsp_attention_problem problem = attention_problem(
         (attention_spec){BLKSP_F16, 4, 2, 4096, 4096, .features = features}, pass);
     for (problem.block = 16; problem.block <= 256; problem.block *= 2) {
-        bsp_attention_choice choice;
-        assert_ok(
-            bsp_attention_choose(traits, &problem, traits->info.best_tier, pass, NULL, &choice));
+        bsp_choice choice;
+        assert_ok(choose_attention(traits, &problem, traits->info.best_tier, pass, NULL, &choice));
         assert_in_range(choice.threads, 1, 256);
     }
 }

@@ -1,8 +1,8 @@
 // The Hopper tier of attention has a tile for every problem that it accepts, and its kernels
 // compile.
+#include "attention_problems.h"
 #include "base/host.h"
 #include "nvrtc_check.h"
-#include "ops/attention/choose.h"
 
 static bsp_attention_problem problem_of(int features, int value_features, int block) {
     bsp_attention_problem problem = {.dtype = BLKSP_BF16, .block = block};
@@ -21,11 +21,10 @@ static bsp_attention_problem problem_of(int features, int value_features, int bl
     return problem;
 }
 
-static bsp_attention_choice choose(const bsp_attention_problem *problem, int pass) {
+static bsp_choice choose(const bsp_attention_problem *problem, int pass) {
     const bsp_traits traits = nvrtc_traits(90);
-    bsp_attention_choice choice;
-    assert_ok(bsp_hopper_attention.accept(&traits, problem, pass));
-    assert_ok(bsp_attention_choose(&traits, problem, BLKSP_TIER_HOPPER, pass, NULL, &choice));
+    bsp_choice choice;
+    assert_ok(choose_attention(&traits, problem, BLKSP_TIER_HOPPER, pass, NULL, &choice));
     return choice;
 }
 
@@ -37,11 +36,11 @@ static void a_plans_tile_text_gives_the_same_kernel(void **state) {
         for (int block = 16; block <= 256; block *= 2)
             for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
                 bsp_attention_problem problem = problem_of(128, 128, block);
-                bsp_attention_choice first, again;
-                char text[512] = "";
-                assert_ok(bsp_attention_choose(&traits, &problem, tier, pass, NULL, &first));
-                bsp_attention_append_tile(pass, &first.tile, text, sizeof text);
-                assert_ok(bsp_attention_choose(&traits, &problem, tier, pass, text, &again));
+                bsp_choice first, again;
+                assert_ok(choose_attention(&traits, &problem, tier, pass, NULL, &first));
+                const tile_text chosen =
+                    text_of(&first, bsp_attention_operation.pass_prefixes[pass]);
+                assert_ok(choose_attention(&traits, &problem, tier, pass, chosen.text, &again));
                 assert_string_equal(first.spec.defines, again.spec.defines);
             }
 }
@@ -52,17 +51,21 @@ static void every_head_size_and_block_has_a_tile(void **state) {
         for (int value_features = 8; value_features <= 256; value_features += 8)
             for (int block = 16; block <= 1024; block *= 2) {
                 bsp_attention_problem problem = problem_of(features, value_features, block);
-                for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++)
-                    assert_in_range(choose(&problem, pass).tile.height, 16, block);
+                for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
+                    bsp_choice choice = choose(&problem, pass);
+                    assert_in_range(parameter_of(&choice, "height"), 16, block);
+                }
             }
 }
 
 static void a_deterministic_backward_is_not_fused(void **state) {
     (void)state;
     bsp_attention_problem problem = problem_of(128, 128, 128);
-    assert_non_null(choose(&problem, PASS_GRAD_KV).fused_output.file);
+    bsp_choice choice = choose(&problem, PASS_GRAD_KV);
+    assert_int_equal(parameter_of(&choice, "fused"), 1);
     problem.deterministic = true;
-    assert_null(choose(&problem, PASS_GRAD_KV).fused_output.file);
+    choice = choose(&problem, PASS_GRAD_KV);
+    assert_int_equal(parameter_of(&choice, "fused"), 0);
 }
 
 static void the_default_kernels_compile(void **state) {
@@ -73,10 +76,11 @@ static void the_default_kernels_compile(void **state) {
         problem.dtype = i % 2 ? BLKSP_F16 : BLKSP_BF16;
         for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
             problem.passes[pass].soft_cap = i == 3 ? 30 : 0;
-            bsp_attention_choice choice = choose(&problem, pass);
+            bsp_choice choice = choose(&problem, pass);
             assert_nvrtc_compiles(&choice.spec, 90);
-            if (choice.fused_output.file)
-                assert_nvrtc_compiles(&choice.fused_output, 90);
+            const bsp_kernel_spec grad_q = bsp_attention_grad_q_spec(problem.dtype);
+            if (parameter_of(&choice, "fused") > 0)
+                assert_nvrtc_compiles(&grad_q, 90);
         }
     }
 }

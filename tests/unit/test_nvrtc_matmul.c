@@ -2,16 +2,16 @@
 #include "base/host.h"
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
-#include "ops/matmul/pack.h"
-#include "ops/matmul/tier.h"
+#include "ops/matmul/families/families.h"
+#include "ops/matmul/families/pack.h"
 
 static void compile_for_every_target(problem_spec spec, blksp_tier best_tier) {
     test_problem made = make_problem(spec);
     for (size_t i = 0; i < BSP_COUNT(nvrtc_targets); i++) {
         bsp_traits traits = nvrtc_traits(nvrtc_targets[i]);
-        bsp_matmul_choice choice;
-        assert_ok(bsp_matmul_choose(&traits, &made.problem, &spec.options, &choice));
-        assert_int_equal(choice.tier, bsp_min(best_tier, traits.info.best_tier));
+        bsp_choice choice;
+        assert_ok(choose_matmul(&traits, &made.problem, &spec.options, &choice));
+        assert_int_equal(choice.family->tier, bsp_min(best_tier, traits.info.best_tier));
         assert_nvrtc_compiles(&choice.spec, nvrtc_targets[i]);
     }
     release_problem(&made);
@@ -70,8 +70,8 @@ static void ragged_depth(void **state) {
         specs[i].k--;
         test_problem made = make_problem(specs[i]);
         bsp_traits traits = nvrtc_traits(90);
-        bsp_matmul_choice choice;
-        assert_ok(bsp_matmul_choose(&traits, &made.problem, &specs[i].options, &choice));
+        bsp_choice choice;
+        assert_ok(choose_matmul(&traits, &made.problem, &specs[i].options, &choice));
         assert_non_null(strstr(choice.spec.defines, "-DX_EDGE_DEPTH=32 -DY_EDGE_DEPTH=32"));
         assert_nvrtc_compiles(&choice.spec, 90);
         release_problem(&made);
@@ -110,8 +110,8 @@ static void with_a_bias(void **state) {
         test_problem made = make_problem(spec);
         made.problem.has_bias = true;
         bsp_traits traits = nvrtc_traits(90);
-        bsp_matmul_choice choice;
-        assert_ok(bsp_matmul_choose(&traits, &made.problem, &spec.options, &choice));
+        bsp_choice choice;
+        assert_ok(choose_matmul(&traits, &made.problem, &spec.options, &choice));
         assert_non_null(strstr(choice.spec.defines, i % 2 ? "-DBIAS_AXIS=2" : "-DBIAS_AXIS=1"));
         assert_nvrtc_compiles(&choice.spec, 90);
         release_problem(&made);
@@ -120,7 +120,8 @@ static void with_a_bias(void **state) {
 
 static void join_and_pack(void **state) {
     (void)state;
-    bsp_kernel_spec specs[] = {bsp_matmul_join_spec(BLKSP_BF16), bsp_matmul_pack_spec(BLKSP_F16)};
+    bsp_kernel_spec specs[] = {bsp_matmul_reduction_spec(BLKSP_BF16),
+                               bsp_matmul_pack_spec(BLKSP_F16)};
     for (size_t i = 0; i < 2 * BSP_COUNT(nvrtc_targets); i++)
         assert_nvrtc_compiles(&specs[i % 2], nvrtc_targets[i / 2]);
 }

@@ -3,7 +3,6 @@
 #include "attention_problems.h"
 #include "base/host.h"
 #include "nvrtc_check.h"
-#include "ops/attention/choose.h"
 
 static bsp_attention_problem large(blksp_dtype dtype, int features, int block, int pass) {
     bsp_attention_problem problem =
@@ -18,11 +17,10 @@ static void add_every_feature(bsp_attention_problem *problem, int pass) {
     problem->passes[pass].soft_cap = 30;
 }
 
-static bsp_attention_choice choose(const bsp_traits *traits, const bsp_attention_problem *problem,
-                                   int pass, const char *tile) {
-    bsp_attention_choice choice;
-    assert_ok(bsp_matrix_attention.accept(traits, problem, pass));
-    assert_ok(bsp_attention_choose(traits, problem, BLKSP_TIER_MATRIX, pass, tile, &choice));
+static bsp_choice choose(const bsp_traits *traits, const bsp_attention_problem *problem, int pass,
+                         const char *tile) {
+    bsp_choice choice;
+    assert_ok(choose_attention(traits, problem, BLKSP_TIER_MATRIX, pass, tile, &choice));
     return choice;
 }
 
@@ -32,8 +30,9 @@ static void assert_every_shape_fits(const bsp_traits *traits, bsp_attention_prob
     for (shape->features = 8; shape->features <= 256; shape->features += 8)
         for (shape->value_features = 8; shape->value_features <= 256; shape->value_features += 8)
             for (problem.block = 16; problem.block <= 256; problem.block *= 2) {
-                bsp_attention_choice choice = choose(traits, &problem, pass, NULL);
-                assert_in_range(choice.tile.height, 16 * choice.tile.down, problem.block);
+                bsp_choice choice = choose(traits, &problem, pass, NULL);
+                assert_in_range(parameter_of(&choice, "height"), 16 * parameter_of(&choice, "down"),
+                                problem.block);
                 assert_in_range(choice.threads, 32, 256);
             }
 }
@@ -57,11 +56,10 @@ static void overrides_are_kept_or_refused(void **state) {
     (void)state;
     const bsp_traits traits = nvrtc_traits(90);
     bsp_attention_problem problem = large(BLKSP_BF16, 128, 64, PASS_GRAD_KV);
-    bsp_attention_choice choice =
-        choose(&traits, &problem, PASS_GRAD_KV, "down=2,parts=2,stages=3");
+    bsp_choice choice = choose(&traits, &problem, PASS_GRAD_KV, "down=2,parts=2,stages=3");
     assert_int_equal(choice.threads, 64);
-    assert_int_equal(choice.parts, 2);
-    assert_int_equal(choice.tile.stages, 3);
+    assert_int_equal(parameter_of(&choice, "parts"), 2);
+    assert_int_equal(parameter_of(&choice, "stages"), 3);
 
     const char *refusals[][2] = {{"height=128", "height is 128"},
                                  {"down=8", "down is 8"},
@@ -74,8 +72,8 @@ static void overrides_are_kept_or_refused(void **state) {
                                  {"width=128,stages=8", "bytes of local memory"}};
     problem = large(BLKSP_BF16, 128, 64, PASS_FORWARD);
     for (size_t i = 0; i < BSP_COUNT(refusals); i++) {
-        assert_int_equal(bsp_attention_choose(&traits, &problem, BLKSP_TIER_MATRIX, PASS_FORWARD,
-                                              refusals[i][0], &choice),
+        assert_int_equal(choose_attention(&traits, &problem, BLKSP_TIER_MATRIX, PASS_FORWARD,
+                                          refusals[i][0], &choice),
                          BLKSP_ERROR_UNSUPPORTED);
         assert_non_null(strstr(blksp_last_error(), refusals[i][1]));
     }
@@ -85,7 +83,7 @@ static void overrides_are_kept_or_refused(void **state) {
 static void compile(const bsp_attention_problem *problem, int pass, int turn) {
     int sm = nvrtc_targets[(size_t)(turn + pass) % BSP_COUNT(nvrtc_targets)];
     bsp_traits traits = nvrtc_traits(sm);
-    bsp_attention_choice choice = choose(&traits, problem, pass, NULL);
+    bsp_choice choice = choose(&traits, problem, pass, NULL);
     assert_nvrtc_compiles(&choice.spec, sm);
 }
 

@@ -2,8 +2,7 @@
 #include "attention_problems.h"
 #include "base/host.h"
 #include "nvrtc_check.h"
-#include "ops/attention/choose.h"
-#include "ops/attention/steps.h"
+#include "ops/attention/commands/commands.h"
 
 static void the_small_kernels_compile(void **state) {
     (void)state;
@@ -30,9 +29,9 @@ static void the_passes_compile(void **state) {
             problem.has_mask = problem.has_bias = problem.has_relative_terms = problem.has_dropout;
             int sm = nvrtc_targets[(i + (size_t)pass) % BSP_COUNT(nvrtc_targets)];
             bsp_traits traits = nvrtc_traits(sm);
-            bsp_attention_choice choice;
+            bsp_choice choice;
             assert_ok(
-                bsp_attention_choose(&traits, &problem, BLKSP_TIER_PORTABLE, pass, NULL, &choice));
+                choose_attention(&traits, &problem, BLKSP_TIER_PORTABLE, pass, NULL, &choice));
             assert_nvrtc_compiles(&choice.spec, sm);
         }
     }

@@ -1,7 +1,7 @@
 // What the cache of one-call plans keeps, and when it lets go.
 #include "assertions.h"
 #include "base/error.h"
-#include "plan/plan_cache.h"
+#include "plan/cache.h"
 #include "runtime/context.h"
 
 enum {

@@ -1,7 +1,6 @@
 // Reading and merging tuning files, for a device that need not exist.
 #include "jit/embedded.h"
 #include "matmul_problems.h"
-#include "ops/matmul/properties.h"
 #include "plan/tuning/reader.h"
 #include "plan/tuning/tuning.h"
 #include "processes.h"
@@ -22,8 +21,13 @@ typedef struct outcome {
     bsp_tuning_note note;
 } outcome;
 
-static blksp_status record(void *user, blksp_tier tier, const char *tile, bool is_rule) {
+static blksp_status record(void *user, blksp_tier tier, const bsp_settings *settings,
+                           bool is_rule) {
     outcome *seen = user;
+    char tile[64] = "";
+    for (int i = 0; i < settings->count; i++)
+        bsp_format(tile + strlen(tile), sizeof tile - strlen(tile), "%s%s=%d", i ? "," : "",
+                   settings->items[i].name, settings->items[i].value);
     bsp_format(seen->tile, sizeof seen->tile, "%s", is_rule ? tile : "untuned");
     seen->tier = tier;
     return strstr(seen->tile, "stages=99") ? BLKSP_ERROR_UNSUPPORTED : BLKSP_OK;
@@ -38,8 +42,10 @@ static outcome plan_on(const blksp_device_info *device, blksp_tier tier, const c
     bsp_format(seen.problem, sizeof seen.problem, "%s", seen.info.problem ? seen.info.problem : "");
     test_problem made =
         make_problem((problem_spec){"a", 64, BLKSP_BF16, .batch = 1, 2000, 200, 1000});
-    bsp_tuned_request request = {
-        bsp_matmul_class(&made.problem), tier, tile, record, &seen, made.problem.x.dtype};
+    bsp_settings settings;
+    assert_ok(bsp_settings_parse(&bsp_matmul_operation, tile, &settings));
+    bsp_tuned_request request = {made.description.problem_class, tier, &settings, record, &seen,
+                                 made.description.dtype};
     assert_ok(bsp_plan_tuned(&context, &request, &seen.note));
     release_problem(&made);
     bsp_tuning_destroy(context.tuning);
@@ -319,6 +325,23 @@ static void the_builtin_tables_are_sound(void **state) {
     assert_true(rules > 0);
 }
 
+static int builtin_rules_for(const char *name, const char *architecture) {
+    blksp_device_info device = {.backend = BLKSP_BACKEND_CUDA};
+    bsp_format(device.name, sizeof device.name, "%s", name);
+    bsp_format(device.architecture, sizeof device.architecture, "%s", architecture);
+    blksp_context context = {0};
+    assert_ok(bsp_tuning_load(&device, "builtin", &context.tuning));
+    int rules = blksp_context_tuning(&context)->builtin_rules;
+    bsp_tuning_destroy(context.tuning);
+    return rules;
+}
+
+static void the_builtin_tables_go_by_architecture(void **state) {
+    (void)state;
+    assert_true(builtin_rules_for("Any card", "sm_90") > 0);
+    assert_int_equal(builtin_rules_for("sm_90", "sm_80"), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         FILE_TEST(a_class_is_spelt_in_ranges_and_covers_its_own_problem),
@@ -335,6 +358,7 @@ int main(void) {
         FILE_TEST(a_full_or_read_only_disk_keeps_the_old_file),
         FILE_TEST(a_file_cut_anywhere_keeps_the_rules_before_the_cut),
         cmocka_unit_test(the_builtin_tables_are_sound),
+        cmocka_unit_test(the_builtin_tables_go_by_architecture),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -24,12 +24,14 @@ FUNCTION void consume(const job &work, int warpgroup) {
         WAIT_FOR_STORES(0);
 }
 
+// Functions take the shape by reference, and the outputs are also written by TMA and atomics.
+#define GRID_CONSTANT_PARAMETER(type, name) const __grid_constant__ type name
+#define ALIASED_PARAMETER(type, name) , type *name
+
 // The inputs are reached through their maps.
 RESIDENT_KERNEL(THREADS, RESIDENTS)
-attention_hopper(const __grid_constant__ attention_arguments shape, const int *RESTRICT schedule,
-                 const int *RESTRICT query_bounds, const int *RESTRICT key_bounds,
-                 const float *RESTRICT sinks, float *lse, u8 *scratch, u8 *out, u8 *out_v,
-                 const u8 *, const u8 *, const u8 *, const u8 *,
+attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN_PARAMETER,
+                                    ALIASED_PARAMETER),
                  const __grid_constant__ input_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
     job work = {shape, schedule, query_bounds, key_bounds, sinks, lse, scratch, out, out_v, pool};

@@ -288,7 +288,7 @@ RESIDENT_KERNEL(THREADS, RESIDENTS)
 IN_CLUSTERS
 matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
               float alpha, float beta, float *RESTRICT slots, const u8 *, const u8 *RESTRICT bias,
-              const __grid_constant__ operand_maps maps) {
+              const u8 *, const u8 *, const __grid_constant__ operand_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
     share tiles = open_share(shape, schedule);
     int warp = from_lane(local_id() / 32, 0);

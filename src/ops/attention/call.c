@@ -4,8 +4,6 @@
 #include "base/host.h"
 #include "ops/common/report.h"
 
-#include <string.h>
-
 #define TENSOR(field) \
     { #field, offsetof(blksp_attention_tensors, field) }
 #define GRADIENT(field) \
@@ -93,22 +91,4 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
     }
     BSP_TRY(bsp_index_report_memory(context, own_tensors.report, &out->report));
     return check_apart(out);
-}
-
-bsp_attention_signature bsp_attention_signature_of(const bsp_attention_call *call, bsp_role role) {
-    const bsp_array *array = &call->arrays[role];
-    const bsp_matrix *matrix = &array->matrix;
-    bsp_attention_signature signature = {.dtype = matrix->dtype,
-                                         .aligned = matrix->alignment == 16};
-    if (matrix->layout) {
-        signature.block = matrix->layout->info.shape.block;
-        signature.shape[1] = matrix->batch;
-        signature.shape[2] = matrix->rows;
-        signature.shape[3] = matrix->columns;
-    } else if (call->given[role]) {
-        signature.rank = call->given[role]->rank;
-        memcpy(signature.shape, array->shape, sizeof signature.shape);
-        memcpy(signature.strides, array->strides, sizeof signature.strides);
-    }
-    return signature;
 }

@@ -81,13 +81,4 @@ blksp_status bsp_layout_sharing(const bsp_attention_call *call, const char *name
                                 const blksp_layout *layout, bsp_sharing *out);
 blksp_status bsp_tensor_sharing(const bsp_attention_call *call, bsp_role role, bsp_sharing *out);
 
-// All of a tensor that a plan depends on, but for the blocks of its layout. It has no padding.
-typedef struct bsp_attention_signature {
-    int32_t dtype; // 0 if there is no tensor.
-    int32_t rank, block, aligned;
-    int64_t shape[BLKSP_MAX_RANK], strides[BLKSP_MAX_RANK];
-} bsp_attention_signature;
-
-bsp_attention_signature bsp_attention_signature_of(const bsp_attention_call *call, bsp_role role);
-
 #endif

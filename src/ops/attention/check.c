@@ -43,7 +43,7 @@ static blksp_status check_options(bsp_attention_call *call) {
     if (!(options->dropout >= 0 && options->dropout < 1))
         return BSP_INVALID("options.dropout is %g, but must be at least 0 and below 1",
                            options->dropout);
-    if ((unsigned)options->tier > BLKSP_TIER_HOPPER)
+    if ((unsigned)options->tier >= BSP_TIER_COUNT)
         return BSP_INVALID("options.tier is %d, but must be a blksp_tier", (int)options->tier);
     return check_relative_bounds(call);
 }

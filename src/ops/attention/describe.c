@@ -15,7 +15,8 @@ static int64_t heads_of(const bsp_attention_call *call, bsp_role role) {
     return of_keys ? call->key_heads : call->heads;
 }
 
-// Products of the strides wrap only where the tensor has no elements, or no memory could stage it.
+// Products of the strides wrap only where the tensor has no elements, or no memory could hold its
+// dense copy.
 static i64 times(int64_t a, int64_t b) {
     return (i64)((uint64_t)a * (uint64_t)b);
 }

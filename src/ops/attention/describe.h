@@ -8,7 +8,7 @@
 #include "kernels/attention/features.h"
 
 // Compressed q, k, v, o and their gradients pass through scratch in dense form.
-static inline bool bsp_attention_is_staged(const bsp_attention_call *call, bsp_role role) {
+static inline bool bsp_attention_has_dense_copy(const bsp_attention_call *call, bsp_role role) {
     return call->arrays[role].matrix.layout && role != BSP_MASK && role != BSP_BIAS &&
            role != BSP_GRAD_BIAS;
 }

@@ -1,75 +1,47 @@
-// A scheduled and compiled forward or backward: a list of launches that share one scratch buffer.
+// Attention as the planner sees it. Its operands are numbered by bsp_role.
 #ifndef BSP_ATTENTION_PLAN_H
 #define BSP_ATTENTION_PLAN_H
 
 #include "ops/attention/describe.h"
-#include "ops/attention/tier.h"
-#include "plan/tuning/tuning.h"
+#include "plan/plan.h"
+
+extern const bsp_operation bsp_attention_operation, bsp_attention_backward_operation;
 
 enum {
-    BSP_MOST_ATTENTION_STEPS = 32
+    BSP_BACKWARD_PASSES = 1 << PASS_GRAD_Q | 1 << PASS_GRAD_KV
 };
 
-typedef struct bsp_attention_plan bsp_attention_plan;
-typedef struct bsp_attention_step bsp_attention_step;
+bsp_call bsp_attention_as_call(bsp_attention_call *call);
 
-// One run of a plan. A staged tensor lies in scratch.
-typedef struct bsp_attention_run {
-    blksp_context *context;
-    const bsp_attention_plan *plan;
-    const bsp_attention_call *call;
-    bsp_memory scratch;
-    bsp_memory memory[BSP_ROLES];
-    i64 origin[BSP_ROLES];        // In elements.
-    bsp_memory blocks[BSP_ROLES]; // The table of a compressed tensor's layout.
-} bsp_attention_run;
-
-typedef blksp_status bsp_attention_launcher(const bsp_attention_run *run,
-                                            const bsp_attention_step *step);
-
-struct bsp_attention_step {
-    bsp_attention_launcher *launch;
-    const bsp_kernel *kernel;
-    int subject;       // The pass, role or product.
-    int64_t at, bytes; // Its own piece of scratch, if it has one.
-};
-
-// Of a kernel that has ATTENTION_PARAMETERS.
-typedef struct bsp_attention_launch {
+// What a kernel with ATTENTION_PARAMETERS gets besides the run's operands.
+typedef struct bsp_attention_pass {
     attention_arguments shape;
     bsp_memory schedule;
-    int threads;
-    int64_t groups, groups_per_launch;
-} bsp_attention_launch;
-
-typedef struct bsp_attention_pass {
-    bsp_attention_launch launch;
-    bsp_tile tile;
-    bsp_table schedule;
 } bsp_attention_pass;
 
-// Holds neither its context nor its layouts, so that a context can keep it.
-struct bsp_attention_plan {
-    blksp_attention_plan_info info;
-    char kernel_name[48], tile_text[448];
-    bsp_tuning_note tuning;
-    size_t table_bytes;
-    bsp_attention_pass passes[3];
-    bsp_attention_launch repairs[3];
+// A plan's `state`.
+typedef struct bsp_attention_state {
+    bsp_attention_pass passes[3], repairs[3];
     feature_arguments features;
-    bsp_table terms;
-    int64_t staged_at[BSP_ROLES], statistics_at, alarm_at; // Places in scratch.
-    bsp_attention_step steps[BSP_MOST_ATTENTION_STEPS];
-    int step_count;
-};
+    bsp_memory terms;
+    bool is_fused; // Whether PASS_GRAD_KV also gives the gradient of q.
+    int64_t dense_copy_at[BSP_ROLES], statistics_at, alarm_at; // Places in scratch.
+} bsp_attention_state;
 
-// Fills `out`, which must then stay where it is, and be released also after a failure.
-blksp_status bsp_attention_plan_build(blksp_context *context, const bsp_attention_call *call,
-                                      bsp_attention_plan *out);
-void bsp_attention_plan_release(bsp_attention_plan *plan);
+static inline bsp_attention_state *bsp_state_of(const bsp_plan *plan) {
+    return plan->state;
+}
 
-// The tensors of `call` must match the plan. `scratch` has the plan's `scratch_bytes`.
-blksp_status bsp_attention_plan_launch(blksp_context *context, const bsp_attention_plan *plan,
-                                       const bsp_attention_call *call, bsp_memory scratch);
+static inline const bsp_attention_call *bsp_call_of(const bsp_run *run) {
+    return run->call;
+}
+
+static inline const bsp_attention_problem *bsp_problem_of(const bsp_planner *planner) {
+    return planner->request.problem;
+}
+
+// As in bsp_operation.
+blksp_status bsp_attention_emit(bsp_planner *planner);
+blksp_status bsp_attention_bind(bsp_run *run);
 
 #endif

@@ -1,4 +1,5 @@
-// A checked attention problem, as the tiers see it: q, k, v, o and their gradients are dense.
+// A checked attention problem, as the kernel families see it: q, k, v, o and their gradients are
+// dense.
 #ifndef BSP_ATTENTION_PROBLEM_H
 #define BSP_ATTENTION_PROBLEM_H
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "ops/matmul/words.h"
+#include "plan/words.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,15 +14,17 @@ enum {
     LENGTH_CLASSES = 1024,
     MOST_DEFAULT_SPLITS = 128,
     FULL_ROUNDS = 4, // With this many items for each worker, splitting gains too little.
-    // The time to begin and end an item, and to launch the join, as that of so many tokens.
+    // The time to begin and end an item, and to launch the reduction, as that of so many tokens.
     ITEM_TOKENS = 128,
-    JOIN_TOKENS = 256,
+    REDUCTION_TOKENS = 256,
+    PARTIAL_ROW_TOKENS = 4, // Likewise, to store one row of a split and read it again.
 };
+
+#define CLEAR_GAIN 0.95
 
 typedef struct planned_tile {
     int32_t slice, first_token;
     float length; // The tokens that it meets, if there are no lengths or documents.
-    int32_t key;  // For sorting.
 } planned_tile;
 
 typedef struct planner {
@@ -31,7 +33,8 @@ typedef struct planner {
     const int32_t *offsets, *positions; // Of the layout, if there is one.
     int height, workers;
     int64_t slices, tiles_per_slice, count;
-    planned_tile *tiles, *spare;
+    planned_tile *tiles;
+    int32_t *keys; // One for each tile, to sort them by.
     double total, longest;
 } planner;
 
@@ -87,7 +90,7 @@ static void list_tiles(planner *self) {
             int64_t length = 0;
             for (int head = 0; head < heads; head++)
                 length += estimate_length(self, slice * heads + head, i * self->height);
-            *tile = (planned_tile){(int32_t)slice, (int32_t)(i * self->height), (float)length, 0};
+            *tile = (planned_tile){(int32_t)slice, (int32_t)(i * self->height), (float)length};
             self->total += tile->length;
             if (tile->length > self->longest)
                 self->longest = tile->length;
@@ -95,28 +98,15 @@ static void list_tiles(planner *self) {
     }
 }
 
-// Stable, for keys below `limit`.
-static blksp_status sort_by_key(planner *self, int64_t limit) {
-    int32_t *starts = bsp_allocate((size_t)limit + 1, sizeof *starts);
-    if (!starts)
-        return BLKSP_ERROR_HOST_MEMORY;
-    planned_tile *source = self->tiles, *target = self->spare;
-    for (int64_t i = 0; i < self->count; i++)
-        starts[source[i].key + 1]++;
-    for (int64_t key = 0; key < limit; key++)
-        starts[key + 1] += starts[key];
-    for (int64_t i = 0; i < self->count; i++)
-        target[starts[source[i].key]++] = source[i];
-    self->tiles = target;
-    self->spare = source;
-    free(starts);
-    return BLKSP_OK;
+static blksp_status sort_by_key(planner *self, int64_t key_count) {
+    return bsp_sort_records(self->tiles, (size_t)self->count, sizeof *self->tiles, self->keys,
+                            (size_t)key_count, NULL);
 }
 
 static blksp_status sort_by_length(planner *self) {
     double classes_per_token = (LENGTH_CLASSES - 1) / (self->longest + 1);
     for (int64_t i = 0; i < self->count; i++)
-        self->tiles[i].key = (int32_t)((self->longest - self->tiles[i].length) * classes_per_token);
+        self->keys[i] = (int32_t)((self->longest - self->tiles[i].length) * classes_per_token);
     return sort_by_key(self, LENGTH_CLASSES);
 }
 
@@ -131,10 +121,10 @@ static blksp_status sort_by_panel(planner *self, int panel_slices) {
     for (int64_t panel = panels - 1; panel >= 0; panel--)
         remaining[panel] += remaining[panel + 1];
     for (int64_t i = 0, latest = 0; i < self->count; i++) {
-        planned_tile *tile = &self->tiles[i];
+        const planned_tile *tile = &self->tiles[i];
         while (latest + 1 < panels && remaining[latest + 1] >= (double)tile->length * self->workers)
             latest++;
-        tile->key = (int32_t)bsp_min(tile->slice / panel_slices, latest);
+        self->keys[i] = (int32_t)bsp_min(tile->slice / panel_slices, latest);
     }
     free(remaining);
     return sort_by_key(self, panels);
@@ -150,7 +140,7 @@ static int default_panel(const bsp_traits *traits, const planner *self) {
     return (int)bsp_max(bsp_min(slices, self->slices), 1);
 }
 
-// The fewest splits that come within 5% of the least time.
+// The fewest splits that come within 5% of the least time, which is counted in tokens walked.
 static int default_splits(const planner *self, int parts) {
     int64_t items = self->count * parts;
     if (items == 0 || items >= (int64_t)FULL_ROUNDS * self->workers)
@@ -161,9 +151,10 @@ static int default_splits(const planner *self, int parts) {
     for (int splits = 1; splits <= MOST_DEFAULT_SPLITS; splits++) {
         double rounds = (double)bsp_ceil_div(items * splits, self->workers);
         double walk = (rounds * mean > self->longest ? rounds * mean : self->longest) / splits;
-        double partial_rows = splits > 1 ? 4 * rounds * (double)rows + JOIN_TOKENS : 0;
+        double partial_rows =
+            splits > 1 ? PARTIAL_ROW_TOKENS * rounds * (double)rows + REDUCTION_TOKENS : 0;
         double time = walk + rounds * ITEM_TOKENS + partial_rows;
-        if (splits == 1 || time < 0.95 * least) {
+        if (splits == 1 || time < CLEAR_GAIN * least) {
             least = time;
             best = splits;
         }
@@ -172,22 +163,23 @@ static int default_splits(const planner *self, int parts) {
 }
 
 static blksp_status order_tiles(const bsp_traits *traits, planner *self, int pass,
-                                bsp_attention_choice *choice) {
+                                bsp_attention_tile *tile) {
     list_tiles(self);
-    bsp_default(&choice->tile.panel, default_panel(traits, self));
+    bsp_default(&tile->panel, default_panel(traits, self));
     if (pass == PASS_FORWARD)
-        bsp_default(&choice->tile.split, default_splits(self, choice->parts));
+        bsp_default(&tile->split, default_splits(self, tile->parts));
     BSP_TRY(sort_by_length(self));
-    return sort_by_panel(self, choice->tile.panel);
+    return sort_by_panel(self, tile->panel);
 }
 
 blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_layout *layout,
-                                          int pass, bsp_attention_choice *choice,
-                                          attention_arguments *shape, bsp_attention_schedule *out) {
+                                          int pass, bsp_choice *choice, attention_arguments *shape,
+                                          bsp_attention_schedule *out) {
     *out = (bsp_attention_schedule){0};
+    bsp_attention_tile *tile = bsp_attention_tile_of(choice);
     planner self = {.shape = shape,
                     .owns_keys = pass == PASS_GRAD_KV,
-                    .height = choice->tile.height,
+                    .height = tile->height,
                     .workers = (int)bsp_max(choice->workers, 1)};
     self.slices = self.owns_keys ? shape->slices / shape->group : shape->slices;
     self.tiles_per_slice = bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height);
@@ -201,30 +193,29 @@ blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_
         position_count = (size_t)info->block_count;
     }
     out->count = 2 * (size_t)self.count + offset_count + position_count;
-    int64_t most_splits = bsp_max(choice->tile.split, 1);
+    int64_t most_splits = bsp_max(tile->split, 1);
     if (out->count > BSP_MOST_WORDS ||
-        self.count * choice->parts > (int64_t)BSP_MOST_WORDS / most_splits)
+        self.count * tile->parts > (int64_t)BSP_MOST_WORDS / most_splits)
         return BSP_UNSUPPORTED("the schedule of %" PRId64 " tiles and %zu blocks exceeds 2^30 "
                                "words or work items: use larger blocks or smaller batches",
                                self.count, position_count);
 
     out->words = bsp_reallocate(NULL, out->count, sizeof *out->words);
-    planned_tile *memory = bsp_allocate(2 * (size_t)self.count, sizeof *memory);
-    blksp_status status = BLKSP_ERROR_HOST_MEMORY;
-    if (out->words && memory) {
-        self.tiles = memory;
-        self.spare = memory + self.count;
-        status = order_tiles(traits, &self, pass, choice);
-    }
+    self.tiles = bsp_allocate((size_t)self.count, sizeof *self.tiles);
+    self.keys = bsp_allocate((size_t)self.count, sizeof *self.keys);
+    blksp_status status = out->words && self.tiles && self.keys
+                              ? order_tiles(traits, &self, pass, tile)
+                              : BLKSP_ERROR_HOST_MEMORY;
     for (int64_t i = 0; status == BLKSP_OK && i < self.count; i++) {
         out->words[2 * i] = self.tiles[i].slice;
         out->words[2 * i + 1] = self.tiles[i].first_token;
     }
-    free(memory);
+    free(self.tiles);
+    free(self.keys);
     BSP_TRY(status);
 
-    shape->splits = (i32)bsp_max(choice->tile.split, 1);
-    shape->parts = choice->parts;
+    shape->splits = (i32)bsp_max(tile->split, 1);
+    shape->parts = tile->parts;
     shape->items = (i32)(self.count * shape->splits * shape->parts);
     shape->offsets_at = (i32)(2 * self.count);
     shape->positions_at = shape->offsets_at + (i32)offset_count;

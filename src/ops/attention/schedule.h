@@ -2,7 +2,7 @@
 #ifndef BSP_ATTENTION_SCHEDULE_H
 #define BSP_ATTENTION_SCHEDULE_H
 
-#include "ops/attention/tier.h"
+#include "ops/attention/families/families.h"
 
 typedef struct bsp_attention_schedule {
     int32_t *words; // Release with free(), also after a failure.
@@ -11,7 +11,7 @@ typedef struct bsp_attention_schedule {
 
 // Defaults the tile's `panel` and `split`, and sets the schedule's fields in `shape`.
 blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_layout *layout,
-                                          int pass, bsp_attention_choice *choice,
-                                          attention_arguments *shape, bsp_attention_schedule *out);
+                                          int pass, bsp_choice *choice, attention_arguments *shape,
+                                          bsp_attention_schedule *out);
 
 #endif

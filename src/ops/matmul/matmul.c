@@ -2,74 +2,27 @@
 #include "ops/matmul/matmul.h"
 
 #include "base/error.h"
-#include "base/host.h"
-#include "plan/plan_cache.h"
-
-#include <stdlib.h>
-
-static void destroy_plan(void *plan) {
-    bsp_plan_release(plan);
-    free(plan);
-}
-
-static blksp_status build_plan(blksp_context *context, const void *call, void **out,
-                               size_t *bytes) {
-    bsp_plan *plan = bsp_allocate(1, sizeof *plan);
-    if (!plan)
-        return BLKSP_ERROR_HOST_MEMORY;
-    blksp_status status = bsp_plan_build(context, call, plan);
-    if (status != BLKSP_OK) {
-        destroy_plan(plan);
-        return status;
-    }
-    *out = plan;
-    *bytes = plan->info.table_bytes;
-    return BLKSP_OK;
-}
-
-static blksp_status find_plan(blksp_context *context, const bsp_matmul_call *call, bsp_plan **out) {
-    const blksp_matmul_options *options = &call->options;
-    const struct {
-        bsp_signature a, b, c;
-        int64_t options;
-    } key = {
-        bsp_signature_of(&call->a),
-        bsp_signature_of(&call->b),
-        bsp_signature_of(&call->c),
-        options->transpose_a | options->transpose_b << 1 | options->allow_tf32 << 2 |
-            options->sum_batches << 3 | call->is_gradient << 4 | (call->bias.memory != NULL) << 5 |
-            options->tier << 6,
-    };
-    const bsp_plan_recipe recipe = {
-        .build = build_plan,
-        .destroy = destroy_plan,
-        .user = call,
-        .key = &key,
-        .key_bytes = sizeof key,
-        .text = options->tile,
-        .layouts = {call->a.layout, call->b.layout, call->c.layout},
-    };
-    void *plan = NULL;
-    BSP_TRY(bsp_plan_cache_get(context, &recipe, &plan));
-    *out = plan;
-    return BLKSP_OK;
-}
+#include "plan/reuse.h"
 
 blksp_status bsp_matmul_prepare(blksp_context *context, bsp_matmul_work *work) {
     size_t scratch_bytes = 0;
     for (int i = 0; i < work->count; i++) {
-        BSP_TRY(find_plan(context, &work->calls[i], &work->plans[i]));
-        if (work->plans[i]->info.scratch_bytes > scratch_bytes)
-            scratch_bytes = work->plans[i]->info.scratch_bytes;
+        const bsp_call call = bsp_matmul_as_call(&work->calls[i]);
+        BSP_TRY(bsp_plan_find(context, &call, &work->plans[i]));
+        if (work->plans[i]->scratch_bytes > scratch_bytes)
+            scratch_bytes = work->plans[i]->scratch_bytes;
     }
     return bsp_scratch_acquire(context, scratch_bytes, false, &work->scratch);
 }
 
 blksp_status bsp_matmul_finish(blksp_context *context, bsp_matmul_work *work, blksp_status status,
                                double alpha, double beta) {
-    for (int i = 0; i < work->count && status == BLKSP_OK; i++)
-        status = bsp_plan_launch(context, work->plans[i], &work->calls[i], alpha, beta,
-                                 work->scratch.memory);
+    for (int i = 0; i < work->count && status == BLKSP_OK; i++) {
+        work->calls[i].alpha = alpha;
+        work->calls[i].beta = beta;
+        const bsp_call call = bsp_matmul_as_call(&work->calls[i]);
+        status = bsp_plan_run(context, work->plans[i], &call, work->scratch.memory);
+    }
     bsp_scratch_release(context, &work->scratch);
     return status;
 }

@@ -9,7 +9,7 @@
 typedef struct bsp_matmul_work {
     int count;
     bsp_matmul_call calls[2];
-    bsp_plan *plans[2];
+    const bsp_plan *plans[2];
     bsp_scratch scratch;
 } bsp_matmul_work;
 

@@ -1,42 +1,92 @@
+// The commands of a product: its family's, and then the reduction of split-K.
 #include "ops/matmul/plan.h"
 
 #include "base/error.h"
 #include "base/host.h"
 #include "jit/pool_fallback.h"
-#include "ops/matmul/gemm.h"
-#include "ops/matmul/properties.h"
-#include "ops/matmul/schedule.h"
-#include "plan/self_test.h"
+#include "ops/matmul/families/families.h"
+#include "ops/matmul/schedule/schedule.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-bsp_signature bsp_signature_of(const bsp_matrix *matrix) {
-    return (bsp_signature){
-        .layout_id = matrix->layout ? matrix->layout->id + 1 : 0,
-        .dtype = matrix->dtype,
-        .aligned = matrix->alignment == 16,
-        .extents = {matrix->batch, matrix->rows, matrix->columns},
-        .strides = {matrix->batch_stride, matrix->row_stride, matrix->column_stride},
-    };
+enum {
+    REDUCTION_THREADS = 64, // Each takes four elements.
+    INPUTS = 2              // The last operands, which the reduction lacks.
+};
+
+matmul_arguments bsp_matmul_shape(const bsp_run *run) {
+    const bsp_matmul_call *call = run->call;
+    matmul_arguments shape = ((const bsp_matmul_state *)run->plan->state)->shape;
+    shape.x.origin = run->origin[BSP_OPERAND_X];
+    shape.y.origin = run->origin[BSP_OPERAND_Y];
+    shape.c.origin = run->origin[BSP_OPERAND_C];
+    shape.bias.origin = run->origin[BSP_OPERAND_BIAS];
+    shape.bias.stride = call->bias.column_stride;
+    shape.bias.aligned = shape.bias.stride == 1 && call->bias.alignment == 16;
+    bool is_zero = call->c.dtype == BLKSP_F64 ? call->alpha == 0 : (float)call->alpha == 0;
+    shape.step_limit = is_zero ? 0 : INT32_MAX;
+    return shape;
 }
 
-typedef struct chooser {
-    blksp_context *context;
-    const bsp_matmul_call *call;
-    const bsp_matmul_problem *problem;
-    bsp_matmul_choice *choice;
-} chooser;
+static blksp_status launch(const bsp_run *run, const bsp_command *command, bool has_inputs,
+                           const bsp_argument *extra) {
+    const bsp_matmul_call *call = run->call;
+    const bsp_matmul_state *state = run->plan->state;
+    matmul_arguments shape = bsp_matmul_shape(run);
+    if (state->is_packed)
+        shape.y = state->packed_y;
+    float alpha = (float)call->alpha, beta = (float)call->beta;
+    bool doubles = call->c.dtype == BLKSP_F64;
+    const bsp_argument arguments[] = {
+        BSP_ARGUMENT(shape),
+        BSP_ARGUMENT(state->schedule),
+        doubles ? BSP_ARGUMENT(call->alpha) : BSP_ARGUMENT(alpha),
+        doubles ? BSP_ARGUMENT(call->beta) : BSP_ARGUMENT(beta),
+        BSP_ARGUMENT(run->scratch),
+        BSP_ARGUMENT(run->memory[BSP_OPERAND_C]),
+        BSP_ARGUMENT(run->memory[BSP_OPERAND_BIAS]),
+        BSP_ARGUMENT(run->memory[BSP_OPERAND_X]),
+        state->is_packed ? BSP_ARGUMENT(run->scratch) : BSP_ARGUMENT(run->memory[BSP_OPERAND_Y]),
+        extra ? *extra : (bsp_argument){0},
+    };
+    return bsp_command_launch(run, command, arguments,
+                              BSP_COUNT(arguments) - !extra - (has_inputs ? 0 : INPUTS));
+}
 
-static blksp_status choose_tile(const bsp_traits *traits, const chooser *self) {
-    blksp_matmul_options options = self->call->options;
-    blksp_status status = bsp_matmul_choose(traits, self->problem, &options, self->choice);
-    if (status != BLKSP_ERROR_UNSUPPORTED || !options.tile || !self->call->is_gradient)
+blksp_status bsp_matmul_launch(const bsp_run *run, const bsp_command *command,
+                               const bsp_argument *extra) {
+    return launch(run, command, true, extra);
+}
+
+static blksp_status enqueue_product(bsp_run *run, const bsp_command *command) {
+    return launch(run, command, true, NULL);
+}
+
+static blksp_status enqueue_reduction(bsp_run *run, const bsp_command *command) {
+    return launch(run, command, false, NULL);
+}
+
+bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
+    bsp_kernel_spec spec = {.file = "kernels/matmul/join.cl", .entry = "matmul_join"};
+    bsp_define(&spec, "C_DTYPE", c_dtype);
+    bsp_define(&spec, "THREADS", REDUCTION_THREADS);
+    return spec;
+}
+
+// A gradient has the tile of the forward product, which need not suit it. A ban on scratch memory
+// suits any product, and a rule is meant for this very one.
+static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits,
+                                     bsp_choice *out) {
+    const bsp_matmul_call *call = planner->call;
+    blksp_status status = bsp_choose(traits, &planner->request, 0, out);
+    if (status != BLKSP_ERROR_UNSUPPORTED || !call->is_gradient || planner->is_rule)
         return status;
-    // The tile was meant for another shape. A ban on scratch memory suits any.
-    options.tile = self->choice->tile.split == 0 ? "split=0" : NULL;
-    return bsp_matmul_choose(traits, self->problem, &options, self->choice);
+    const bsp_settings kept = {
+        .count = bsp_settings_get(planner->request.settings, "split", BSP_EVERY_PASS) == 0,
+        .items = {{"split", BSP_EVERY_PASS, 0}}};
+    bsp_request request = planner->request;
+    request.settings = &kept;
+    return bsp_choose(traits, &request, 0, out);
 }
 
 // A plan may be made before its tensors have buffers, and its cost grows with theirs.
@@ -50,19 +100,26 @@ static blksp_status check_buffers_can_exist(const bsp_traits *traits, const bsp_
     return BLKSP_OK;
 }
 
+// What is too large is refused before anything is compiled.
+static blksp_status choose(const bsp_planner *planner, const bsp_traits *traits, bsp_choice *out) {
+    BSP_TRY(choose_leniently(planner, traits, out));
+    BSP_TRY(bsp_schedule_check_size(planner->request.problem, bsp_tile_of(out),
+                                    traits->info.max_buffer_bytes));
+    return check_buffers_can_exist(traits, planner->call);
+}
+
+typedef struct chooser {
+    bsp_planner *planner;
+    bsp_choice choice;
+} chooser;
+
 static blksp_status choose_kernel(const bsp_traits *traits, void *user,
                                   const bsp_kernel_spec **spec) {
-    const chooser *self = user;
-    do {
-        BSP_TRY(choose_tile(traits, self));
-        BSP_TRY(bsp_schedule_check_size(self->problem, &self->choice->tile,
-                                        traits->info.max_buffer_bytes));
-        BSP_TRY(check_buffers_can_exist(traits, self->call));
-        BSP_TRY(bsp_vet_tier(self->context, self->choice->tier, self->problem->x.dtype));
-    } while (traits->tier_faults[self->choice->tier]);
-    if (self->problem->c.bytes)
-        *spec = &self->choice->spec;
-    return BLKSP_OK;
+    chooser *self = user;
+    const bsp_matmul_call *call = self->planner->call;
+    if (call->c.bytes)
+        *spec = &self->choice.spec;
+    return bsp_plan_choose(self->planner, traits, choose, &self->choice);
 }
 
 static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const bsp_tile *tile,
@@ -88,169 +145,56 @@ static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const 
     };
 }
 
-static blksp_status adopt_schedule(blksp_context *context, const bsp_matmul_problem *problem,
-                                   const bsp_tile *tile, const bsp_schedule *schedule,
-                                   bsp_plan *plan) {
-    plan->arguments = make_arguments(problem, tile, schedule);
-    plan->arguments.x.streams = problem->x.bytes > context->traits.info.cache_bytes;
-    plan->groups = schedule->groups;
-    plan->info.flops = schedule->flops;
-    plan->groups_per_launch =
-        bsp_groups_per_launch(&context->traits, plan->info.tier, plan->groups, schedule->flops);
-    plan->info.table_bytes = schedule->words.count * sizeof *schedule->words.data;
-    int64_t area = (int64_t)plan->arguments.height * plan->arguments.width;
-    plan->join_groups = schedule->join_count * bsp_ceil_div(area / 4, BSP_JOIN_THREADS);
-    plan->info.scratch_bytes = (size_t)(schedule->slot_count * area * bsp_tile_group(tile)) *
-                               (problem->c.dtype == BLKSP_F64 ? 8 : 4);
-    if (tile->pack > 0)
-        BSP_TRY(bsp_pack_prepare(context, problem, &plan->info.scratch_bytes, &plan->pack));
-    if (plan->join_groups) {
-        bsp_kernel_spec spec = bsp_matmul_join_spec(problem->c.dtype);
-        BSP_TRY(bsp_kernel_get(context, &spec, &plan->join_kernel));
-    }
-    return bsp_table_upload(context, schedule->words.data, schedule->words.count, &plan->schedule);
+static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem *problem,
+                                 const bsp_choice *choice, const bsp_kernel *kernel,
+                                 const bsp_schedule *schedule) {
+    const bsp_traits *traits = &planner->context->traits;
+    const bsp_tile *tile = bsp_tile_of(choice);
+    bsp_matmul_state *state = planner->plan->state;
+    *state = (bsp_matmul_state){make_arguments(problem, tile, schedule), .flops = schedule->flops,
+                                .swapped = problem->swapped};
+    state->shape.x.streams = problem->x.bytes > traits->info.cache_bytes;
+    BSP_TRY(
+        bsp_plan_upload(planner, schedule->words.data, schedule->words.count, &state->schedule));
+    if (schedule->groups == 0)
+        return BLKSP_OK;
+
+    // The kernels expect the partial sums at the start of scratch.
+    int64_t area = (int64_t)tile->height * tile->width, at;
+    BSP_TRY(bsp_reserve_scratch(planner, schedule->partial_count, area * bsp_tile_band_rows(tile),
+                                problem->c.dtype == BLKSP_F64 ? 8 : 4, &at));
+    const bsp_command product = {
+        enqueue_product, kernel, choice->threads, schedule->groups,
+        .groups_per_launch =
+            bsp_groups_per_launch(traits, choice->family->tier, schedule->groups, schedule->flops)};
+    BSP_TRY(bsp_plan_add_choice(planner, &(bsp_query){traits, problem, 0}, choice, product));
+    if (schedule->reduction_count == 0)
+        return BLKSP_OK;
+    const bsp_kernel_spec spec = bsp_matmul_reduction_spec(problem->c.dtype);
+    const bsp_command reduction = {enqueue_reduction, .threads = REDUCTION_THREADS,
+                                   .groups = schedule->reduction_count *
+                                             bsp_ceil_div(area / 4, REDUCTION_THREADS)};
+    return bsp_plan_add(planner, &spec, reduction);
 }
 
-static blksp_status adopt_gemm(const blksp_context *context, const bsp_matmul_problem *problem,
-                               bsp_plan *plan) {
-    const bsp_device *device = context->device;
-    BSP_TRY(bsp_gemm_describe(&context->traits, problem, &plan->gemm));
-    plan->gemm_batch = problem->batch;
-    bsp_format(plan->kernel_name, sizeof plan->kernel_name, "portable-clblast");
-    return device->backend->prepare_gemm(device->native, &context->traits, device->upload_queue,
-                                         plan->gemm.doubles);
-}
+blksp_status bsp_matmul_emit(bsp_planner *planner) {
+    chooser chosen = {.planner = planner};
+    const bsp_choice *choice = &chosen.choice;
+    const bsp_kernel *kernel;
+    BSP_TRY(bsp_kernel_choose(planner->context, choose_kernel, &chosen, &kernel));
+    const bsp_tile *tile = bsp_tile_of(choice);
+    bsp_plan *plan = planner->plan;
+    bsp_format(plan->kernel_name, sizeof plan->kernel_name, "%s-%dx%dx%d",
+               blksp_tier_name(choice->family->tier), tile->height * bsp_tile_band_rows(tile),
+               tile->width, tile->depth);
+    bsp_tile_format(choice->family->parameters, tile, "", plan->tile_text, sizeof plan->tile_text);
 
-static blksp_status build(blksp_context *context, const bsp_matmul_call *call,
-                          const bsp_matmul_problem *given, bsp_plan *out) {
-    bsp_matmul_choice choice;
-    BSP_TRY(bsp_kernel_choose(context, choose_kernel, &(chooser){context, call, given, &choice},
-                              &out->kernel));
-
-    const bsp_matmul_problem oriented = choice.exchanges ? bsp_matmul_exchanged(given) : *given;
-    const bsp_matmul_problem *problem = &oriented;
-    const bsp_tile *tile = &choice.tile;
-    out->swapped = problem->swapped;
-    out->threads = choice.threads;
-    out->info = (blksp_matmul_plan_info){.tier = choice.tier,
-                                         .kernel = out->kernel_name,
-                                         .tile = out->tile_text,
-                                         .problem_class = out->tuning.problem_class,
-                                         .rule = out->tuning.rule};
-    (void)snprintf(out->kernel_name, sizeof out->kernel_name, "%s-%dx%dx%d",
-                   blksp_tier_name(choice.tier), tile->height * bsp_tile_group(tile), tile->width,
-                   tile->depth);
-    bsp_tile_format(tile, out->tile_text, sizeof out->tile_text);
-    if (choice.tier == BLKSP_TIER_HOPPER)
-        bsp_matmul_maps_describe(problem, tile, &out->maps);
-    if (tile->clblast > 0)
-        BSP_TRY(adopt_gemm(context, problem, out));
-
+    const bsp_matmul_problem *given = planner->request.problem;
+    const bsp_matmul_problem problem = tile->exchanges ? bsp_matmul_exchanged(given) : *given;
     bsp_schedule schedule;
-    blksp_status status = bsp_schedule_build(problem, tile, choice.workers, &schedule);
+    blksp_status status = bsp_schedule_build(&problem, tile, choice->workers, &schedule);
     if (status == BLKSP_OK)
-        status = adopt_schedule(context, problem, tile, &schedule, out);
+        status = add_commands(planner, &problem, choice, kernel, &schedule);
     free(schedule.words.data);
     return status;
-}
-
-typedef struct builder {
-    blksp_context *context;
-    const bsp_matmul_call *call;
-    bsp_matmul_problem problem;
-    bsp_plan *plan;
-} builder;
-
-static blksp_status attempt(void *user, blksp_tier tier, const char *tile, bool is_rule) {
-    const builder *self = user;
-    bsp_matmul_call call = *self->call;
-    call.options.tier = tier;
-    call.options.tile = tile;
-    call.is_gradient &= !is_rule; // A rule's tile is meant for this very product.
-    bsp_plan_release(self->plan);
-    memset(self->plan, 0, sizeof *self->plan);
-    return build(self->context, &call, &self->problem, self->plan);
-}
-
-blksp_status bsp_plan_build(blksp_context *context, const bsp_matmul_call *call, bsp_plan *out) {
-    builder self = {.context = context, .call = call, .plan = out};
-    memset(out, 0, sizeof *out);
-    BSP_TRY(bsp_matmul_describe(call, &self.problem));
-    const bsp_tuned_request request = {bsp_matmul_class(&self.problem),
-                                       call->options.tier,
-                                       call->options.tile,
-                                       attempt,
-                                       &self,
-                                       self.problem.x.dtype};
-    return bsp_plan_tuned(context, &request, &out->tuning);
-}
-
-void bsp_plan_release(bsp_plan *plan) {
-    bsp_table_release(&plan->schedule);
-}
-
-static i64 origin_of(const bsp_matrix *matrix) {
-    return (i64)(matrix->offset / blksp_dtype_size(matrix->dtype));
-}
-
-blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_matmul_call *call,
-                             double alpha, double beta, bsp_memory scratch) {
-    if (plan->groups == 0)
-        return BLKSP_OK;
-    const bsp_matrix *const operands[] = {plan->swapped ? &call->b : &call->a,
-                                          plan->swapped ? &call->a : &call->b, &call->c};
-    matmul_arguments shape = plan->arguments;
-    shape.x.origin = origin_of(operands[0]);
-    shape.y.origin = origin_of(operands[1]);
-    shape.c.origin = origin_of(operands[2]);
-    if (shape.bias.axis != BIAS_NONE) {
-        shape.bias.origin = origin_of(&call->bias);
-        shape.bias.stride = call->bias.column_stride;
-        shape.bias.aligned = shape.bias.stride == 1 && call->bias.alignment == 16;
-    }
-    float single_alpha = (float)alpha, single_beta = (float)beta;
-    bool doubles = call->c.dtype == BLKSP_F64;
-    shape.step_limit = (doubles ? alpha : single_alpha) == 0 ? 0 : INT32_MAX;
-    if (plan->gemm_batch) {
-        const bsp_memory memory[] = {operands[0]->memory, operands[1]->memory, operands[2]->memory};
-        bsp_gemm gemm = plan->gemm;
-        gemm.alpha = alpha;
-        gemm.beta = beta;
-        bool has_run;
-        BSP_TRY(bsp_gemm_launch(context, gemm, plan->gemm_batch, &shape, memory, &has_run));
-        if (has_run && shape.bias.axis == BIAS_NONE)
-            return BLKSP_OK;
-        if (has_run) { // CLBlast has no epilogue, so the plan's kernel adds the bias to its result.
-            shape.step_limit = 0;
-            alpha = single_alpha = 0;
-            beta = single_beta = 1;
-        }
-    }
-
-    bsp_memory y = plan->pack.kernel ? scratch : operands[1]->memory;
-    if (plan->pack.kernel)
-        BSP_TRY(bsp_pack_launch(context, &plan->pack, operands[1]->memory, scratch, &shape));
-
-    // The join kernel takes the first seven.
-    bsp_argument arguments[] = {
-        BSP_ARGUMENT(shape),
-        BSP_ARGUMENT(plan->schedule.memory),
-        doubles ? BSP_ARGUMENT(alpha) : BSP_ARGUMENT(single_alpha),
-        doubles ? BSP_ARGUMENT(beta) : BSP_ARGUMENT(single_beta),
-        BSP_ARGUMENT(scratch),
-        BSP_ARGUMENT(operands[2]->memory),
-        BSP_ARGUMENT(call->bias.memory),
-        BSP_ARGUMENT(operands[0]->memory),
-        BSP_ARGUMENT(y),
-    };
-    bsp_launch launch = {plan->groups, plan->threads, arguments, (int)BSP_COUNT(arguments)};
-    bsp_launch join = {plan->join_groups, BSP_JOIN_THREADS, arguments, 7};
-    bsp_operand_maps maps;
-    if (plan->info.tier == BLKSP_TIER_HOPPER) {
-        BSP_TRY(bsp_matmul_maps_aim(context, &plan->maps, operands, &maps));
-        arguments[7] = BSP_ARGUMENT(maps);
-        launch.argument_count = 8;
-    }
-    BSP_TRY(bsp_kernel_launch_in_parts(context, plan->kernel, &launch, plan->groups_per_launch));
-    return plan->join_groups ? bsp_kernel_launch(context, plan->join_kernel, &join) : BLKSP_OK;
 }

@@ -1,44 +1,43 @@
-// A scheduled and compiled product.
+// Products as the planner sees them.
 #ifndef BSP_MATMUL_PLAN_H
 #define BSP_MATMUL_PLAN_H
 
-#include "ops/matmul/pack.h"
-#include "ops/matmul/tensor_maps.h"
-#include "ops/matmul/tier.h"
-#include "plan/tuning/tuning.h"
+#include "ops/matmul/problem.h"
+#include "plan/plan.h"
 
-// All of a checked tensor that a plan depends on. It has no padding, so memcmp compares two.
-typedef struct bsp_signature {
-    uint64_t layout_id; // 0 if dense.
-    int64_t dtype, aligned;
-    int64_t extents[3], strides[3];
-} bsp_signature;
+extern const bsp_operation bsp_matmul_operation;
 
-bsp_signature bsp_signature_of(const bsp_matrix *matrix);
+// A call has A and B in the first two places. A run has them as the plan's X and Y.
+enum {
+    BSP_OPERAND_X,
+    BSP_OPERAND_Y,
+    BSP_OPERAND_C,
+    BSP_OPERAND_BIAS
+};
 
-// Holds neither its context nor its layouts, so that a context can keep it.
-typedef struct bsp_plan {
-    blksp_matmul_plan_info info;
-    char kernel_name[48], tile_text[224];
-    bsp_tuning_note tuning;
-    bool swapped;
-    const bsp_kernel *kernel, *join_kernel;
-    int threads;
-    int64_t groups, groups_per_launch, join_groups;
-    bsp_table schedule;
-    matmul_arguments arguments;
-    bsp_matmul_maps maps; // Of the Hopper tier.
-    bsp_pack pack;
-    bsp_gemm gemm;
-    int64_t gemm_batch; // 0 unless CLBlast is used.
-} bsp_plan;
+bsp_call bsp_matmul_as_call(bsp_matmul_call *call);
 
-// Fills `out`, which must then stay where it is, and be released also after a failure.
-blksp_status bsp_plan_build(blksp_context *context, const bsp_matmul_call *call, bsp_plan *out);
-void bsp_plan_release(bsp_plan *plan);
+// A plan's `state`.
+typedef struct bsp_matmul_state {
+    matmul_arguments shape; // Without what each run supplies.
+    bsp_memory schedule;
+    double flops;
+    bool swapped;   // X is B and Y is A.
+    bool is_packed; // The kernel reads `packed_y` in scratch, in place of Y.
+    matmul_operand packed_y;
+} bsp_matmul_state;
 
-// The tensors of `call` must match the plan. `scratch` has the plan's `scratch_bytes`.
-blksp_status bsp_plan_launch(blksp_context *context, bsp_plan *plan, const bsp_matmul_call *call,
-                             double alpha, double beta, bsp_memory scratch);
+// With the origins and factors of the run.
+matmul_arguments bsp_matmul_shape(const bsp_run *run);
+
+// Every family's kernel gets the same operands, and then `extra` unless that is NULL.
+blksp_status bsp_matmul_launch(const bsp_run *run, const bsp_command *command,
+                               const bsp_argument *extra);
+
+// The kernel that adds up the partial sums of split-K, for every family.
+bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype);
+
+blksp_status bsp_matmul_emit(bsp_planner *planner);
+blksp_status bsp_matmul_self_test(blksp_context *context, blksp_tier tier, blksp_dtype dtype);
 
 #endif

@@ -49,7 +49,7 @@ blksp_status bsp_matmul_read_inputs(const blksp_context *context, const blksp_te
                                     unsigned flags, bsp_matmul_call *out) {
     *out = (bsp_matmul_call){0};
     BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
-    if ((unsigned)out->options.tier > BLKSP_TIER_HOPPER)
+    if ((unsigned)out->options.tier >= BSP_TIER_COUNT)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)out->options.tier);
     BSP_TRY(bsp_matrix_from_tensor(context, a, "a", BSP_INPUT | flags, &out->a));
     BSP_TRY(bsp_matrix_from_tensor(context, b, "b", BSP_INPUT | flags, &out->b));
@@ -247,4 +247,9 @@ double bsp_stored_share(const bsp_operand *operand) {
     const blksp_layout_info *info = &operand->layout->info;
     return (double)info->block_count /
            ((double)info->shape.batch * (double)info->block_rows * (double)info->block_columns);
+}
+
+double bsp_stored_outputs(const bsp_matmul_problem *problem) {
+    return bsp_stored_share(&problem->c) * (double)problem->c.batch * (double)problem->stored_rows *
+           (double)problem->stored_columns;
 }

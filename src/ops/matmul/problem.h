@@ -23,7 +23,8 @@ typedef struct bsp_matmul_call {
     bsp_matrix
         bias; // One row of C's dtype, which is added to each of C's. Zeroed if there is none.
     blksp_matmul_options options;
-    bool is_gradient; // The options are the forward product's.
+    double alpha, beta; // No part of a plan.
+    bool is_gradient;   // The options are the forward product's.
 } bsp_matmul_call;
 
 typedef struct bsp_operand {
@@ -73,6 +74,9 @@ bsp_matmul_problem bsp_matmul_exchanged(const bsp_matmul_problem *problem);
 // The part of its grid of blocks that an operand has.
 double bsp_stored_share(const bsp_operand *operand);
 
+// The elements of C, with the overhang of its blocks.
+double bsp_stored_outputs(const bsp_matmul_problem *problem);
+
 // Whether neighbours in memory are one element apart.
 static inline bool bsp_is_contiguous(const matmul_operand *access) {
     return (access->depth_major ? access->depth_inner : access->line_inner) == 1;
@@ -86,10 +90,6 @@ static inline int64_t bsp_summed_batches(const bsp_matmul_problem *problem) {
 // The bias follows the columns of the caller's C.
 static inline int bsp_bias_axis(const bsp_matmul_problem *problem) {
     return !problem->has_bias ? BIAS_NONE : problem->swapped ? BIAS_PER_ROW : BIAS_PER_COLUMN;
-}
-
-static inline bool bsp_is_half(blksp_dtype dtype) {
-    return dtype == BLKSP_F16 || dtype == BLKSP_BF16;
 }
 
 #endif

@@ -1,76 +1,54 @@
-// The parameters of a matmul kernel and of its schedule. docs/tuning.md explains each.
+// The parameters that a product's schedule depends on. Every family's own tile begins with them.
 #ifndef BSP_MATMUL_TILE_H
 #define BSP_MATMUL_TILE_H
 
 #include "ops/matmul/problem.h"
+#include "plan/parameters.h"
 
-// A tier leaves the parameters that it has no use for unset.
-enum {
-    BSP_UNSET = -1
-};
-
+// Those that a family does not declare stay 0.
 typedef struct bsp_tile {
     int height, width, depth;
-    int group;        // Block rows of `height` that share each load of Y.
-    int reorder;      // 1: the block rows of a group or a tall tile need not be neighbours.
-    int multicast;    // 1: two work-groups share each load of Y.
-    int stages;       // Steps held in local memory at once.
-    int down, across; // How the tile is divided among threads, waves or warpgroups.
-    int slices;       // Waves or teams that take a narrow tile's steps in turn.
-    int pack;         // 1: Y is first copied to aligned scratch memory.
-    int residents;    // Work-groups that share a compute unit.
-    int persistent;   // 1: resident groups loop over tiles. 0: a group for each tile.
-    int patches;      // Pieces of C that a warpgroup may have on their way to memory.
-    int turns;        // 1: two warpgroups take turns at the matrix unit.
-    int fused;        // 1: the pass over keys also gives the gradient of q.
-    int held;         // Attention's own tensors that stay in registers.
-    int parts;        // 2: the gradients of k and of v come from separate groups.
-    int panel;        // Columns of C that are finished before the next are begun.
-    int split;        // 1: very long sums are shared between groups.
-    int clblast;      // 1: CLBlast does the work, and this kernel only what it cannot.
+    int panel;       // Columns of C that are finished before the next are begun.
+    int split;       // 1: allows split-K, and other uses of scratch memory.
+    int band_rows;   // Block rows of `height` that share each load of Y. Users call it `group`.
+    int reorder;     // 1: the block rows of a band or a tall tile need not be neighbours.
+    int multicast;   // 1: two work-groups share each load of Y.
+    int persistent;  // 1: resident work-groups loop over tiles. 0: a work-group for each tile.
+    bool has_shares; // The kernel looks up its tiles in the schedule's list of shares.
+    bool exchanges;  // The tile is for bsp_matmul_exchanged() of the problem.
 } bsp_tile;
 
-// Reads "width=128,stages=3", or NULL. What it does not name is unset.
-blksp_status bsp_tile_parse(const char *text, bsp_tile *out);
-void bsp_tile_format(const bsp_tile *tile, char *text, size_t size);
+// Limits on a tile's sides.
+typedef struct bsp_sides {
+    int height, width, depth;
+} bsp_sides;
 
-// Sets those of the parameters in `text` that are still unset.
-blksp_status bsp_tile_default_from(const char *text, bsp_tile *tile);
-
-// Fails if a parameter outside the space-separated `names` is set.
-blksp_status bsp_tile_allow_only(const bsp_tile *tile, const char *names);
-
-// Both fail unless `value` is within the limits. The first also wants a power of two.
-blksp_status bsp_tile_require(const char *name, int value, int64_t least, int64_t most);
-blksp_status bsp_tile_require_range(const char *name, int value, int least, int most);
-
-// Fails unless the device can run such a work-group.
-blksp_status bsp_tile_require_room(const bsp_traits *traits, int threads, size_t pool_bytes);
-
-static inline void bsp_default(int *parameter, int64_t value) {
-    if (*parameter == BSP_UNSET)
-        *parameter = (int)value;
-}
+// The rows for a list of parameters, of a family whose tile begins with a bsp_tile.
+#define BSP_TILE_PARAMETER(name) \
+    { #name, offsetof(bsp_tile, name) }
+#define BSP_SIDE_PARAMETERS \
+    BSP_TILE_PARAMETER(height), BSP_TILE_PARAMETER(width), BSP_TILE_PARAMETER(depth)
+#define BSP_SCHEDULE_PARAMETERS BSP_TILE_PARAMETER(panel), BSP_TILE_PARAMETER(split)
 
 // Cuts `most` down to what the blocks of the sparse operands allow.
-bsp_tile bsp_tile_limit_sides(const bsp_matmul_problem *problem, bsp_tile most);
+bsp_sides bsp_tile_limit_sides(const bsp_matmul_problem *problem, bsp_sides most);
 
-// Checks the three sides against a tier's limits, and that a step stays within one block of each
+// Checks the three sides against a family's limits, and that a step stays within one block of each
 // sparse operand.
 blksp_status bsp_tile_check_sides(const bsp_matmul_problem *problem, const bsp_tile *tile,
-                                  bsp_tile least, bsp_tile most);
+                                  bsp_sides least, bsp_sides most);
 
 // Halves `most` while that still covers `extent`, but not below `least`.
 int bsp_fit_side(int least, int most, int64_t extent);
 
 // Defaults the three sides to `most`, less what the problem forbids or could not fill, and smaller
 // still, down to `modest`, while there would be fewer tiles than `workers`.
-void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_tile least, bsp_tile modest,
-                            bsp_tile most, int workers, bsp_tile *tile);
+void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_sides least, bsp_sides modest,
+                            bsp_sides most, int workers, bsp_tile *tile);
 
-// Defaults `panel` and `split`.
-void bsp_tile_default_schedule(const bsp_traits *traits, const bsp_matmul_problem *problem,
-                               bsp_tile *tile);
+// Defaults and checks `panel` and `split`.
+blksp_status bsp_tile_complete_schedule(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                        bsp_tile *tile);
 
 // The columns of one segment.
 int bsp_tile_segment(const bsp_matmul_problem *problem, const bsp_tile *tile);
@@ -91,8 +69,8 @@ static inline int bsp_tile_blocks_deep(const bsp_matmul_problem *problem, const 
 // Of each tile in the schedule.
 size_t bsp_tile_words(const bsp_matmul_problem *problem, const bsp_tile *tile);
 
-static inline int bsp_tile_group(const bsp_tile *tile) {
-    return tile->group == BSP_UNSET ? 1 : tile->group;
+static inline int bsp_tile_band_rows(const bsp_tile *tile) {
+    return tile->band_rows > 1 ? tile->band_rows : 1;
 }
 
 // The work-groups that run side by side and share loads.

@@ -1,6 +1,7 @@
 #include "plan/tuning/problem_class.h"
 
 #include "base/host.h"
+#include "plan/operation.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -40,7 +41,7 @@ static void format_value(const bsp_property *property, int64_t value, char *text
 }
 
 void bsp_class_format(const bsp_problem_class *problem, char text[BSP_CLASS_TEXT]) {
-    const bsp_tunable *operation = problem->operation;
+    const bsp_operation *operation = problem->operation;
     bsp_format(text, BSP_CLASS_TEXT, "%s", operation->name);
     for (int i = 0; i < operation->property_count; i++) {
         char value[32];

@@ -19,17 +19,8 @@ typedef struct bsp_property {
     const int *starts;
 } bsp_property;
 
-typedef struct bsp_tunable {
-    const char *name;
-    const bsp_property *properties;
-    int property_count;
-    blksp_status (*check_tile)(const char *text);
-} bsp_tunable;
-
-extern const bsp_tunable bsp_tunable_matmul, bsp_tunable_attention, bsp_tunable_attention_backward;
-
 typedef struct bsp_problem_class {
-    const bsp_tunable *operation;
+    const struct bsp_operation *operation;
     int64_t values[BSP_MOST_PROPERTIES];
 } bsp_problem_class;
 

@@ -13,9 +13,6 @@ enum {
     MOST_CHOICES = BSP_MOST_PROPERTIES + 1
 };
 
-static const bsp_tunable *const operations[] = {&bsp_tunable_matmul, &bsp_tunable_attention,
-                                                &bsp_tunable_attention_backward};
-
 // Folds the case, and closes up "width = 64" and "4 .. 14", but not an open range and its
 // neighbour.
 static void tighten(const char *line, bsp_text *out) {
@@ -74,7 +71,7 @@ static blksp_status parse_range(const char *name, const char *text, bsp_range *o
 }
 
 static blksp_status parse_condition(char *word, unsigned *named, bsp_rule *rule) {
-    const bsp_tunable *operation = rule->operation;
+    const bsp_operation *operation = rule->operation;
     char *value = strchr(word, '=');
     if (!value)
         return BSP_INVALID("the condition \"%.64s\" has no value, as in block=64", word);
@@ -96,11 +93,11 @@ static blksp_status parse_condition(char *word, unsigned *named, bsp_rule *rule)
 
 static blksp_status parse_conditions(char *text, bsp_rule *rule) {
     const char *names[MOST_CHOICES] = {NULL};
-    for (size_t i = 0; i < BSP_COUNT(operations); i++)
-        names[i] = operations[i]->name;
+    for (size_t i = 0; bsp_operations[i]; i++)
+        names[i] = bsp_operations[i]->name;
     int index;
     BSP_TRY(find_word("the operation", next_word(&text), names, &index));
-    rule->operation = operations[index];
+    rule->operation = bsp_operations[index];
     for (int i = 0; i < BSP_MOST_PROPERTIES; i++)
         rule->ranges[i] = (bsp_range){0, INT64_MAX};
     unsigned named = 0;
@@ -111,15 +108,12 @@ static blksp_status parse_conditions(char *text, bsp_rule *rule) {
 
 static blksp_status parse_choice(char *text, bsp_rule *rule) {
     const char *names[MOST_CHOICES] = {NULL};
-    for (int tier = BLKSP_TIER_AUTO; tier <= BLKSP_TIER_HOPPER; tier++)
+    for (int tier = BLKSP_TIER_AUTO; tier < BSP_TIER_COUNT; tier++)
         names[tier] = blksp_tier_name((blksp_tier)tier);
     int tier;
     BSP_TRY(find_word("the tier", next_word(&text), names, &tier));
     rule->tier = (blksp_tier)tier;
-    if (!bsp_format(rule->tile, sizeof rule->tile, "%s", text + strspn(text, SEPARATORS)))
-        return BSP_INVALID("the tile has %zu characters, but must have fewer than %zu",
-                           strlen(text), sizeof rule->tile);
-    return rule->operation->check_tile(rule->tile);
+    return bsp_settings_parse(rule->operation, text, &rule->settings);
 }
 
 static blksp_status parse_sides(char *text, bsp_rule *out) {

@@ -2,7 +2,7 @@
 #ifndef BSP_TUNING_RULE_H
 #define BSP_TUNING_RULE_H
 
-#include "plan/tuning/problem_class.h"
+#include "plan/operation.h"
 
 #define BSP_RULE_ARROW "->"
 
@@ -11,10 +11,10 @@ typedef struct bsp_range {
 } bsp_range;
 
 typedef struct bsp_rule {
-    const bsp_tunable *operation;
+    const bsp_operation *operation;
     bsp_range ranges[BSP_MOST_PROPERTIES];
     blksp_tier tier;
-    char tile[512];
+    bsp_settings settings;
 } bsp_rule;
 
 // `line` has no comment, and no white space but single blanks.

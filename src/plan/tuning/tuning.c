@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/os.h"
 #include "jit/embedded.h"
-#include "plan/plan_cache.h"
+#include "plan/cache.h"
 #include "plan/tuning/reader.h"
 #include "runtime/context.h"
 
@@ -87,9 +87,12 @@ static bool find_usual_path(char path[BSP_PATH_SIZE]) {
 static blksp_status fill(bsp_tuning *self, const blksp_device_info *device, const char *source) {
     if (source && strcmp(source, "none") == 0)
         return BLKSP_OK;
+    // The built-in tables are for architectures, and not for single products.
+    blksp_device_info architecture = *device;
+    bsp_format(architecture.name, sizeof architecture.name, "%s", device->architecture);
     for (const bsp_embedded_file *file = bsp_embedded_files; file->path; file++)
         if (strncmp(file->path, TABLES, strlen(TABLES)) == 0)
-            BSP_TRY(add_rules(self, device, file->path, file->text));
+            BSP_TRY(add_rules(self, &architecture, file->path, file->text));
     self->info.builtin_rules = self->count;
     if (!source)
         return find_usual_path(self->path) ? add_file(self, device, false) : BLKSP_OK;
@@ -153,7 +156,7 @@ static bool plan_by_rule(const bsp_tuning *tuning, const bsp_tuned_request *requ
         const bsp_rule *rule = &placed->rule;
         blksp_tier tier = rule->tier == BLKSP_TIER_AUTO ? request->tier : rule->tier;
         if (applies(rule, request) &&
-            request->attempt(request->user, tier, rule->tile, true) == BLKSP_OK) {
+            request->attempt(request->user, tier, &rule->settings, true) == BLKSP_OK) {
             // The end of a long path says the most.
             size_t length = strlen(placed->file), room = sizeof out->rule - 16;
             bsp_format(out->rule, sizeof out->rule, "%s:%d",
@@ -173,16 +176,9 @@ blksp_status bsp_plan_tuned(const blksp_context *context, const bsp_tuned_reques
         request.tier = BLKSP_TIER_PORTABLE;
     // The device's rules were not measured on the GPU that an emulation stands for.
     bool has_rules = context->tuning && context->tuning->count > 0 && !context->traits.emulated &&
-                     !(request.tile && *request.tile);
-    bool planned = false;
-    if (has_rules) {
-        bsp_message earlier;
-        bsp_save_error(&earlier);
-        planned = plan_by_rule(context->tuning, &request, out);
-        bsp_restore_error(&earlier);
-    }
-    if (!planned) {
-        BSP_TRY(request.attempt(request.user, request.tier, request.tile, false));
+                     request.settings->count == 0;
+    if (!has_rules || !plan_by_rule(context->tuning, &request, out)) {
+        BSP_TRY(request.attempt(request.user, request.tier, request.settings, false));
         out->rule[0] = '\0';
     }
     bsp_class_format(&request.problem, out->problem_class);

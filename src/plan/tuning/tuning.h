@@ -4,6 +4,7 @@
 
 #include "blksp/dtype.h"
 #include "blksp/tuning.h"
+#include "plan/parameters.h"
 #include "plan/tuning/problem_class.h"
 
 typedef struct bsp_tuning bsp_tuning;
@@ -20,10 +21,11 @@ typedef struct bsp_tuning_note {
 
 typedef struct bsp_tuned_request {
     bsp_problem_class problem;
-    blksp_tier tier;  // The caller's,
-    const char *tile; // and likewise.
-    // Plans with these in place of the caller's. May be called again after a failure.
-    blksp_status (*attempt)(void *user, blksp_tier tier, const char *tile, bool is_rule);
+    blksp_tier tier;
+    const bsp_settings *settings;
+    // Plans with these in place of the caller's, above. May be called again after a failure.
+    blksp_status (*attempt)(void *user, blksp_tier tier, const bsp_settings *settings,
+                            bool is_rule);
     void *user;
     blksp_dtype dtype; // Of the factors.
 } bsp_tuned_request;
@@ -31,7 +33,7 @@ typedef struct bsp_tuned_request {
 // Tries each rule that covers the problem, the latest first, and at last the caller's options. A
 // caller's tile sets all rules aside, and a forced tier those for other tiers. Where the matrix
 // unit would lose small numbers of the dtype, the portable tier is forced unless the caller forces
-// one.
+// one. A rule that fails leaves its error message.
 blksp_status bsp_plan_tuned(const blksp_context *context, const bsp_tuned_request *asked,
                             bsp_tuning_note *out);
 

@@ -1,0 +1,70 @@
+// The launches that mend what the families' kernels leave wrong: see kernels/attention/repair.cl.
+#include "base/error.h"
+#include "base/host.h"
+#include "ops/attention/commands/commands.h"
+
+enum {
+    GROUPS_PER_UNIT = 8,
+    SLOWDOWN = 8 // Against the portable tier, if every row needs repair.
+};
+
+// Whether a tile can hold a token that one of its rows must not meet. Padding is read as zeros.
+static bool hides_pairs(const bsp_attention_problem *problem) {
+    const attention_arguments *shape = &problem->passes[PASS_FORWARD];
+    bool has_later_keys = shape->causal && !shape->packed && shape->queries > 1;
+    return has_later_keys || shape->window || shape->documents || problem->has_mask ||
+           problem->has_bias;
+}
+
+blksp_status bsp_reserve_alarm(bsp_planner *planner) {
+    const bsp_attention_call *call = planner->call;
+    bsp_state_of(planner->plan)->alarm_at = -1;
+    if (!call->is_backward && !hides_pairs(bsp_problem_of(planner)))
+        return BLKSP_OK;
+    return bsp_reserve_zeros(planner, 1, ALARM_WORDS + (call->is_backward ? 2 * call->slices : 0),
+                             sizeof(i32), &bsp_state_of(planner->plan)->alarm_at);
+}
+
+bsp_kernel_spec bsp_repair_spec(int pass) {
+    bsp_kernel_spec spec = BSP_TEAM_SPEC(repair);
+    bsp_define(&spec, "PASS", pass);
+    static const char *const features[] = {"HAS_MASK",    "HAS_BIAS",     "HAS_GRAD_BIAS",
+                                           "HAS_DROPOUT", "HAS_RELATIVE", "HAS_SOFT_CAP"};
+    for (size_t i = 0; i < BSP_COUNT(features); i++)
+        bsp_define(&spec, features[i], 1);
+    return spec;
+}
+
+static blksp_status enqueue_repair(bsp_run *run, const bsp_command *command) {
+    return bsp_launch_pass(run, command, &bsp_state_of(run->plan)->repairs[command->subject], NULL);
+}
+
+blksp_status bsp_plan_repair(bsp_planner *planner, int pass) {
+    bsp_attention_state *state = planner->plan->state;
+    const bsp_traits *traits = &planner->context->traits;
+    const blksp_layout *layout = bsp_problem_of(planner)->layout;
+    bsp_attention_pass *repair = &state->repairs[pass];
+    attention_arguments *shape = &repair->shape;
+    *repair = state->passes[pass];
+    if (!repair->schedule) {
+        // No kernel of the family owns these tokens, but the walk needs the layout's rows alone.
+        *shape = bsp_problem_of(planner)->passes[pass];
+        if (layout) {
+            BSP_TRY(bsp_layout_table(planner->context, layout, BSP_TABLE_ROWS, &repair->schedule));
+            shape->positions_at = shape->layout_map.count * shape->own_blocks + 1;
+        }
+    }
+    int64_t rows = pass == PASS_GRAD_KV ? (int64_t)shape->slices / shape->group * shape->keys
+                                        : (int64_t)shape->slices * shape->queries;
+    if (state->alarm_at < 0 || rows == 0)
+        return BLKSP_OK;
+    int64_t rows_per_launch = bsp_groups_per_launch(
+        traits, BLKSP_TIER_PORTABLE, rows, SLOWDOWN * bsp_rough_flops(layout, shape, pass));
+    int64_t each = bsp_min(rows_per_launch, (int64_t)GROUPS_PER_UNIT * traits->info.compute_units);
+    const bsp_command command = {enqueue_repair, .threads = REPAIR_THREADS,
+                                 .groups = each * bsp_ceil_div(rows, rows_per_launch),
+                                 .groups_per_launch = each, .subject = pass};
+    shape->items = (i32)command.groups;
+    const bsp_kernel_spec spec = bsp_repair_spec(pass);
+    return bsp_plan_add(planner, &spec, command);
+}

@@ -1,0 +1,278 @@
+// Matrix units of every vendor: kernels/attention/matrix.cl.
+#include "base/error.h"
+#include "base/host.h"
+#include "ops/attention/families/families.h"
+#include "runtime/matrix_unit.h"
+
+enum {
+    LONGEST_SIDE = STATISTICS_GRANULE,
+    MOST_STAGES = 8,
+    BOOKMARK_BYTES = 32,
+    PAIR_BLOCKS_BYTES = 48,
+    SCHEDULERS = 4,         // Of a compute unit.
+    FEATURE_REGISTERS = 24, // For a mask, a bias or dropout. Relative terms take twice that.
+    ENOUGH_WAVES = 8,       // On a compute unit, for one's exponentials to meet another's products.
+};
+
+typedef struct matrix_tile {
+    bsp_attention_tile base; // With 2 parts, the gradients of k and v come from separate groups.
+    int stages;              // Steps in local memory at once.
+    int down;                // The waves that share the tile's rows.
+    int occupancy;           // Work-groups on a compute unit.
+    int held;                // The tile's own tensors that stay in registers.
+} matrix_tile;
+BSP_ASSERT_TILE_FITS(matrix_tile);
+
+static const bsp_parameter parameters[] = {
+    BSP_ATTENTION_PARAMETER(height),
+    BSP_ATTENTION_PARAMETER(width),
+    {"stages", offsetof(matrix_tile, stages)},
+    {"down", offsetof(matrix_tile, down)},
+    {"residents", offsetof(matrix_tile, occupancy)},
+    BSP_ATTENTION_PARAMETER(panel),
+    BSP_ATTENTION_PARAMETER(split),
+    {"held", offsetof(matrix_tile, held)},
+    BSP_ATTENTION_PARAMETER(parts),
+    {NULL},
+};
+
+static blksp_status accept(const bsp_query *query) {
+    return bsp_attention_accept_half(query, 1);
+}
+
+static double cost(const bsp_query *query) {
+    static const bsp_attention_rates rates = {BSP_FRAGMENT, .products = 1700, .memory_bytes = 15};
+    return bsp_attention_cost(query, &rates);
+}
+
+typedef struct design {
+    const bsp_traits *traits;
+    const bsp_matrix_unit_info *unit;
+    const bsp_attention_problem *problem;
+    const attention_arguments *shape;
+    int pass;
+} design;
+
+static bool has_pair_blocks(const design *d) {
+    return d->problem->has_mask || d->problem->has_bias;
+}
+
+static bool has_features(const design *d) {
+    return has_pair_blocks(d) || d->problem->has_dropout || d->problem->has_relative_terms;
+}
+
+// The granules of a leg. With the bookmark, their list fills whole rows of banks.
+static int listed(const design *d) {
+    return has_pair_blocks(d) ? 56 : 248;
+}
+
+static int64_t row_bytes(int features) {
+    return bsp_ceil_div(features, 32) * 32 * 2;
+}
+
+// As kernels/attention/matrix/shape.h lays it out.
+static int64_t pool_bytes(const design *d, const matrix_tile *tile) {
+    int64_t first = row_bytes(d->shape->features), second = row_bytes(d->shape->value_features);
+    int64_t own_second = d->pass == PASS_FORWARD ? 0 : second;
+    int64_t unheld = (tile->held < 1 ? first : 0) + (tile->held < 2 ? own_second : 0);
+    int64_t stage = tile->base.width * (first + second + (d->pass == PASS_GRAD_KV ? 8 : 0));
+    int64_t notes = BOOKMARK_BYTES +
+                    listed(d) * (4 + (has_pair_blocks(d) ? PAIR_BLOCKS_BYTES : 0)) +
+                    (int64_t)tile->base.height * 16;
+    if (d->problem->has_relative_terms && d->pass == PASS_GRAD_Q)
+        notes += (int64_t)tile->base.height * (tile->base.width + 2) * 4;
+    return notes + bsp_max(tile->base.height * unheld + tile->stages * stage,
+                           tile->base.height * bsp_max(first + own_second, second));
+}
+
+static int64_t lane_registers(const design *d, const matrix_tile *tile) {
+    int64_t first = bsp_ceil_div(d->shape->features, BSP_FRAGMENT) * BSP_FRAGMENT;
+    int64_t second = bsp_ceil_div(d->shape->value_features, BSP_FRAGMENT) * BSP_FRAGMENT;
+    int64_t sums = d->pass == PASS_FORWARD  ? second
+                   : d->pass == PASS_GRAD_Q ? first
+                   : tile->base.parts == 1  ? first + second
+                                            : bsp_max(first, second);
+    int scores = d->pass == PASS_FORWARD ? 1 : d->shape->soft_cap != 0 ? 3 : 2;
+    int64_t held = ((tile->held > 0 ? first : 0) + (tile->held > 1 ? second : 0)) / 2;
+    // Loads and draws for a step's pairs are on their way together.
+    int64_t row_words =
+        sums + (int64_t)(scores + has_features(d)) * tile->base.width + held * d->unit->held_copies;
+    return row_words * (tile->base.height / tile->down) / d->unit->wave + d->unit->loop_registers +
+           (int64_t)(has_features(d) + d->problem->has_relative_terms) * FEATURE_REGISTERS;
+}
+
+static int occupancy(const design *d, const matrix_tile *tile) {
+    // Each scheduler has its own registers, and gives them to whole waves.
+    int64_t share = d->unit->unit_registers / SCHEDULERS / d->unit->wave;
+    int64_t waves = share / bsp_min(lane_registers(d, tile), d->unit->lane_registers);
+    return bsp_matrix_occupancy(d->traits, tile->down * d->unit->wave, share / waves,
+                                pool_bytes(d, tile));
+}
+
+static bool is_too_wide(const design *d, const matrix_tile *tile) {
+    int64_t features = bsp_max(d->shape->features, d->shape->value_features);
+    return d->unit->step_elements > 0 && tile->base.width > BSP_FRAGMENT &&
+           tile->base.width * features > d->unit->step_elements;
+}
+
+// 0 if the tile cannot run, 1 if it would spill, and more the better it fills a compute unit.
+static int64_t merit(const design *d, const matrix_tile *tile) {
+    if (pool_bytes(d, tile) > (int64_t)d->traits->chip_local_bytes)
+        return 0;
+    if (lane_registers(d, tile) > d->unit->lane_registers || is_too_wide(d, tile))
+        return 1;
+    return 1 + bsp_min(ENOUGH_WAVES, (int64_t)occupancy(d, tile) * tile->down);
+}
+
+// Without timings, this decides among tiles that all spill.
+static bool spills_less(const design *d, const matrix_tile *tile, const matrix_tile *other) {
+    return !d->unit->is_measured && merit(d, tile) == 1 && merit(d, other) == 1 &&
+           lane_registers(d, tile) < lane_registers(d, other);
+}
+
+// What one wave does in a step.
+typedef struct wave_shape {
+    int rows, width, held;
+} wave_shape;
+
+// In order of preference: the fewer fragments a wave loads for each product, the better.
+static const wave_shape wave_shapes[] = {
+    {32, 64, 2}, {32, 64, 0}, {32, 32, 2}, {32, 32, 0}, {16, 64, 2}, {16, 64, 0},
+    {16, 32, 2}, {16, 32, 1}, {16, 32, 0}, {16, 16, 2}, {16, 16, 1}, {16, 16, 0},
+};
+
+static int most_held(const design *d) {
+    return d->pass == PASS_FORWARD ? 1 : 2;
+}
+
+static int most_parts(const design *d) {
+    return d->pass == PASS_GRAD_KV ? 2 : 1;
+}
+
+static int most_waves(const design *d) {
+    return BSP_MATRIX_THREADS / d->unit->wave;
+}
+
+// Groups of few waves, because separate groups drift apart, and so use the matrix unit in turns.
+static matrix_tile with_defaults(const design *d, matrix_tile tile, wave_shape wave, int tallest,
+                                 int parts) {
+    int waves = tile.down == BSP_UNSET ? d->unit->group_waves : tile.down;
+    bsp_default(&tile.base.height, bsp_min(tallest, (int64_t)waves * wave.rows));
+    bsp_default(&tile.down, bsp_max(1, bsp_min(tile.base.height / wave.rows, most_waves(d))));
+    bsp_default(&tile.base.width, wave.width);
+    bsp_default(&tile.held, bsp_min(wave.held, most_held(d)));
+    bsp_default(&tile.base.parts, parts);
+    bsp_default(&tile.stages, 2);
+    return tile;
+}
+
+// The first of the best tiles that agree with `given`.
+static matrix_tile choose_tile(const design *d, matrix_tile given) {
+    int own = d->pass == PASS_GRAD_KV ? d->shape->keys : d->shape->queries;
+    int shortest = BSP_FRAGMENT * (int)bsp_max(1, given.down);
+    int tallest = (int)bsp_min(d->problem->block, LONGEST_SIDE);
+    while (tallest > shortest && tallest / 2 >= own)
+        tallest /= 2;
+    matrix_tile best =
+        with_defaults(d, given, wave_shapes[BSP_COUNT(wave_shapes) - 1], shortest, 1);
+    int64_t best_merit = 0;
+    // Two parts repeat a product and every load, so they only serve to avoid spills.
+    for (int parts = 1; parts <= most_parts(d) && best_merit <= 1; parts++)
+        for (int height = tallest; height >= shortest; height /= 2)
+            for (size_t i = 0; i < BSP_COUNT(wave_shapes); i++) {
+                matrix_tile tile = with_defaults(d, given, wave_shapes[i], height, parts);
+                if (merit(d, &tile) > best_merit || spills_less(d, &tile, &best)) {
+                    best = tile;
+                    best_merit = merit(d, &tile);
+                }
+            }
+    return best;
+}
+
+static blksp_status check_overrides(const design *d, matrix_tile tile) {
+    int tallest = (int)bsp_min(d->problem->block, LONGEST_SIDE);
+    bsp_default(&tile.occupancy, 1);
+    bsp_default(&tile.base.height, tallest);
+    BSP_TRY(bsp_tile_require("height", tile.base.height, BSP_FRAGMENT, tallest));
+    tile = with_defaults(d, tile, wave_shapes[0], tallest, 1);
+    BSP_TRY(bsp_tile_require("down", tile.down, 1,
+                             bsp_min(tile.base.height / BSP_FRAGMENT, most_waves(d))));
+    BSP_TRY(bsp_tile_require("width", tile.base.width, BSP_FRAGMENT, LONGEST_SIDE));
+    BSP_TRY(bsp_tile_require_range("stages", tile.stages, 2, MOST_STAGES));
+    BSP_TRY(bsp_tile_require_range("held", tile.held, 0, 2));
+    BSP_TRY(bsp_tile_require_range("parts", tile.base.parts, 1, 2));
+    return bsp_tile_require_range("residents", tile.occupancy, 1, BSP_MOST_OCCUPANCY);
+}
+
+// Whether rows can move in runs of 16 bytes, with a stride of 32 bits.
+static bool is_aligned(const attention_arguments *shape) {
+    const attention_view *views[] = {&shape->q,      &shape->k,   &shape->v,
+                                     &shape->grad_o, &shape->out, &shape->out_v};
+    bool aligned = shape->features % 8 == 0 && shape->value_features % 8 == 0;
+    for (size_t i = 0; i < BSP_COUNT(views); i++)
+        aligned &=
+            !views[i]->present || (views[i]->aligned && (uint64_t)views[i]->token <= INT32_MAX);
+    return aligned;
+}
+
+static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel_spec *spec) {
+    const bsp_attention_problem *problem = d->problem;
+    *spec = (bsp_kernel_spec){.file = "kernels/attention/matrix.cl",
+                              .entry = "attention_matrix",
+                              .pool_bytes = (size_t)pool_bytes(d, tile)};
+    bsp_matrix_unit_define(d->traits, spec);
+    bsp_define(spec, "EMULATED", d->traits->emulated);
+    bsp_define(spec, "DTYPE", problem->dtype);
+    bsp_define(spec, "PASS", d->pass);
+    bsp_define(spec, "FEATURES", d->shape->features);
+    bsp_define(spec, "VALUE_FEATURES", d->shape->value_features);
+    bsp_define(spec, "ALIGNED", is_aligned(d->shape));
+    bsp_define(spec, "HEIGHT", tile->base.height);
+    bsp_define(spec, "WIDTH", tile->base.width);
+    bsp_define(spec, "GRANULE_SHIFT", bsp_log2(bsp_min(tile->base.width, problem->block)));
+    bsp_define(spec, "DOWN", tile->down);
+    bsp_define(spec, "STAGES", tile->stages);
+    bsp_define(spec, "HELD", tile->held);
+    bsp_define(spec, "PARTS", tile->base.parts);
+    bsp_define(spec, "RESIDENTS", tile->occupancy);
+    bsp_define(spec, "LISTED", listed(d));
+    bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
+    bsp_define(spec, "POSITIVE_SCALE", d->shape->scale > 0);
+    bsp_define(spec, "HAS_SOFT_CAP", d->shape->soft_cap != 0);
+    bsp_define(spec, "HAS_MASK", problem->has_mask);
+    bsp_define(spec, "HAS_BIAS", problem->has_bias);
+    bsp_define(spec, "HAS_GRAD_BIAS", problem->has_bias && d->pass == PASS_GRAD_Q);
+    bsp_define(spec, "HAS_DROPOUT", problem->has_dropout);
+    bsp_define(spec, "HAS_RELATIVE", problem->has_relative_terms);
+}
+
+static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
+    const bsp_traits *traits = query->traits;
+    const bsp_attention_problem *problem = query->problem;
+    int pass = query->pass;
+    const design d = {traits, bsp_matrix_unit_get(traits->matrix_unit), problem,
+                      &problem->passes[pass], pass};
+    matrix_tile *tile = (matrix_tile *)&choice->tile;
+    BSP_TRY(bsp_attention_check_schedule(pass, &tile->base));
+    BSP_TRY(check_overrides(&d, *tile));
+    // One override serves all passes.
+    tile->held = (int)bsp_min(tile->held, most_held(&d));
+    tile->base.parts = (int)bsp_min(tile->base.parts, most_parts(&d));
+    *tile = choose_tile(&d, *tile);
+    bsp_default(&tile->occupancy, occupancy(&d, tile));
+    choice->threads = tile->down * d.unit->wave;
+    choice->workers = bsp_matrix_compute_units(traits) * tile->occupancy;
+    describe_kernel(&d, tile, &choice->spec);
+    return BLKSP_OK;
+}
+
+const bsp_family bsp_attention_matrix = {
+    .name = "matrix-unit",
+    .tier = BLKSP_TIER_MATRIX,
+    .needs = BSP_FEATURE_MATRIX_UNIT,
+    .parameters = parameters,
+    .accept = accept,
+    .cost = cost,
+    .complete = complete,
+    .emit = bsp_attention_emit_pass,
+};

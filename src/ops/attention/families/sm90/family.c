@@ -1,0 +1,349 @@
+// wgmma and TMA: kernels/attention/sm90/attention.cu.
+#include "base/error.h"
+#include "base/host.h"
+#include "ops/attention/commands/commands.h"
+#include "ops/attention/families/families.h"
+
+enum {
+    WGMMA_M = 64,
+    WARPGROUP = 128,
+    CHUNK = 64, // Features in a row of shared memory.
+    ROW_BYTES = 128,
+    MOST_STAGES = 12,
+    MAILBOX_BYTES = 512,
+    GROUP_OVERHEAD = 1024, // Shared memory that the driver reserves for each group.
+    LANE_REGISTERS = 512,  // What the warpgroups of a multiprocessor share, for each lane.
+    MOST_REGISTERS = 240,
+    LOOP_REGISTERS = 32, // What a consumer needs besides its sums and scores.
+    // A work-group that writes out the gradient of q takes so many queries by as many features.
+    GRAD_Q_SIDE = 64,
+};
+
+#define LARGEST_STRIDE (INT64_C(1) << 39)
+
+typedef struct sm90_tile {
+    bsp_attention_tile base;
+    int stages;     // Tensors of steps in shared memory at once. A step has two.
+    int occupancy;  // Work-groups on a multiprocessor.
+    int persistent; // 1: resident work-groups take items from a counter. 0: one for each item.
+    int turns;      // 1: two warpgroups take turns at the matrix unit.
+    int fused;      // 1: PASS_GRAD_KV also adds up the gradient of q in scratch.
+} sm90_tile;
+BSP_ASSERT_TILE_FITS(sm90_tile);
+
+static const bsp_parameter parameters[] = {
+    BSP_ATTENTION_PARAMETER(height),
+    BSP_ATTENTION_PARAMETER(width),
+    {"stages", offsetof(sm90_tile, stages)},
+    {"residents", offsetof(sm90_tile, occupancy)},
+    {"persistent", offsetof(sm90_tile, persistent)},
+    BSP_ATTENTION_PARAMETER(panel),
+    BSP_ATTENTION_PARAMETER(split),
+    {"turns", offsetof(sm90_tile, turns)},
+    {"fused", offsetof(sm90_tile, fused)},
+    {NULL},
+};
+
+static blksp_status accept_view(const attention_view *view, const char *name) {
+    if (!view->present)
+        return BLKSP_OK;
+    if (!view->aligned)
+        return BSP_UNSUPPORTED("%s needs contiguous features, and its offset and other strides in "
+                               "multiples of 16 bytes",
+                               name);
+    if (bsp_max(view->batch, bsp_max(view->head, view->token)) >= LARGEST_STRIDE ||
+        bsp_min(view->batch, bsp_min(view->head, view->token)) < 0)
+        return BSP_UNSUPPORTED("%s has a stride that is negative, or 2^40 bytes or more", name);
+    return BLKSP_OK;
+}
+
+static blksp_status accept(const bsp_query *query) {
+    const bsp_attention_problem *problem = query->problem;
+    const attention_arguments *shape = &problem->passes[query->pass];
+    BSP_TRY(bsp_attention_accept_half(query, 8));
+    if (problem->has_mask || problem->has_bias || problem->has_dropout ||
+        problem->has_relative_terms)
+        return BSP_UNSUPPORTED("it takes no mask, bias, dropout or relative terms");
+    if (bsp_min(shape->queries, shape->keys) == 0)
+        return BSP_UNSUPPORTED("it takes at least one query and one key");
+    BSP_TRY(accept_view(&shape->q, "q"));
+    BSP_TRY(accept_view(&shape->k, "k"));
+    BSP_TRY(accept_view(&shape->v, "v"));
+    BSP_TRY(accept_view(&shape->grad_o, "the gradient of o"));
+    BSP_TRY(accept_view(&shape->out, "an output"));
+    return accept_view(&shape->out_v, "the gradient of v");
+}
+
+static double cost(const bsp_query *query) {
+    static const bsp_attention_rates rates = {WGMMA_M, .products = 2800, .memory_bytes = 18};
+    return bsp_attention_cost(query, &rates);
+}
+
+// A pass on a tile, whose parameters are filled in as they are chosen.
+typedef struct design {
+    const bsp_traits *traits;
+    const attention_arguments *shape;
+    int pass, block;
+    int first_chunks, second_chunks; // Of the features of q and k, and of v.
+    bool may_fuse;
+    sm90_tile *tile;
+} design;
+
+static int consumers(const design *d) {
+    return d->tile->base.height > WGMMA_M ? 2 : 1;
+}
+
+static int64_t pool_bytes(const design *d, int width, int stages) {
+    int own_chunks = d->first_chunks + (d->pass == PASS_FORWARD ? 0 : d->second_chunks);
+    int first_stages = (stages + 1) / 2;
+    int64_t rows =
+        (int64_t)own_chunks * consumers(d) * WGMMA_M +
+        (int64_t)width * (first_stages * d->first_chunks + stages / 2 * d->second_chunks);
+    int64_t statistics = d->pass == PASS_GRAD_KV ? (int64_t)first_stages * width * 8 : 0;
+    // Each consumer has two buffers of ds, and an f32 piece of the gradient of q on its way to
+    // memory.
+    int64_t fused = d->tile->fused > 0 ? 2 * WGMMA_M * (2 * width * 2 + CHUNK * 4) : 0;
+    return rows * ROW_BYTES + statistics + fused + MAILBOX_BYTES;
+}
+
+static int64_t room(const design *d, int occupancy) {
+    return ((int64_t)d->traits->chip_local_bytes + GROUP_OVERHEAD) / occupancy - GROUP_OVERHEAD;
+}
+
+// What a consumer's thread holds at once.
+static int needed_registers(const design *d, int width) {
+    int chunks = d->pass == PASS_FORWARD ? d->second_chunks
+                 : d->pass == PASS_GRAD_Q
+                     ? d->first_chunks
+                     : (int)(bsp_min(d->first_chunks, 2) + bsp_min(d->second_chunks, 2));
+    return chunks * CHUNK / 2 + (d->pass == PASS_FORWARD ? width * 3 / 4 : width) + LOOP_REGISTERS;
+}
+
+// For each lane of a group, as it is launched.
+static int group_registers(const design *d, int occupancy) {
+    int warpgroups = consumers(d) + 1;
+    return LANE_REGISTERS / (occupancy * warpgroups) / 8 * 8 * warpgroups;
+}
+
+static int consumer_registers(const design *d, int occupancy, int producer) {
+    int share = (group_registers(d, occupancy) - producer) / consumers(d) / 8 * 8;
+    return (int)bsp_min(share, MOST_REGISTERS);
+}
+
+// The producer spills with the smaller count, which is better than the consumers doing so.
+static int producer_registers(const design *d) {
+    const sm90_tile *tile = d->tile;
+    return consumer_registers(d, tile->occupancy, 40) >= needed_registers(d, tile->base.width) + 16
+               ? 40
+               : 24;
+}
+
+// The assembler wants each product to fit the registers that a thread is launched with.
+static int product_registers(const design *d, int width) {
+    int chunks = d->pass == PASS_FORWARD  ? d->second_chunks
+                 : d->pass == PASS_GRAD_Q ? d->first_chunks
+                                          : 2;
+    return (int)bsp_max(chunks * CHUNK, width) / 2 + LOOP_REGISTERS;
+}
+
+static bool fits(const design *d, int width, int occupancy, int stages) {
+    return pool_bytes(d, width, stages) <= room(d, occupancy) &&
+           product_registers(d, width) <= group_registers(d, occupancy) / (consumers(d) + 1) &&
+           needed_registers(d, width) <= consumer_registers(d, occupancy, 24);
+}
+
+// The keys that are padding are cleared once for all heads of a group.
+static bool may_fuse(const bsp_attention_problem *problem) {
+    const attention_arguments *shape = &problem->passes[PASS_GRAD_KV];
+    slice_map bounds = shape->key_bounds.map;
+    return !problem->deterministic && problem->passes[PASS_GRAD_Q].out.present &&
+           shape->soft_cap == 0 && (bounds.count <= 1 || bounds.divisor % shape->group == 0);
+}
+
+// A fused step has 64 queries by 64 features for each of two consumers. A lone consumer
+// would have twice the atomics for each product, which is slower than a second pass.
+static blksp_status complete_fusion(const design *d) {
+    sm90_tile *tile = d->tile;
+    if (d->pass != PASS_GRAD_KV) {
+        tile->fused = BSP_UNSET;
+        return BLKSP_OK;
+    }
+    int width = d->first_chunks == 1 ? 128 : 64;
+    bool suits = d->may_fuse && consumers(d) == 2 && d->first_chunks <= 2 &&
+                 d->second_chunks <= d->first_chunks &&
+                 (tile->base.width == BSP_UNSET || tile->base.width == width);
+    bsp_default(&tile->fused, suits);
+    if (tile->fused)
+        tile->base.width = width;
+    return bsp_tile_require_range("fused", tile->fused, 0, suits);
+}
+
+static blksp_status complete_tile(const design *d) {
+    sm90_tile *tile = d->tile;
+    int own = d->pass == PASS_GRAD_KV ? d->shape->keys : d->shape->queries;
+    int tallest = (int)bsp_min(d->block, 128);
+    bool is_wide = d->pass != PASS_FORWARD && d->first_chunks + d->second_chunks > 6;
+    int height = is_wide ? (int)bsp_min(tallest, WGMMA_M) : tallest;
+    while (height > 16 && height / 2 >= own)
+        height /= 2;
+    bsp_default(&tile->base.height, height);
+    BSP_TRY(bsp_tile_require("height", tile->base.height, 16, tallest));
+    BSP_TRY(complete_fusion(d));
+
+    bsp_default(&tile->base.width,
+                d->pass == PASS_FORWARD && fits(d, 128, 3 - consumers(d), 4) ? 128 : 64);
+    BSP_TRY(bsp_tile_require("width", tile->base.width, 32, 128));
+    bsp_default(&tile->occupancy, consumers(d) == 1 && fits(d, tile->base.width, 2, 4) ? 2 : 1);
+    BSP_TRY(bsp_tile_require_range("residents", tile->occupancy, 1, consumers(d) == 1 ? 3 : 1));
+
+    // A step has two stages, one for each of its tensors.
+    int stages = MOST_STAGES;
+    while (stages > 4 && !fits(d, tile->base.width, tile->occupancy, stages))
+        stages--;
+    bsp_default(&tile->stages, stages);
+    BSP_TRY(bsp_tile_require_range("stages", tile->stages, 4, MOST_STAGES));
+    if (!fits(d, tile->base.width, tile->occupancy, tile->stages))
+        return BSP_UNSUPPORTED("%d residents leave no room for %d stages of width %d",
+                               tile->occupancy, tile->stages, tile->base.width);
+    bsp_default(&tile->turns, tile->fused > 0 ? 0 : consumers(d) - 1);
+    BSP_TRY(bsp_tile_require_range("turns", tile->turns, 0, consumers(d) - 1));
+    bsp_default(&tile->persistent, 1);
+    return bsp_tile_require_range("persistent", tile->persistent, 0, 1);
+}
+
+static int granule(const attention_arguments *shape, const sm90_tile *tile) {
+    return shape->layout_map.count ? (int)bsp_min(tile->base.width, 1 << shape->block_shift)
+                                   : tile->base.width;
+}
+
+static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
+    const bsp_traits *traits = query->traits;
+    const bsp_attention_problem *problem = query->problem;
+    int pass = query->pass;
+    const attention_arguments *shape = &problem->passes[pass];
+    sm90_tile *tile = (sm90_tile *)&choice->tile;
+    const design d = {traits,
+                      shape,
+                      pass,
+                      problem->block,
+                      (int)bsp_ceil_div(shape->features, CHUNK),
+                      (int)bsp_ceil_div(shape->value_features, CHUNK),
+                      pass == PASS_GRAD_KV && may_fuse(problem),
+                      tile};
+    BSP_TRY(bsp_attention_check_schedule(pass, &tile->base));
+    BSP_TRY(complete_tile(&d));
+    choice->threads = (consumers(&d) + 1) * WARPGROUP;
+    choice->workers = traits->info.compute_units * tile->occupancy;
+    tile->base.parts = pass == PASS_GRAD_KV && bsp_max(d.first_chunks, d.second_chunks) > 2 ? 2 : 1;
+
+    bsp_kernel_spec *spec = &choice->spec;
+    *spec = (bsp_kernel_spec){.file = "kernels/attention/sm90/attention.cu",
+                              .entry = "attention_hopper",
+                              .pool_bytes = (size_t)pool_bytes(&d, tile->base.width, tile->stages)};
+    bsp_define(spec, "DTYPE", problem->dtype);
+    bsp_define(spec, "PASS", pass);
+    bsp_define(spec, "HEIGHT", tile->base.height);
+    bsp_define(spec, "WIDTH", tile->base.width);
+    bsp_define(spec, "GRANULE", granule(shape, tile));
+    bsp_define(spec, "STAGES", tile->stages);
+    bsp_define(spec, "RESIDENTS", tile->occupancy);
+    bsp_define(spec, "TURNS", tile->turns);
+    bsp_define(spec, "FUSED", tile->fused > 0);
+    bsp_define(spec, "PRODUCER_REGISTERS", producer_registers(&d));
+    bsp_define(spec, "CONSUMER_REGISTERS",
+               consumer_registers(&d, tile->occupancy, producer_registers(&d)));
+    bsp_define(spec, "FEATURES", bsp_ceil_div(shape->features, 16) * 16);
+    bsp_define(spec, "VALUE_FEATURES", bsp_ceil_div(shape->value_features, 16) * 16);
+    bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
+    bsp_define(spec, "HAS_SOFT_CAP", shape->soft_cap != 0);
+    bsp_define(spec, "SCALES_FIRST",
+               pass == PASS_FORWARD && (shape->soft_cap != 0 || shape->scale <= 0));
+    return BLKSP_OK;
+}
+
+// Every map has the dimensions (feature, token, head, batch, 1).
+static blksp_status encode_maps(const bsp_run *run, const attention_arguments *shape, int pass,
+                                const sm90_tile *tile, bsp_tensor_map maps[4]) {
+    static const bsp_role roles[] = {BSP_Q, BSP_K, BSP_V, BSP_GRAD_O};
+    const attention_view *views[] = {&shape->q, &shape->k, &shape->v, &shape->grad_o};
+    for (int i = 0; i < (pass == PASS_FORWARD ? 3 : 4); i++) {
+        bool of_keys = i == 1 || i == 2, is_own = of_keys == (pass == PASS_GRAD_KV);
+        const int64_t extents[] = {
+            i < 2 ? shape->features : shape->value_features, of_keys ? shape->keys : shape->queries,
+            of_keys ? shape->heads / shape->group : shape->heads, shape->slices / shape->heads, 1};
+        const int64_t strides[] = {1, views[i]->token, views[i]->head, views[i]->batch, 0};
+        bsp_tensor_view view = {
+            .memory = run->memory[roles[i]],
+            .offset = (size_t)run->origin[roles[i]] * 2,
+            .element_bytes = 2,
+            .swizzle_bytes = ROW_BYTES,
+            .box = {CHUNK, (uint32_t)(is_own ? tile->base.height : granule(shape, tile)), 1, 1, 1}};
+        for (size_t axis = 0; axis < BSP_COUNT(extents); axis++) {
+            view.extents[axis] = (uint64_t)extents[axis];
+            view.strides[axis] = extents[axis] > 1 ? (uint64_t)strides[axis] * 2 : 16;
+        }
+        const bsp_device *device = run->context->device;
+        BSP_TRY(device->backend->encode_tensor_map(device->native, &view, &maps[i]));
+    }
+    return BLKSP_OK;
+}
+
+static blksp_status enqueue_pass(bsp_run *run, const bsp_command *command) {
+    const bsp_attention_pass *planned = &bsp_state_of(run->plan)->passes[command->subject];
+    bsp_tensor_map maps[4] = {0};
+    BSP_TRY(encode_maps(run, &planned->shape, command->subject, command->data, maps));
+    return bsp_launch_pass(run, command, planned, &BSP_ARGUMENT(maps));
+}
+
+bsp_kernel_spec bsp_attention_grad_q_spec(blksp_dtype dtype) {
+    bsp_kernel_spec spec = {.file = "kernels/attention/sm90/grad_q.cu",
+                            .entry = "attention_grad_q"};
+    bsp_define(&spec, "DTYPE", dtype);
+    return spec;
+}
+
+static blksp_status enqueue_grad_q(bsp_run *run, const bsp_command *command) {
+    attention_arguments shape =
+        bsp_placed_shape(run, &bsp_state_of(run->plan)->passes[PASS_GRAD_KV], PASS_GRAD_KV);
+    shape.out = bsp_placed_view(run, BSP_GRAD_Q);
+    const bsp_argument arguments[] = {
+        BSP_ARGUMENT(shape), BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(run->call, false)]),
+        BSP_ARGUMENT(run->scratch), BSP_ARGUMENT(run->memory[BSP_GRAD_Q])};
+    return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
+}
+
+static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp_choice *choice,
+                         const bsp_command *given) {
+    const sm90_tile *tile = (const sm90_tile *)&choice->tile;
+    bsp_attention_state *state = bsp_state_of(planner->plan);
+    attention_arguments *shape = &state->passes[query->pass].shape;
+    state->is_fused = tile->fused > 0;
+    int64_t squares = (int64_t)shape->slices * (shape->padded_queries / GRAD_Q_SIDE) *
+                      bsp_ceil_div(shape->features, GRAD_Q_SIDE);
+    BSP_TRY(bsp_reserve_zeros(planner, state->is_fused ? squares : 0, GRAD_Q_SIDE,
+                              GRAD_Q_SIDE * sizeof(float), &shape->grad_q_sums_at));
+    bsp_command command = *given;
+    command.enqueue = enqueue_pass;
+    if (tile->persistent && command.groups > choice->workers) {
+        command.groups = choice->workers;
+        BSP_TRY(bsp_reserve_zeros(planner, 1, 1, sizeof(i32), &shape->counter_at));
+    }
+    BSP_TRY(bsp_plan_clearing(planner));
+    BSP_TRY(bsp_plan_add_with_data(planner, command, tile, sizeof *tile));
+    if (!state->is_fused)
+        return BLKSP_OK;
+    const bsp_kernel_spec spec = bsp_attention_grad_q_spec(shape->dtype);
+    return bsp_plan_add(planner, &spec,
+                        (bsp_command){enqueue_grad_q, .threads = WARPGROUP, .groups = squares});
+}
+
+const bsp_family bsp_attention_sm90 = {
+    .name = "sm_90",
+    .tier = BLKSP_TIER_HOPPER,
+    .needs = BSP_FEATURE_WGMMA | BSP_FEATURE_TMA,
+    .parameters = parameters,
+    .accept = accept,
+    .cost = cost,
+    .complete = complete,
+    .emit = emit,
+};
