@@ -12,7 +12,7 @@ struct blksp_layout {
     blksp_layout_info info;
     uint64_t id; // Never reused, so a cache can name a layout without keeping it alive.
     atomic_long references;
-    atomic_long watchers;             // And one for all the references together.
+    atomic_long watchers;             // Weak references, plus 1 while there is any strong one.
     struct bsp_layout_tables *tables; // The copies on devices, which grow in a const layout too.
 };
 

@@ -27,6 +27,7 @@ typedef struct bsp_operation {
     int property_count;
     const bsp_family *const *families; // Ends with NULL.
     const char *const *pass_prefixes;  // In options.tile. Ends with NULL, or is NULL for one pass.
+    int operand_count, option_words;   // The entries of a bsp_call that it fills in.
     size_t problem_bytes, state_bytes; // Of its own structs. A plan keeps the second.
 
     blksp_status (*describe)(const void *call, void *problem, bsp_description *out);
@@ -54,5 +55,17 @@ typedef struct bsp_call {
     const bsp_matrix *operands[BSP_MOST_OPERANDS];
     const bsp_array *arrays; // If not NULL, the same operands with their fourth axis.
 } bsp_call;
+
+// Leaves the options and operands for the operation to fill in.
+static inline void bsp_call_start(const bsp_operation *operation, void *checked, blksp_tier tier,
+                                  const char *tile, bsp_call *out) {
+    out->operation = operation;
+    out->checked = checked;
+    out->tier = tier;
+    out->tile = tile;
+    out->arrays = NULL;
+    for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
+        out->patterns[i] = NULL;
+}
 
 #endif

@@ -80,13 +80,19 @@ blksp_status bsp_plan_create(blksp_context *context, const bsp_call *call, bsp_p
 
 blksp_status bsp_plan_run(blksp_context *context, const bsp_plan *plan, const bsp_call *call,
                           bsp_memory scratch) {
-    bsp_run run = {.context = context, .plan = plan, .call = call->checked, .scratch = scratch};
-    for (int i = 0; i < BSP_MOST_OPERANDS; i++) {
+    bsp_run run; // Clearing the unused entries would be much of a small call's time.
+    run.context = context;
+    run.plan = plan;
+    run.call = call->checked;
+    run.scratch = scratch;
+    run.is_finished = false;
+    for (int i = 0; i < plan->operation->operand_count; i++) {
         const bsp_matrix *operand = call->operands[i];
-        if (!operand)
-            continue;
-        run.memory[i] = operand->memory;
-        run.origin[i] = (int64_t)(operand->offset / blksp_dtype_size(operand->dtype));
+        run.memory[i] = operand ? operand->memory : NULL;
+        run.origin[i] = operand && operand->offset
+                            ? (int64_t)(operand->offset / blksp_dtype_size(operand->dtype))
+                            : 0;
+        run.blocks[i] = NULL;
     }
     if (plan->operation->bind)
         BSP_TRY(plan->operation->bind(&run));

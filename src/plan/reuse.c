@@ -34,28 +34,34 @@ static void destroy(void *plan) {
     bsp_plan_destroy(plan);
 }
 
-// It has no padding, and ends after the last signature that is in use.
+// It has no padding, and ends after the last signature.
 typedef struct plan_key {
     const bsp_operation *operation;
-    int64_t tier, options[BSP_OPTION_WORDS];
-    bsp_signature signatures[BSP_MOST_OPERANDS];
+    int64_t tier;
+    // The options, and then a signature for each operand that is given.
+    unsigned char
+        rest[sizeof(int64_t[BSP_OPTION_WORDS]) + sizeof(bsp_signature[BSP_MOST_OPERANDS])];
 } plan_key;
 
 blksp_status bsp_plan_find(blksp_context *context, const bsp_call *call, const bsp_plan **out) {
     plan_key key;
     key.operation = call->operation;
     key.tier = call->tier;
-    memcpy(key.options, call->options, sizeof key.options);
-    size_t count = 0;
-    for (int i = 0; i < BSP_MOST_OPERANDS; i++)
-        if (call->operands[i])
-            key.signatures[count++] = signature_of(call, i);
+    size_t used = (size_t)call->operation->option_words * sizeof call->options[0];
+    memcpy(key.rest, call->options, used);
+    for (int i = 0; i < call->operation->operand_count; i++) {
+        if (!call->operands[i])
+            continue;
+        const bsp_signature signature = signature_of(call, i);
+        memcpy(key.rest + used, &signature, sizeof signature);
+        used += sizeof signature;
+    }
     bsp_plan_recipe recipe = {
         .build = build,
         .destroy = destroy,
         .user = call,
         .key = &key,
-        .key_bytes = offsetof(plan_key, signatures) + count * sizeof key.signatures[0],
+        .key_bytes = offsetof(plan_key, rest) + used,
         .text = call->tile,
     };
     memcpy(recipe.layouts, call->patterns, sizeof recipe.layouts);
@@ -70,7 +76,7 @@ blksp_status bsp_held_plan_create(blksp_context *context, const bsp_call *call,
     out->context = bsp_context_retain(context);
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
         out->patterns[i] = blksp_layout_retain((blksp_layout *)call->patterns[i]);
-    for (int i = 0; i < BSP_MOST_OPERANDS; i++) {
+    for (int i = 0; i < call->operation->operand_count; i++) {
         const bsp_matrix *operand = call->operands[i];
         if (operand)
             out->operands[i] = (struct bsp_held_operand){
@@ -112,7 +118,7 @@ static const char *find_difference(const bsp_held_plan *held, const bsp_call *ca
 }
 
 blksp_status bsp_held_plan_check(const bsp_held_plan *held, const bsp_call *call) {
-    for (int i = 0; i < BSP_MOST_OPERANDS; i++) {
+    for (int i = 0; i < call->operation->operand_count; i++) {
         const bsp_matrix *given = call->operands[i];
         const char *planned = held->operands[i].name;
         if (given && !planned)

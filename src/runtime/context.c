@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "runtime/device_choice.h"
 #include "runtime/matrix_unit.h"
 #include "runtime/transfer.h"
 

@@ -41,6 +41,14 @@ const bsp_device_list *bsp_list_devices(blksp_backend kind);
 // reference. The others stay open, so that their programs outlive any one context.
 blksp_status bsp_device_open(blksp_backend kind, int index, void *shared, bsp_device **out);
 
+// Which preferred GPUs were passed over and why, or "".
+typedef struct bsp_notice {
+    char text[1024];
+} bsp_notice;
+
+// `selector` is the `device` of blksp_context_create().
+blksp_status bsp_select_device(const char *selector, bsp_device **out, bsp_notice *notice);
+
 bsp_device *bsp_device_retain(bsp_device *device);
 void bsp_device_release(bsp_device *device);
 

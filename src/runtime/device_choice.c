@@ -1,4 +1,5 @@
-#include "runtime/device_choice.h"
+// Choosing a device from a selector.
+#include "runtime/device.h"
 
 #include "base/error.h"
 #include "base/host.h"

@@ -99,6 +99,9 @@ static void special_tiles_are_chosen_and_give_way(void **state) {
         {"a", 16, 4096, true, NULL, "depth=64,group=8", BLKSP_TIER_HOPPER},
         {"a", 16, 4096, true, "stages=10", "depth=16,group=4", BLKSP_TIER_HOPPER},
         {"a", 16, 4096, false, NULL, "depth=16,group=4", BLKSP_TIER_HOPPER},
+        {"aB", 16, 4096, false, NULL, "height=16", BLKSP_TIER_MATRIX},
+        {"aB", 16, 4096, false, "patches=3", "patches=3", BLKSP_TIER_HOPPER},
+        {"aB", 32, 4096, false, NULL, "group=4", BLKSP_TIER_HOPPER},
     };
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         problem_spec spec = {cases[i].sparse, cases[i].block,  BLKSP_BF16, .batch = 1,
@@ -250,7 +253,8 @@ static void a_table_beyond_4_gib_is_refused_at_once(void **state) {
     bsp_plan *plan;
     assert_ok(
         bsp_matmul_read_call(&context, &input, &input, &c, NULL, BSP_BUFFER_OPTIONAL, &checked));
-    const bsp_call call = bsp_matmul_as_call(&checked);
+    bsp_call call;
+    bsp_matmul_as_call(&checked, &call);
     assert_fails(bsp_plan_create(&context, &call, &plan), BLKSP_ERROR_UNSUPPORTED,
                  "the limit is 4294967296. Use larger blocks");
     blksp_layout_release(layout);

@@ -9,7 +9,8 @@ static blksp_status plan_and_run(blksp_context *context, const blksp_attention_t
     bsp_attention_call checked;
     BSP_TRY(bsp_attention_read_tensors(context, tensors, gradients, 0, &checked));
     BSP_TRY(bsp_attention_check(options, &checked));
-    const bsp_call call = bsp_attention_as_call(&checked);
+    bsp_call call;
+    bsp_attention_as_call(&checked, &call);
     const bsp_plan *plan;
     bsp_scratch scratch;
     BSP_TRY(bsp_plan_find(context, &call, &plan));

@@ -60,21 +60,6 @@ static blksp_status describe(const void *checked, void *described, bsp_descripti
     return BLKSP_OK;
 }
 
-static const char *const pass_prefixes[] = {"forward.", "grad_q.", "grad_kv.", NULL};
-
-#define OPERATION(spelling, count)                                               \
-    {                                                                            \
-        .name = (spelling), .properties = properties, .property_count = (count), \
-        .families = bsp_attention_families, .pass_prefixes = pass_prefixes,      \
-        .problem_bytes = sizeof(bsp_attention_problem),                          \
-        .state_bytes = sizeof(bsp_attention_state), .describe = describe,        \
-        .emit = bsp_attention_emit, .bind = bsp_attention_bind                   \
-    }
-
-const bsp_operation bsp_attention_operation = OPERATION("attention", BSP_COUNT(properties) - 1);
-const bsp_operation bsp_attention_backward_operation =
-    OPERATION("attention-backward", BSP_COUNT(properties));
-
 // It has no padding.
 typedef struct planned_options {
     int64_t has_scale, causal, deterministic, window, sink_tokens, relative_terms;
@@ -86,18 +71,29 @@ typedef struct planned_options {
 _Static_assert(sizeof(planned_options) <= BSP_OPTION_WORDS * sizeof(int64_t), "a call holds them");
 _Static_assert((int)BSP_ROLES <= BSP_MOST_OPERANDS, "a call holds them");
 
+static const char *const pass_prefixes[] = {"forward.", "grad_q.", "grad_kv.", NULL};
+
+#define OPERATION(spelling, count)                                                             \
+    {                                                                                          \
+        .name = (spelling), .properties = properties, .property_count = (count),               \
+        .families = bsp_attention_families, .pass_prefixes = pass_prefixes,                    \
+        .operand_count = BSP_ROLES, .option_words = sizeof(planned_options) / sizeof(int64_t), \
+        .problem_bytes = sizeof(bsp_attention_problem),                                        \
+        .state_bytes = sizeof(bsp_attention_state), .describe = describe,                      \
+        .emit = bsp_attention_emit, .bind = bsp_attention_bind                                 \
+    }
+
+const bsp_operation bsp_attention_operation = OPERATION("attention", BSP_COUNT(properties) - 1);
+const bsp_operation bsp_attention_backward_operation =
+    OPERATION("attention-backward", BSP_COUNT(properties));
+
 // The layouts of compressed tensors are no patterns of the plan: each run looks up their tables.
-bsp_call bsp_attention_as_call(bsp_attention_call *call) {
+void bsp_attention_as_call(bsp_attention_call *call, bsp_call *out) {
     const blksp_attention_options *options = &call->options;
-    bsp_call out = {
-        .operation =
-            call->is_backward ? &bsp_attention_backward_operation : &bsp_attention_operation,
-        .checked = call,
-        .tier = options->tier,
-        .tile = options->tile,
-        .patterns = {call->layout},
-        .arrays = call->arrays,
-    };
+    bsp_call_start(call->is_backward ? &bsp_attention_backward_operation : &bsp_attention_operation,
+                   call, options->tier, options->tile, out);
+    out->patterns[0] = call->layout;
+    out->arrays = call->arrays;
     planned_options planned = {
         .has_scale = options->has_scale,
         .causal = options->causal,
@@ -112,8 +108,7 @@ bsp_call bsp_attention_as_call(bsp_attention_call *call) {
     };
     memcpy(planned.relative_bounds, options->relative_bounds,
            (size_t)options->relative_terms * sizeof planned.relative_bounds[0]);
-    memcpy(out.options, &planned, sizeof planned);
+    memcpy(out->options, &planned, sizeof planned);
     for (bsp_role role = 0; role < BSP_ROLES; role++)
-        out.operands[role] = call->given[role] ? &call->arrays[role].matrix : NULL;
-    return out;
+        out->operands[role] = call->given[role] ? &call->arrays[role].matrix : NULL;
 }

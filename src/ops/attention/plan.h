@@ -11,7 +11,7 @@ enum {
     BSP_BACKWARD_PASSES = 1 << PASS_GRAD_Q | 1 << PASS_GRAD_KV
 };
 
-bsp_call bsp_attention_as_call(bsp_attention_call *call);
+void bsp_attention_as_call(bsp_attention_call *call, bsp_call *out);
 
 // What a kernel with ATTENTION_PARAMETERS gets besides the run's operands.
 typedef struct bsp_attention_pass {

@@ -27,7 +27,8 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
     blksp_attention_plan *plan = bsp_allocate(1, sizeof *plan);
     if (!plan)
         return BLKSP_ERROR_HOST_MEMORY;
-    const bsp_call call = bsp_attention_as_call(&checked);
+    bsp_call call;
+    bsp_attention_as_call(&checked, &call);
     blksp_status status = bsp_held_plan_create(context, &call, &plan->held);
     if (status != BLKSP_OK) {
         blksp_attention_plan_destroy(plan);
@@ -65,7 +66,8 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
     BSP_TRY(bsp_attention_read_tensors(held->context, tensors, gradients, 0, &checked));
     if (!bsp_same_layout(checked.layout, held->patterns[0]))
         return BSP_INVALID("layout differs from the planned one");
-    const bsp_call call = bsp_attention_as_call(&checked);
+    bsp_call call;
+    bsp_attention_as_call(&checked, &call);
     BSP_TRY(bsp_held_plan_check(held, &call));
     BSP_TRY(bsp_attention_check(&plan->options, &checked));
     if (memcmp(&checked.sharing, &plan->sharing, sizeof checked.sharing) != 0)

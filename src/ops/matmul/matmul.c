@@ -7,7 +7,8 @@
 blksp_status bsp_matmul_prepare(blksp_context *context, bsp_matmul_work *work) {
     size_t scratch_bytes = 0;
     for (int i = 0; i < work->count; i++) {
-        const bsp_call call = bsp_matmul_as_call(&work->calls[i]);
+        bsp_call call;
+        bsp_matmul_as_call(&work->calls[i], &call);
         BSP_TRY(bsp_plan_find(context, &call, &work->plans[i]));
         if (work->plans[i]->scratch_bytes > scratch_bytes)
             scratch_bytes = work->plans[i]->scratch_bytes;
@@ -20,7 +21,8 @@ blksp_status bsp_matmul_finish(blksp_context *context, bsp_matmul_work *work, bl
     for (int i = 0; i < work->count && status == BLKSP_OK; i++) {
         work->calls[i].alpha = alpha;
         work->calls[i].beta = beta;
-        const bsp_call call = bsp_matmul_as_call(&work->calls[i]);
+        bsp_call call;
+        bsp_matmul_as_call(&work->calls[i], &call);
         status = bsp_plan_run(context, work->plans[i], &call, work->scratch.memory);
     }
     bsp_scratch_release(context, &work->scratch);
@@ -31,7 +33,8 @@ blksp_status blksp_matmul(blksp_context *context, double alpha, const blksp_tens
                           const blksp_tensor *b, double beta, const blksp_tensor *c,
                           const blksp_matmul_options *options) {
     BSP_REQUIRE(context);
-    bsp_matmul_work work = {.count = 1};
+    bsp_matmul_work work;
+    work.count = 1;
     BSP_TRY(bsp_matmul_read_call(context, a, b, c, options, 0, &work.calls[0]));
     BSP_TRY(bsp_matmul_check_factors(&work.calls[0].a, alpha, beta));
     BSP_TRY(bsp_matmul_prepare(context, &work));

@@ -78,6 +78,8 @@ const bsp_operation bsp_matmul_operation = {
     .properties = properties,
     .property_count = BSP_COUNT(properties),
     .families = bsp_matmul_families,
+    .operand_count = BSP_MATMUL_OPERANDS,
+    .option_words = 1,
     .problem_bytes = sizeof(bsp_matmul_problem),
     .state_bytes = sizeof(bsp_matmul_state),
     .describe = describe,
@@ -86,16 +88,15 @@ const bsp_operation bsp_matmul_operation = {
     .self_test = bsp_matmul_self_test,
 };
 
-bsp_call bsp_matmul_as_call(bsp_matmul_call *call) {
+void bsp_matmul_as_call(bsp_matmul_call *call, bsp_call *out) {
     const blksp_matmul_options *options = &call->options;
-    return (bsp_call){
-        .operation = &bsp_matmul_operation,
-        .checked = call,
-        .tier = options->tier,
-        .tile = options->tile,
-        .options = {options->transpose_a, options->transpose_b, options->allow_tf32,
-                    options->sum_batches, call->is_gradient},
-        .patterns = {call->a.layout, call->b.layout, call->c.layout},
-        .operands = {&call->a, &call->b, &call->c, call->bias.memory ? &call->bias : NULL},
-    };
+    bsp_call_start(&bsp_matmul_operation, call, options->tier, options->tile, out);
+    out->options[0] = options->transpose_a | options->transpose_b << 1 | options->allow_tf32 << 2 |
+                      options->sum_batches << 3 | call->is_gradient << 4;
+    out->operands[BSP_OPERAND_X] = &call->a;
+    out->operands[BSP_OPERAND_Y] = &call->b;
+    out->operands[BSP_OPERAND_C] = &call->c;
+    out->operands[BSP_OPERAND_BIAS] = call->bias.memory ? &call->bias : NULL;
+    for (int i = BSP_OPERAND_X; i <= BSP_OPERAND_C; i++)
+        out->patterns[i] = out->operands[i]->layout;
 }

@@ -12,10 +12,11 @@ enum {
     BSP_OPERAND_X,
     BSP_OPERAND_Y,
     BSP_OPERAND_C,
-    BSP_OPERAND_BIAS
+    BSP_OPERAND_BIAS,
+    BSP_MATMUL_OPERANDS
 };
 
-bsp_call bsp_matmul_as_call(bsp_matmul_call *call);
+void bsp_matmul_as_call(bsp_matmul_call *call, bsp_call *out);
 
 // A plan's `state`.
 typedef struct bsp_matmul_state {

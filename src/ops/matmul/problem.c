@@ -47,7 +47,8 @@ blksp_status bsp_matmul_check_factors(const bsp_matrix *input, double alpha, dou
 blksp_status bsp_matmul_read_inputs(const blksp_context *context, const blksp_tensor *a,
                                     const blksp_tensor *b, const blksp_matmul_options *options,
                                     unsigned flags, bsp_matmul_call *out) {
-    *out = (bsp_matmul_call){0};
+    out->bias = (bsp_matrix){0};
+    out->is_gradient = false;
     BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
     if ((unsigned)out->options.tier >= BSP_TIER_COUNT)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)out->options.tier);

@@ -23,7 +23,8 @@ blksp_status blksp_matmul_plan_create(blksp_context *context, const blksp_tensor
     blksp_matmul_plan *plan = bsp_allocate(1, sizeof *plan);
     if (!plan)
         return BLKSP_ERROR_HOST_MEMORY;
-    const bsp_call call = bsp_matmul_as_call(&checked);
+    bsp_call call;
+    bsp_matmul_as_call(&checked, &call);
     blksp_status status = bsp_held_plan_create(context, &call, &plan->held);
     if (status != BLKSP_OK) {
         blksp_matmul_plan_destroy(plan);
@@ -56,7 +57,8 @@ blksp_status blksp_matmul_plan_run(blksp_matmul_plan *plan, double alpha, const 
     BSP_TRY(bsp_matmul_read_call(held->context, a, b, c, NULL, 0, &checked));
     checked.alpha = alpha;
     checked.beta = beta;
-    const bsp_call call = bsp_matmul_as_call(&checked);
+    bsp_call call;
+    bsp_matmul_as_call(&checked, &call);
     BSP_TRY(bsp_held_plan_check(held, &call));
     BSP_TRY(bsp_matmul_check_factors(&checked.a, alpha, beta));
     return bsp_plan_run(held->context, held->plan, &call, held->scratch.memory);

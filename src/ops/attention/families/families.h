@@ -35,7 +35,8 @@ blksp_status bsp_attention_accept_half(const bsp_query *query, int granule);
 blksp_status bsp_attention_emit_pass(bsp_planner *planner, const bsp_query *query,
                                      const bsp_choice *choice, const bsp_command *command);
 
-// The cost model, for one compute unit of an H100. Elsewhere no two families compete.
+// The cost model, for one compute unit of an H100. Elsewhere no two families compete. The rates are
+// estimates, which rank the families as their timings did.
 typedef struct bsp_attention_rates {
     int least_rows;      // Of a product, which a lower tile leaves partly unused.
     double products;     // Multiply-adds in a cycle, with the softmax between them.

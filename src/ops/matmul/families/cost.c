@@ -15,7 +15,7 @@ enum {
 #define QUARTER_LINE_PENALTY 2.0
 
 // The products are 80% of wgmma's peak, and for mma.sync 80% of that. The bytes are no measured
-// bandwidth: they put the model's break-even points where timings of the sweep have them.
+// bandwidth: with the penalties, they put the break-even points where timings found them.
 const bsp_matmul_rates bsp_wgmma_rates = {3277, 80, .loads_blocks_by_rows = true};
 const bsp_matmul_rates bsp_matrix_unit_rates = {2620, 52, .loads_blocks_by_rows = false};
 

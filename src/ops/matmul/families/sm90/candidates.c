@@ -9,7 +9,7 @@ enum {
     TALLEST = 128,
     WIDEST = 256,
     FULL_DEPTH = 64,     // A cache line of each input.
-    USUAL_BAND_ROWS = 4, // More need more producer time than they save, except in deep steps.
+    USUAL_BAND_ROWS = 4, // The most that is offered without deep steps.
     SHORTEST_PAIRED_DEPTH = 1024,
 };
 
@@ -50,7 +50,7 @@ static bool fills_the_device(const lister *list, int rows, int columns) {
            LEAST_ROUNDS * list->query->traits->info.compute_units * rows * columns;
 }
 
-// A low band lies along wgmma's n, and needs the whole width to keep its warpgroups busy.
+// Narrower bands have not been timed, and so are not offered.
 static void add_band(lister *list, const bsp_tile *plain) {
     if (plain->height < TALLEST && fills_the_device(list, TALLEST, plain->width) &&
         plain->width >= (plain->height < BSP_WGMMA_M ? WIDEST : WIDEST / 2))

@@ -68,8 +68,7 @@ static double cycles_of_one(const bsp_matmul_problem *problem, const bsp_tile *t
     // Y is loaded for a step if any of its places has a block of X.
     int places = tile->band_rows * bsp_tile_blocks_deep(problem, tile);
     double y_columns = (1 - pow(1 - density, places)) * tile->width / bsp_tile_cluster(tile);
-    // The smaller the blocks of a sparse C, the more requests gather Y, which cancels what a tile
-    // lower than wgmma's m saves on X.
+    // Into a sparse C, tiles that are lower than wgmma's m were timed as no faster than that.
     double x_lines = bsp_may_be_tall(problem)
                          ? fmax(x_rows, (double)BSP_WGMMA_M * tile->width / BSP_TALL_WIDTH)
                          : x_rows;

@@ -139,13 +139,14 @@ blksp_status bsp_matmul_maps_aim(const bsp_run *run, bsp_matmul_maps *maps, bsp_
         int edge = i - BSP_MAIN_MAPS;
         int operand = edge < 0 ? i : edge / 2;
         bsp_tensor_map *map = edge < 0 ? &out->maps[i] : &out->edges[edge];
-        bsp_tensor_view view = maps->views[i];
-        size_t offset = (size_t)(run->origin[operand] * view.element_bytes);
-        if (view.element_bytes == 0 ||
-            (view.memory == run->memory[operand] && view.offset == offset)) {
+        const bsp_tensor_view *aimed = &maps->views[i];
+        size_t offset = (size_t)(run->origin[operand] * aimed->element_bytes);
+        if (aimed->element_bytes == 0 ||
+            (aimed->memory == run->memory[operand] && aimed->offset == offset)) {
             memcpy(map, maps->encoded[i], sizeof *map);
             continue;
         }
+        bsp_tensor_view view = *aimed;
         view.memory = run->memory[operand];
         view.offset = offset;
         BSP_TRY(device->backend->encode_tensor_map(device->native, &view, map));
