@@ -202,7 +202,8 @@ blksp_status bsp_choose_family(const bsp_traits *traits, const bsp_request *requ
             break;
         }
         double cycles = cost_of(query, request, family);
-        if (least == INFINITY || (cycles < least && may_take_over(query, request, *out, family))) {
+        if (!*out || least == INFINITY ||
+            (cycles < least && may_take_over(query, request, *out, family))) {
             least = cycles;
             *out = family;
         }
