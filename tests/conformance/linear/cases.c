@@ -31,6 +31,7 @@ typedef struct layer_case {
     int bound;
     tensor_reach reach; // Of grad_y. FAR_ROWS also lengthens the other tensors that have rows.
     bool forward_only;  // Its layouts then have a fixed density, so that it reaches a known kernel.
+    bool is_y_column_major;
 } layer_case;
 
 typedef struct layer_problem {
@@ -110,7 +111,8 @@ static const void *prepare(arena *owner, generator *random, const void *data) {
                                                 : PATTERN_HALF;
         pattern = random_pattern(owner, random, pattern, kind);
         tensor_placement placement =
-            layer.aligned ? random_aligned_placement(random, false) : random_placement(random);
+            layer.aligned ? random_aligned_placement(random, i == Y && layer.is_y_column_major)
+                          : random_placement(random);
         // No tier needs an aligned bias.
         if (i == BIAS && random_chance(random, 0.5))
             placement = random_placement(random);
@@ -264,6 +266,9 @@ static void add_bias_cases(case_registry *registry) {
         bool is_emulated; // By default.
     } cases[] = {
         {"rows-b64", {BF16, SPARSE_WEIGHT, 64, true, 2, 136, 128, 200, .bound = 15}, true},
+        {"rows-column-major",
+         {BF16, SPARSE_WEIGHT, 64, true, 1, 136, 128, 200, .bound = 15, .is_y_column_major = true},
+         false},
         {"rows-b16", {BF16, SPARSE_WEIGHT, 16, true, 1, 136, 48, 88, .bound = 15}, false},
         {"rows-b32-f32",
          {INTO_F32, SPARSE_WEIGHT | SPARSE_Y, 32, true, 2, 136, 48, 90, .bound = 15},
@@ -278,6 +283,9 @@ static void add_bias_cases(case_registry *registry) {
         {"rows-narrow", {BF16, SPARSE_WEIGHT, 16, true, 1, 8, 600, 136, .bound = 3}, false},
         {"rows-no-steps", {BF16, 0, 0, true, 2, 136, 0, 72, .bound = 15}, false},
         {"columns-b128", {BF16, SPARSE_X, 128, true, 2, 136, 136, 328, .bound = 15}, false},
+        {"columns-column-major",
+         {BF16, SPARSE_X, 64, true, 1, 136, 128, 200, .bound = 15, .is_y_column_major = true},
+         false},
         {"columns-b16", {BF16, SPARSE_X, 16, true, 1, 88, 48, 328, .bound = 15}, false},
         {"columns-b64-f32",
          {INTO_F32, SPARSE_X | SPARSE_Y, 64, true, 1, 136, 72, 200, .bound = 15},
