@@ -1,12 +1,13 @@
 // Attention for CPU devices, in OpenCL C. One work-item owns a tile, with a lane of each vector for
 // each of its tokens, so that the softmax needs no sum across lanes. Features pass through private
 // panels, PART at a time. Only the pass makes a new program.
+#define SCORE_TYPE float16
 #include "kernels/attention/sides.h"
 
 #define LANES 16
 #define STRIP 4 // Vectors of sums that stay in registers.
 
-typedef float16 lanes;
+typedef SCORE_TYPE lanes;
 
 typedef union lane_floats {
     lanes all;
@@ -131,13 +132,13 @@ typedef struct column_pairs {
     lanes slope; // Of the cap.
 } column_pairs;
 
-FUNCTION column_pairs score_column(scorer s, const lane_reaches *within, int first_token, int token,
-                                   lanes scaled) {
+FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const lane_reaches *within,
+                                   int first_token, int token, lanes products) {
     const int16 *r = within->all;
     int16 allowed = ((token >= r[0]) & (token < r[1])) | ((token >= r[2]) & (token < r[3]));
     column_pairs pairs;
     pairs.score.all = select((lanes)MINUS_INFINITY, (lanes)0, allowed);
-    pairs.kept.all = pairs.slope = 1;
+    pairs.kept.all = 1;
     bool has_terms = s.features.mask.map.count || s.features.bias.map.count ||
                      s.features.term_count || s.features.dropout_scale != 1;
     if (has_terms && any(allowed)) {
@@ -151,13 +152,9 @@ FUNCTION column_pairs score_column(scorer s, const lane_reaches *within, int fir
             pairs.kept.at[lane] = terms.kept;
         }
     }
-    if (s.soft_cap != 0) {
-        lanes ratio = tanh(scaled / s.soft_cap);
-        scaled = ratio * s.soft_cap;
-        pairs.slope = 1 - ratio * ratio;
-    }
-    pairs.score.all =
-        select(pairs.score.all + scaled, (lanes)MINUS_INFINITY, pairs.score.all == MINUS_INFINITY);
+    modified_score modified = modify_score(shape, products);
+    pairs.score.all = add_to_score(modified.score, pairs.score.all);
+    pairs.slope = modified.slope;
     return pairs;
 }
 
@@ -173,13 +170,13 @@ ROUTINE void store_tile(row_target target, const step_state *step, int tokens, i
 #if PASS == PASS_FORWARD
 
 // Turns the products into weights, and scales the sums so far to the new maximum.
-FUNCTION void weigh(scorer s, float scale, const lane_reaches *within, const step_state *step,
-                    lane_floats *products, lane_floats *most, lane_floats *total, lane_floats *sums,
-                    int count) {
+FUNCTION void weigh(attention_arguments shape, scorer s, const lane_reaches *within,
+                    const step_state *step, lane_floats *products, lane_floats *most,
+                    lane_floats *total, lane_floats *sums, int count) {
     lanes kept[WIDTH], before = most->all;
     for (int column = 0; column < WIDTH; column++) {
-        column_pairs pairs = score_column(s, within, step->first_token, step->tokens[column],
-                                          products[column].all * scale);
+        column_pairs pairs = score_column(shape, s, within, step->first_token, step->tokens[column],
+                                          products[column].all);
         products[column] = pairs.score;
         kept[column] = pairs.kept.all;
         most->all = fmax(most->all, pairs.score.all);
@@ -232,7 +229,7 @@ FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reac
             delta.all = row.y;
         }
         column_pairs pairs =
-            score_column(s, within, step->first_token, token, products[column].all * shape.scale);
+            score_column(shape, s, within, step->first_token, token, products[column].all);
         int16 absent = pairs.score.all == MINUS_INFINITY;
         lanes p = exp2(pairs.score.all * LOG2_E - logarithm.all);
         lanes of_score = p * (pairs.kept.all * slopes[column].all - delta.all);
@@ -276,7 +273,7 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
                 step.tokens[column] = step_token(shape, path, WIDTH, i, column);
             find_products(&step, &rows.own_first, &rows.other_first, own_first, products);
 #if PASS == PASS_FORWARD
-            weigh(s, shape.scale, &within, &step, products, &most, &total, sums, count);
+            weigh(shape, s, &within, &step, products, &most, &total, sums, count);
             add_weighted(&step, products, &rows.other_second, first, sums);
 #else
             find_products(&step, &rows.own_second, &rows.other_second, own_second, slopes);

@@ -211,11 +211,6 @@ FUNCTION square_terms find_terms(workspace w, scorer s, int first_token) {
     return found;
 }
 
-// -infinity unless the pair counts.
-FUNCTION float whole_score(float capped, float added) {
-    return added == MINUS_INFINITY ? MINUS_INFINITY : capped + added;
-}
-
 // Rows from `valid` on are 0.
 FUNCTION void store_tile(row_target target, int first_token, int end, int valid, int first,
                          int features, const square *sums, run factors) {
@@ -250,8 +245,8 @@ FUNCTION run along_rows(workspace w, run own, bool adds) {
 }
 
 // Gives the weights, and scales the sums so far to the new maximum. `total` is the thread's share.
-FUNCTION square weigh(workspace w, scorer s, int first_token, float scale, square scores, run *most,
-                      run *total, square *sums) {
+FUNCTION square weigh(attention_arguments shape, workspace w, scorer s, int first_token,
+                      square scores, run *most, run *total, square *sums) {
     square_terms terms = find_terms(w, s, first_token);
     square weights = terms.kept;
     run larger = *most;
@@ -260,7 +255,7 @@ FUNCTION square weigh(workspace w, scorer s, int first_token, float scale, squar
         UNROLL
         for (int j = 0; j < RUN; j++) {
             scores.at[i][j] =
-                whole_score(cap_score(s, scores.at[i][j] * scale), terms.added.at[i][j]);
+                add_to_score(modify_score(shape, scores.at[i][j]).score, terms.added.at[i][j]);
             larger.at[i] = fmax(larger.at[i], scores.at[i][j]);
         }
     }
@@ -312,13 +307,14 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
         UNROLL
         for (int inner = 0; inner < RUN; inner++) {
             int i = OWNS_KEYS ? inner : outer, j = OWNS_KEYS ? outer : inner;
-            float capped = cap_score(s, products->at[i][j] * shape.scale);
-            float score = whole_score(capped, terms.added.at[i][j]), kept = terms.kept.at[i][j];
+            modified_score modified = modify_score(shape, products->at[i][j]);
+            float score = add_to_score(modified.score, terms.added.at[i][j]);
+            float kept = terms.kept.at[i][j];
             bool counts = score != MINUS_INFINITY;
             float p = exp2(score * LOG2_E - statistics.x);
             float of_score = p * (kept * slopes->at[i][j] - statistics.y);
             products->at[i][j] = counts ? p * kept : 0;
-            slopes->at[i][j] = counts ? of_score * cap_slope(s, capped) : 0;
+            slopes->at[i][j] = counts ? of_score * modified.slope : 0;
             of_scores.at[i][j] = counts ? of_score : 0;
             if (HAS_GRAD_BIAS && counts && item.part == 0)
                 store_grad_bias(s, terms.at, query, w.tokens[own_column()] + j, of_score);
@@ -379,7 +375,7 @@ attention_portable(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
             group_barrier();
             square products = find_products(w, rows.own_first, rows.other_first, item.first_token);
 #if PASS == PASS_FORWARD
-            products = weigh(w, s, item.first_token, shape.scale, products, &most, &total, sums);
+            products = weigh(shape, w, s, item.first_token, products, &most, &total, sums);
             add_weighted(w, products, rows.other_second, first, sums);
 #else
             square slopes = find_products(w, rows.own_second, rows.other_second, item.first_token);

@@ -39,7 +39,7 @@ typedef struct scored_pair {
     float surplus; // dropout_factor()·grad_o·v
 } scored_pair;
 
-FUNCTION scored_pair score_pair(const row_pairs *row, float scale, int other) {
+FUNCTION scored_pair score_pair(attention_arguments shape, const row_pairs *row, int other) {
     scored_pair pair = {{{0}}, MINUS_INFINITY, 0, 0, 0};
     if (!reaches(row->within, other))
         return pair;
@@ -49,10 +49,10 @@ FUNCTION scored_pair score_pair(const row_pairs *row, float scale, int other) {
         return pair;
     sides rows = row->rows;
     float product = dot_share(rows.own_first, row->token, rows.other_first, other, 0, 1);
-    float capped = cap_score(row->scoring, product * scale);
-    pair.score = capped + terms.added;
+    modified_score modified = modify_score(shape, product);
+    pair.score = add_to_score(modified.score, terms.added);
     pair.kept = terms.kept;
-    pair.slope = cap_slope(row->scoring, capped);
+    pair.slope = modified.slope;
     if (PASS != PASS_FORWARD)
         pair.surplus =
             terms.kept * dot_share(rows.own_second, row->token, rows.other_second, other, 0, 1);
@@ -64,7 +64,7 @@ FUNCTION row_end find_softmax(attention_arguments shape, GLOBAL const float *sin
                               const row_pairs *row, float *mean_surplus) {
     float most = MINUS_INFINITY, total = 0, surplus = 0;
     for (int i = local_id(); i < row->path.count && is_finite(total); i += THREADS) {
-        scored_pair pair = score_pair(row, shape.scale, walk_token(shape, row->path, i));
+        scored_pair pair = score_pair(shape, row, walk_token(shape, row->path, i));
         float larger = fmax(most, pair.score), shift = shift_for(larger);
         total = total * exp(most - shift) + exp(pair.score - shift);
         surplus = surplus * exp(most - shift) + pair.surplus * exp(pair.score - shift);
@@ -92,7 +92,7 @@ FUNCTION query_softmax softmax_of(attention_arguments shape, scorer s, int query
 // Puts the weights of this thread's pair into the workspace. `passes_on` gives the bias its share.
 FUNCTION void weigh(attention_arguments shape, workspace w, const row_pairs *row, int other,
                     query_softmax softmax, bool passes_on) {
-    scored_pair pair = score_pair(row, shape.scale, other);
+    scored_pair pair = score_pair(shape, row, other);
     float p = pair.score == MINUS_INFINITY ? 0
               : softmax.extreme.y != 0     ? extreme_probability(softmax.extreme, pair.score)
               : softmax.statistics.x == PLUS_INFINITY

@@ -1,186 +1,74 @@
-// What becomes of one pair of a query and a key:
+// What becomes of the product q·k of a query and a key, in every attention kernel:
 //
-//   capped = cap_score(scale·q·k)     score = capped + added_score()     unless is_hidden()
-//   o = Σ p·dropout_factor()·v        the score's gradient g = p·(dropout_factor()·grad_o·v -
-//   delta)
+//   score = add_to_score(modify_score(q·k).score, added_score()), or -infinity if is_hidden()
+//   p = softmax(score)      o = Σ p·dropout_factor()·v
 //
-// The bias and the relative terms receive g, and q·k receives g·cap_slope(capped)·scale.
+// The score's gradient is ds = p·(dropout_factor()·dp - delta), where dp = grad_o·v. The bias and
+// the relative terms receive ds, and q·k receives ds·modify_score(q·k).slope·scale. Pairs outside a
+// row's reach (reach.h) are hidden too, and mostly never computed.
 //
-// HAS_MASK, HAS_BIAS, HAS_GRAD_BIAS, HAS_DROPOUT, HAS_RELATIVE and HAS_SOFT_CAP compile a feature
-// in. One that is compiled in may still be absent at run time, so a variant can serve many
-// problems. Functions that read or write memory take only queries and keys that exist.
+// Options: those of scorer.h, and
+//   HAS_SOFT_CAP  Compiles the soft cap in.
+//
+// A kernel may define these before it includes this file:
+//   FAST_SCORES   1 for a cheaper tanh. HAS_SOFT_CAP then means that there is a cap.
+//   SCORE_TYPE    A vector of floats, to modify several scores at once.
 #ifndef ATTENTION_SCORE_H
 #define ATTENTION_SCORE_H
 
-#include "kernels/attention/elements.h"
-#include "kernels/common/philox.h"
+#include "kernels/attention/scorer.h"
+#include "kernels/common/native_math.h"
 
-// These need the dialect's integer types.
-#include "kernels/attention/features.h"
-#include "kernels/attention/reach.h"
+#ifndef FAST_SCORES
+#define FAST_SCORES 0
+#endif
+#ifndef SCORE_TYPE
+#define SCORE_TYPE float
+#endif
 
-// The features of one slice of the queries.
-typedef struct scorer {
-    feature_arguments features;
-    GLOBAL const u8 *mask, *bias;
-    GLOBAL u8 *grad_bias;
-    GLOBAL const int *mask_blocks, *bias_blocks, *grad_bias_blocks;
-    GLOBAL const relative_terms *terms;
-    GLOBAL const u8 *query_relations, *key_relations, *query_validity, *key_validity;
-    GLOBAL u8 *scratch;
-    int slice, heads, queries;
-    float soft_cap;
-} scorer;
+// Whether modify_score() gives a slope other than 1.
+#define HAS_SLOPE HAS_SOFT_CAP
+// Without this a score is just scale·q·k, and a kernel may fold the scale into its exponential.
+#define MODIFIES_SCORES (HAS_SOFT_CAP || HAS_BIAS || HAS_RELATIVE)
 
-// For use in a kernel that has ATTENTION_PARAMETERS and FEATURE_PARAMETERS.
-#define OPEN_SCORER(slice)                                                                  \
-    {                                                                                       \
-        features, mask, bias, grad_bias, mask_blocks, bias_blocks, grad_bias_blocks, terms, \
-            query_relations, key_relations, query_validity, key_validity, scratch, slice,   \
-            shape.heads, shape.queries, shape.soft_cap                                      \
+typedef struct modified_score {
+    SCORE_TYPE score;
+    SCORE_TYPE slope; // Its derivative by scale·q·k.
+} modified_score;
+
+// tanh(scale·product / soft_cap). The fast form is right to about 2^-22 in a third of the
+// instructions. NVIDIA's tanh.approx would be too coarse once it is multiplied by the cap.
+FUNCTION SCORE_TYPE cap_ratio(attention_arguments shape, SCORE_TYPE product) {
+#if FAST_SCORES
+    float growth = power_of_two(product * (2 * LOG2_E * shape.scale / shape.soft_cap));
+    return fma(-2.0f, reciprocal(growth + 1), 1.0f);
+#else
+    return tanh(product * shape.scale * (1 / shape.soft_cap));
+#endif
+}
+
+// Applies the scale and the soft cap. The score, but not the slope, is also multiplied by `factor`,
+// which costs no instruction here.
+FUNCTION modified_score modify_score_times(attention_arguments shape, SCORE_TYPE product,
+                                           float factor) {
+    modified_score modified = {product * (shape.scale * factor), (SCORE_TYPE)1};
+    if (HAS_SOFT_CAP && (FAST_SCORES || shape.soft_cap != 0)) {
+        SCORE_TYPE ratio = cap_ratio(shape, product);
+        modified.score = ratio * (shape.soft_cap * factor);
+        modified.slope = 1 - ratio * ratio;
     }
-
-FUNCTION float cap_score(scorer s, float score) {
-    return HAS_SOFT_CAP && s.soft_cap != 0 ? s.soft_cap * tanh(score * (1 / s.soft_cap)) : score;
+    return modified;
 }
 
-FUNCTION float cap_slope(scorer s, float capped) {
-    if (!HAS_SOFT_CAP || s.soft_cap == 0)
-        return 1;
-    float ratio = capped * (1 / s.soft_cap);
-    return 1 - ratio * ratio;
-}
-
-// One block of a pair_matrix, or all of a dense one.
-typedef struct pair_block {
-    i64 origin;  // Where query 0 and key 0 would lie.
-    i64 present; // A bool would leave padding, whose copies Oclgrind cannot load.
-} pair_block;
-
-FUNCTION pair_block find_pair_block(bool compiled, pair_matrix matrix, GLOBAL const int *blocks,
-                                    scorer s, int query, int key) {
-    pair_block found = {0, false};
-    if (!compiled || matrix.map.count == 0)
-        return found;
-    if (!matrix.block_shift) {
-        found.present = true;
-        found.origin = matrix.origin + (u32)s.slice / (u32)s.heads * matrix.batch +
-                       (u32)s.slice % (u32)s.heads / (u32)matrix.map.divisor * matrix.head;
-        return found;
-    }
-    int row = query >> matrix.block_shift, column = key >> matrix.block_shift;
-    GLOBAL const int *columns = blocks + matrix.map.count * matrix.block_rows + 1;
-    GLOBAL const int *offsets = blocks + entry_of(matrix.map, s.slice) * matrix.block_rows + row;
-    int block = offsets[0];
-    for (int high = offsets[1]; block < high;) {
-        int middle = block + (high - block) / 2;
-        if (columns[middle] < column)
-            block = middle + 1;
-        else
-            high = middle;
-    }
-    found.present = block < offsets[1] && columns[block] == column;
-    found.origin = matrix.origin + block * matrix.batch -
-                   (row << matrix.block_shift) * matrix.query -
-                   (column << matrix.block_shift) * matrix.key;
-    return found;
-}
-
-FUNCTION i64 pair_offset(pair_matrix matrix, pair_block block, int query, int key) {
-    return block.origin + query * matrix.query + key * matrix.key;
-}
-
-// Serves all pairs that share their blocks with the one that it was found for.
-typedef struct pair_blocks {
-    pair_block mask, bias, grad_bias;
-} pair_blocks;
-
-FUNCTION pair_blocks find_pair_blocks(scorer s, int query, int key) {
-    pair_blocks found = {
-        find_pair_block(HAS_MASK, s.features.mask, s.mask_blocks, s, query, key),
-        find_pair_block(HAS_BIAS, s.features.bias, s.bias_blocks, s, query, key),
-        find_pair_block(HAS_GRAD_BIAS, s.features.grad_bias, s.grad_bias_blocks, s, query, key)};
-    return found;
+FUNCTION modified_score modify_score(attention_arguments shape, SCORE_TYPE product) {
+    return modify_score_times(shape, product, 1);
 }
 
 FUNCTION bool is_hidden(scorer s, pair_blocks at, int query, int key) {
     return at.mask.present && s.mask[pair_offset(s.features.mask, at.mask, query, key)];
 }
 
-FUNCTION float bias_of(scorer s, pair_blocks at, int query, int key) {
-    if (!at.bias.present)
-        return 0;
-    i64 offset = pair_offset(s.features.bias, at.bias, query, key);
-    if (s.features.bias_dtype == DTYPE_F32)
-        return ((GLOBAL const float *)s.bias)[offset];
-    return widen(s.features.bias_dtype, ((GLOBAL const u16 *)s.bias)[offset]);
-}
-
-FUNCTION void store_grad_bias(scorer s, pair_blocks at, int query, int key, float gradient) {
-    if (!at.grad_bias.present)
-        return;
-    i64 offset = pair_offset(s.features.grad_bias, at.grad_bias, query, key);
-    if (s.features.bias_dtype == DTYPE_F32)
-        ((GLOBAL float *)s.grad_bias)[offset] = gradient;
-    else
-        ((GLOBAL u16 *)s.grad_bias)[offset] = narrow(s.features.bias_dtype, gradient);
-}
-
-// A token's end of one relative term.
-typedef struct relation {
-    i64 position;
-    bool valid;
-} relation;
-
-FUNCTION i64 relation_offset(relation_strides strides, int term, int slice, int token) {
-    return term * strides.term + slice * strides.slice + token * strides.token;
-}
-
-FUNCTION relation relation_of(scorer s, bool of_key, int term, int token) {
-    GLOBAL const u8 *positions = of_key ? s.key_relations : s.query_relations;
-    GLOBAL const u8 *validity = of_key ? s.key_validity : s.query_validity;
-    i64 at = of_key ? s.features.key_relations_origin +
-                          relation_offset(s.terms->key_relations, term, s.slice, token)
-                    : s.features.query_relations_origin +
-                          relation_offset(s.terms->query_relations, term, s.slice, token);
-    i64 valid_at = of_key ? s.features.key_validity_origin +
-                                relation_offset(s.terms->key_validity, term, s.slice, token)
-                          : s.features.query_validity_origin +
-                                relation_offset(s.terms->query_validity, term, s.slice, token);
-    bool wide = of_key ? s.terms->wide_keys : s.terms->wide_queries;
-    relation end = {wide ? ((GLOBAL const i64 *)positions)[at]
-                         : (i64)((GLOBAL const i32 *)positions)[at],
-                    !s.features.has_validity || validity[valid_at]};
-    return end;
-}
-
-// The place in a query's row of the relative table, or -1 if the term does not count.
-FUNCTION int relative_column(scorer s, int term, relation query, relation key) {
-    // The difference of two i64 may overflow, but not its magnitude.
-    bool ahead = query.position >= key.position;
-    u64 apart =
-        ahead ? (u64)query.position - (u64)key.position : (u64)key.position - (u64)query.position;
-    i64 magnitude = (i64)min(apart, (u64)1 << 32), lowest = s.terms->lowest[term];
-    i64 distance = max(lowest, min(ahead ? magnitude : -magnitude, (i64)s.terms->highest[term]));
-    return query.valid && key.valid ? s.terms->start[term] + (int)(distance - lowest) : -1;
-}
-
-// `table_at` is that of the relative table or of its gradient.
-FUNCTION GLOBAL float *relative_row(scorer s, i64 table_at, int query) {
-    return (GLOBAL float *)(s.scratch + table_at) +
-           ((i64)s.slice * s.queries + query) * s.features.widths;
-}
-
-FUNCTION int term_count(scorer s) {
-    return HAS_RELATIVE ? s.features.term_count : 0;
-}
-
-FUNCTION float relative_score(scorer s, int term, int query, int key) {
-    int column = relative_column(s, term, relation_of(s, false, term, query),
-                                 relation_of(s, true, term, key));
-    return column < 0 ? 0 : relative_row(s, s.features.relative_at, query)[column];
-}
-
+// The bias and the relative terms.
 FUNCTION float added_score(scorer s, pair_blocks at, int query, int key) {
     float sum = bias_of(s, at, query, key);
     NO_UNROLL
@@ -189,47 +77,9 @@ FUNCTION float added_score(scorer s, pair_blocks at, int query, int key) {
     return sum;
 }
 
-// Not atomic: one thread must make all the calls for a query, in a fixed order.
-FUNCTION void add_relative_gradient(scorer s, int query, int key, float gradient) {
-    NO_UNROLL
-    for (int term = 0; term < term_count(s); term++) {
-        int column = relative_column(s, term, relation_of(s, false, term, query),
-                                     relation_of(s, true, term, key));
-        if (column >= 0)
-            relative_row(s, s.features.grad_relative_at, query)[column] += gradient;
-    }
-}
-
-// Dropout. One call of Philox-4x32-10 serves a patch of 2 queries by 4 keys, which is what a lane
-// of a matrix unit holds:
-//
-//   key      seed + (offset >> 32)·0x9e3779b97f4a7c15 modulo 2^64, low word first
-//   counter  (key & ~9, query & ~8, slice, offset modulo 2^32)
-//   draw     the low half of output word 2·(key >> 3 & 1) + (query >> 3 & 1) for an even key, and
-//            the high half for an odd one
-//
-// A pair is kept if its draw is at least the threshold.
-#define PATCH_QUERY_BITS 8
-#define PATCH_KEY_BITS 9
-
-FUNCTION uint4 patch_draws(scorer s, int query, int key) {
-    dropout_stream stream = open_dropout_stream((u64)s.features.seed, (u64)s.features.offset);
-    return philox(make_uint4((u32)(key & ~PATCH_KEY_BITS), (u32)(query & ~PATCH_QUERY_BITS),
-                             (u32)s.slice, stream.offset),
-                  stream.key);
-}
-
-FUNCTION u32 patch_place(int query, int key) {
-    return (u32)((key & 1) | (query >> 2 & 2) | (key >> 1 & 4));
-}
-
-FUNCTION float dropout_factor(scorer s, int query, int key) {
-    if (!HAS_DROPOUT)
-        return 1;
-    u32 threshold = (u32)s.features.dropout_threshold;
-    return threshold == 0 || is_kept(patch_draws(s, query, key), patch_place(query, key), threshold)
-               ? s.features.dropout_scale
-               : 0;
+// Adding -infinity hides a pair, even one whose score is NaN.
+FUNCTION SCORE_TYPE add_to_score(SCORE_TYPE score, SCORE_TYPE added) {
+    return added == MINUS_INFINITY ? (SCORE_TYPE)MINUS_INFINITY : score + added;
 }
 
 #endif

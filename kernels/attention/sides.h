@@ -6,6 +6,7 @@
 #ifndef ATTENTION_SIDES_H
 #define ATTENTION_SIDES_H
 
+#include "kernels/attention/dropout.h"
 #include "kernels/attention/finish.h"
 #include "kernels/attention/score.h"
 #include "kernels/attention/token_rows.h"

@@ -4,13 +4,13 @@
 #define QUICK_MATH_H
 
 #include "kernels/common/floats.h"
+#include "kernels/common/native_math.h"
 
 #define HAS_QUICK_MATH (NVIDIA_SM && DTYPE != DTYPE_F64)
 
 FUNCTION real quick_exp2(real x) {
 #if HAS_QUICK_MATH
-    __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+    return power_of_two(x);
 #else
     return exp2(x);
 #endif
@@ -27,8 +27,7 @@ FUNCTION real quick_exp(real factor, real x) {
 
 FUNCTION real quick_reciprocal(real x) {
 #if HAS_QUICK_MATH
-    __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+    return reciprocal(x);
 #else
     return 1 / x;
 #endif

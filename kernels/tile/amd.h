@@ -2,8 +2,6 @@
 #ifndef TILE_AMD_H
 #define TILE_AMD_H
 
-#include "kernels/tile/native_math.h"
-
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 
 FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {

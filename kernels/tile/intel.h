@@ -113,8 +113,6 @@ FUNCTION float software_sum(int dtype, LOCAL const fragment *b, LOCAL const frag
 
 #else
 
-#include "kernels/tile/native_math.h"
-
 #define WAVE_ATTRIBUTE __attribute__((intel_reqd_sub_group_size(SUB_GROUP)))
 
 #if SUB_GROUP == 8

@@ -142,17 +142,6 @@ FUNCTION bool maybe_in_wave(bool condition) {
     return any;
 }
 
-FUNCTION float power_of_two(float exponent) {
-    float power;
-    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-}
-
-FUNCTION float reciprocal(float value) {
-    __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
-}
-
 #define ASYNC_COPY
 
 FUNCTION void start_copy(LOCAL u8 *target, GLOBAL const u8 *source, int bytes) {

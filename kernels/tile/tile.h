@@ -21,8 +21,6 @@
 //   multiply_add     (dtype, left, right, sums)
 //   swap_lanes       (value, bit, exchange): the value of the lane that differs in that bit.
 //   maybe_in_wave    (condition): the same in lanes that swap, and true if the condition is in any.
-//   power_of_two,    (value): to about 22 bits. They may flush subnormal results.
-//   reciprocal
 //   ASYNC_COPY       With the copying functions below, if it can copy without using registers.
 //
 // and for emulation:
@@ -113,14 +111,6 @@ FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {
 // Always true, so that the group's waves meet at the same barriers.
 FUNCTION bool maybe_in_wave(bool condition) {
     return true;
-}
-
-FUNCTION float power_of_two(float exponent) {
-    return exp2(exponent);
-}
-
-FUNCTION float reciprocal(float value) {
-    return 1 / value;
 }
 
 FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const fragment *right,

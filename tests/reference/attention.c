@@ -130,7 +130,7 @@ int64_t ref_attention_embedding(const ref_attention *attention, const ref_attent
                               options->relative_bounds[term].highest);
 }
 
-// The mask that kernels/attention/score.h specifies.
+// The mask that kernels/attention/dropout.h specifies.
 static double dropout_factor(const ref_attention *attention, const ref_attention_row *row,
                              int64_t key) {
     double share = attention->options.dropout;

@@ -61,12 +61,12 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
         find_counted(work, now, &bits);
         replace_unless(&bits, p, 0);
         replace_unless(&bits, gradients, 0);
-        if (HAS_SOFT_CAP)
+        if (HAS_SLOPE)
             replace_unless(&bits, slopes, 0);
     }
     pass_gradients_on(work, now, gradients);
     UNROLL
-    for (int i = 0; i < HAS_SOFT_CAP * SCORES; i++)
+    for (int i = 0; i < HAS_SLOPE * SCORES; i++)
         gradients[i] *= slopes[i];
     if (work->gives_second)
         add_weighted_rows(work, p, now, false, state->second);

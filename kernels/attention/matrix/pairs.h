@@ -9,7 +9,7 @@
 #define WORDS (WIDTH / WORD_COLUMNS)
 // Otherwise a score is its product times a positive number, which can wait for the multiplication
 // that every exponent needs.
-#define ADJUSTS (HAS_SOFT_CAP || HAS_BIAS || HAS_RELATIVE || !POSITIVE_SCALE)
+#define ADJUSTS (MODIFIES_SCORES || !POSITIVE_SCALE)
 
 // A bit for each pair, at its column_of().
 typedef struct pair_bits {
@@ -101,8 +101,7 @@ FUNCTION void add_bias_of(int dtype, const job *work, step_data now, int segment
     UNROLL
     for (int i = segment * SEGMENT_SCORES; i < (segment + 1) * SEGMENT_SCORES; i++) {
         pair at = nearest_pair(work, now, i);
-        float bias = bias_of(scoring, blocks, at.query, at.key);
-        scores[i] = bias == MINUS_INFINITY ? bias : scores[i] + bias; // Also hides a NaN.
+        scores[i] = add_to_score(scores[i], bias_of(scoring, blocks, at.query, at.key));
     }
 }
 
@@ -154,23 +153,15 @@ FUNCTION void add_relative_terms(const job *work, step_data now, float *scores) 
     }
 }
 
-// tanh(scale·product / soft_cap) to about 2^-22, in a third of the instructions of cap_score().
-// Here HAS_SOFT_CAP means that there is one.
-FUNCTION float capped_share(const job *work, float product) {
-    float growth = power_of_two(product * (2 * LOG2_E * work->shape.scale / work->shape.soft_cap));
-    return fma(-2.0f, reciprocal(growth + 1), 1.0f);
-}
-
 // Turns products into scores, if ADJUSTS. Returns the factor that takes either to powers of two.
-// `slopes` are the soft cap's.
 FUNCTION float adjust_scores(const job *work, step_data now, float *scores, float *slopes) {
     if (!ADJUSTS)
         return work->shape.scale * LOG2_E;
     UNROLL
     for (int i = 0; i < SCORES; i++) {
-        float share = HAS_SOFT_CAP ? capped_share(work, scores[i]) : 0;
-        scores[i] = HAS_SOFT_CAP ? share * work->shape.soft_cap : scores[i] * work->shape.scale;
-        slopes[i] = fma(-share, share, 1.0f);
+        modified_score modified = modify_score(work->shape, scores[i]);
+        scores[i] = modified.score;
+        slopes[i] = modified.slope;
     }
     add_relative_terms(work, now, scores);
     UNROLL

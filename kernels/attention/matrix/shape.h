@@ -5,6 +5,9 @@
 #ifndef ATTENTION_MATRIX_SHAPE_H
 #define ATTENTION_MATRIX_SHAPE_H
 
+#define FAST_SCORES 1
+
+#include "kernels/attention/dropout.h"
 #include "kernels/attention/finish.h"
 #include "kernels/attention/score.h"
 #include "kernels/tile/tile.h"

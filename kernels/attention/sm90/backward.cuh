@@ -5,13 +5,13 @@
 
 #include "kernels/attention/sm90/consumer.cuh"
 
-// Gives p, and turns `score` into p times the slope of the soft cap.
+// Gives p, and turns `score`, which is q·k, into p times the score's slope.
 FUNCTION float probability(const attention_arguments &shape, float &score, float log_total) {
-    if (!HAS_SOFT_CAP)
+    if (!MODIFIES_SCORES)
         return score = power_of_two(fmaf(score, shape.scale * LOG2_E, -log_total));
-    float share = capped_share(shape, score);
-    float p = power_of_two(fmaf(share, shape.soft_cap * LOG2_E, -log_total));
-    score = p * fmaf(-share, share, 1);
+    modified_score modified = modify_score_times(shape, score, LOG2_E);
+    float p = power_of_two(modified.score - log_total);
+    score = p * modified.slope;
     return p;
 }
 
@@ -94,10 +94,10 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
 
 // Whether the registers allow the product for v to run while ds is computed.
 #define VALUES_EARLY \
-    (HAS_SOFT_CAP || (K_CHUNKS + V_CHUNKS) * 32 + SCORES * 5 / 2 + 32 <= CONSUMER_REGISTERS)
+    (HAS_SLOPE || (K_CHUNKS + V_CHUNKS) * 32 + SCORES * 5 / 2 + 32 <= CONSUMER_REGISTERS)
 
 // Whether they also allow a step's last product to run on into the next step.
-#define OVERLAPS (VALUES_EARLY && !HAS_SOFT_CAP && !FUSED)
+#define OVERLAPS (VALUES_EARLY && !HAS_SLOPE && !FUSED)
 
 struct key_sums {
     float k[K_CHUNKS * 32], v[V_CHUNKS * 32];
@@ -122,7 +122,7 @@ FUNCTION void weigh_values(const consumer &self, float (&scores)[SCORES], const 
         float4 statistics = column_statistics(self, i);
         p[i] = probability(self.work.shape, scores[i], i % 2 ? statistics.z : statistics.x);
     }
-    if (HAS_SOFT_CAP) {
+    if (HAS_SLOPE) {
         replace_hidden(p, allowed, 0);
         narrow_scores(p, weights);
     } else {

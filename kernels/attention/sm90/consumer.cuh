@@ -200,18 +200,6 @@ FUNCTION void narrow_scores(const float (&values)[SCORES], u32 (&weights)[SCORES
     }
 }
 
-FUNCTION float power_of_two(float exponent) {
-    float value;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(exponent));
-    return value;
-}
-
-// tanh(scale·product / soft_cap). The hardware's own tanh is too coarse once it is times the cap.
-FUNCTION float capped_share(const attention_arguments &shape, float product) {
-    float growth = power_of_two(product * (2 * LOG2_E * shape.scale / shape.soft_cap));
-    return 1 - __fdividef(2, growth + 1);
-}
-
 // Writes both of the thread's rows, times their factors, or zeros where that is 0. Neighbouring
 // lanes trade pairs, so that four lanes fill a whole sector.
 template <int count>

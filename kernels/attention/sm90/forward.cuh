@@ -29,13 +29,13 @@ FUNCTION float quad_sum(float value) {
 // keeps the order of scores, and so can wait for the exponent's own multiplication.
 FUNCTION void weigh(const attention_arguments &shape, float (&scores)[SCORES], const pairs &allowed,
                     softmax &rows, float (&factors)[2]) {
-    if (SCALES_FIRST) {
+    const bool modifies = MODIFIES_SCORES || SCALES_FIRST;
+    if (modifies) {
         UNROLL
         for (int i = 0; i < SCORES; i++)
-            scores[i] = HAS_SOFT_CAP ? shape.soft_cap * capped_share(shape, scores[i])
-                                     : shape.scale * scores[i];
+            scores[i] = modify_score(shape, scores[i]).score;
     }
-    float to_exponent = SCALES_FIRST ? LOG2_E : shape.scale * LOG2_E, shifts[2];
+    float to_exponent = modifies ? LOG2_E : shape.scale * LOG2_E, shifts[2];
     replace_hidden(scores, allowed, MINUS_INFINITY);
     UNROLL
     for (int half = 0; half < 2; half++) {

@@ -5,7 +5,10 @@
 #ifndef HOPPER_ATTENTION_SHAPE_CUH
 #define HOPPER_ATTENTION_SHAPE_CUH
 
+#define FAST_SCORES 1
+
 #include "kernels/attention/finish.h"
+#include "kernels/attention/score.h"
 #include "kernels/sm90/async.cuh"
 #include "kernels/sm90/wgmma.cuh"
 
