@@ -1,4 +1,4 @@
-// How a plan's kernels ask for repair.cl. The alarm is words in scratch that start as 0.
+// How a plan's kernels ask for repair.cl. The alarm is a few flags in scratch that start as 0.
 #ifndef ATTENTION_ALARM_H
 #define ATTENTION_ALARM_H
 
@@ -24,8 +24,9 @@ FUNCTION void alarm_unless_finite(GLOBAL int *alarm, float value) {
         alarm[ALARM_NOT_FINITE] = 1;
 }
 
-// Whether the log-sum-exp is too coarse in f32 to give a query's probabilities. At each limit, its
-// last place is below the error that the dtype's products have anyway.
+// Whether a query is "extreme": its log-sum-exp is too coarse in f32 to give its probabilities. At
+// each limit, the rounding of the log-sum-exp is below the error that the dtype's products have
+// anyway.
 FUNCTION bool is_extreme(int dtype, float lse) {
     float limit = dtype == DTYPE_F32 ? 0x1p10f : dtype == DTYPE_F16 ? 0x1p12f : 0x1p15f;
     return lse != MINUS_INFINITY && fabs(lse) > limit;

@@ -1,14 +1,15 @@
 // What the host hands to every attention kernel. Both sides include this file.
 //
-// There are three passes. In each, a group keeps a tile of its "own" tokens and walks over those of
-// the "other" side that the tile reaches:
+// A slice is one head of one batch. There are three passes. In each, a work-group keeps a tile of
+// its "own" tokens and walks over those of the "other" side that the tile reaches:
 //
 //   PASS_FORWARD   owns queries, and writes o and the log-sum-exp.
 //   PASS_GRAD_Q    owns queries, and writes their gradient.
 //   PASS_GRAD_KV   owns keys, and writes the gradients of k and v, summed over their query heads.
 //
 // Work item i is part i % parts of split i / parts % splits of tile i / parts / splits. A part
-// covers some of the output's features, and a split some of the walk. Only the forward has splits.
+// covers some of the output's features, and a split some of the walk. Only the forward has splits
+// (split-K over the keys).
 #ifndef ATTENTION_ARGUMENTS_H
 #define ATTENTION_ARGUMENTS_H
 
@@ -50,7 +51,7 @@ typedef struct attention_arguments {
     i64 sinks_origin, sinks_stride;
 
     // Places in scratch, in bytes.
-    i64 counter_at; // A word that is 0 at launch, if there are fewer groups than work items.
+    i64 counter_at; // A word that is 0 at launch, if there are fewer work-groups than work items.
     i64 alarm_at;   // Negative if the plan has no repair.
     // For the backward, two floats for each slice and padded query: the log-sum-exp times log2(e),
     // and delta, the sum of o times its gradient less the gradient of the log-sum-exp. The first is
@@ -68,7 +69,8 @@ typedef struct attention_arguments {
     i32 heads, group; // Of the queries, and how many of them share a head of k and v.
     i32 slices, queries, keys, features, value_features;
     i32 padded_queries;
-    // The `queries` rows are the heads of one group for a single token, and `heads` counts groups.
+    // The `queries` rows are the heads of one head group for a single token, and `heads` counts
+    // head groups.
     i32 packed;
     i32 causal, window, sink_tokens;
     i32 documents;                   // 0 if the bounds are lengths.

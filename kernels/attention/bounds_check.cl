@@ -1,6 +1,8 @@
-// Follows a call with lengths or documents. A group of THREADS checks those of one slice. If they
-// are malformed, it fills all that the slice has a share in with NaN, and tells the report.
-#include "kernels/attention/team.h"
+// Follows a call with lengths or documents. A work-group of THREADS checks those of one slice. If
+// they are malformed, it fills the slice's part of every output with NaN, and files a report.
+//
+// It has no options.
+#include "kernels/attention/reduce.h"
 #include "kernels/common/report.h"
 
 // Checks this thread's share of one side's row.
@@ -41,7 +43,7 @@ attention_bounds_check(const bounds_arguments shape, GLOBAL const int *query_bou
                                   shape.query_operand, report) ||
                      is_malformed(shape.key_bounds, key_bounds, slice, shape.documents,
                                   shape.key_operand, report);
-    if (!any_in_team(vote, malformed))
+    if (!any_in_work_group(vote, malformed))
         return;
     fill_with_nan(shape.outputs[0], first, shape.heads, slice);
     fill_with_nan(shape.outputs[1], second, shape.heads, slice);

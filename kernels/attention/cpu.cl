@@ -1,6 +1,11 @@
 // Attention for CPU devices, in OpenCL C. One work-item owns a tile, with a lane of each vector for
 // each of its tokens, so that the softmax needs no sum across lanes. Features pass through private
 // panels, PART at a time. Only the pass makes a new program.
+//
+// Options: those of score.h, and
+//   PASS   One of the PASS_ values of arguments.h.
+//   WIDTH  Tokens of the other side in a step.
+//   PART   Features of the output that a work item computes.
 #define SCORE_TYPE float16
 #include "kernels/attention/sides.h"
 
@@ -128,8 +133,8 @@ FUNCTION void find_reaches(attention_arguments shape, sequence tokens, const ste
 // The pairs of the tile with one token.
 typedef struct column_pairs {
     lane_floats score; // -infinity unless the pair counts.
-    lane_floats kept;
-    lanes slope; // Of the cap.
+    lane_floats dropout;
+    lanes slope; // From modify_score().
 } column_pairs;
 
 FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const lane_reaches *within,
@@ -138,7 +143,7 @@ FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const la
     int16 allowed = ((token >= r[0]) & (token < r[1])) | ((token >= r[2]) & (token < r[3]));
     column_pairs pairs;
     pairs.score.all = select((lanes)MINUS_INFINITY, (lanes)0, allowed);
-    pairs.kept.all = 1;
+    pairs.dropout.all = 1;
     bool has_terms = s.features.mask.map.count || s.features.bias.map.count ||
                      s.features.term_count || s.features.dropout_scale != 1;
     if (has_terms && any(allowed)) {
@@ -149,7 +154,7 @@ FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const la
                 continue;
             pair_terms terms = terms_of(s, at, first_token + lane, token);
             pairs.score.at[lane] = terms.added;
-            pairs.kept.at[lane] = terms.kept;
+            pairs.dropout.at[lane] = terms.dropout;
         }
     }
     modified_score modified = modify_score(shape, products);
@@ -170,15 +175,15 @@ ROUTINE void store_tile(row_target target, const step_state *step, int tokens, i
 #if PASS == PASS_FORWARD
 
 // Turns the products into weights, and scales the sums so far to the new maximum.
-FUNCTION void weigh(attention_arguments shape, scorer s, const lane_reaches *within,
-                    const step_state *step, lane_floats *products, lane_floats *most,
-                    lane_floats *total, lane_floats *sums, int count) {
-    lanes kept[WIDTH], before = most->all;
+FUNCTION void softmax_step(attention_arguments shape, scorer s, const lane_reaches *within,
+                           const step_state *step, lane_floats *products, lane_floats *most,
+                           lane_floats *total, lane_floats *sums, int count) {
+    lanes dropout[WIDTH], before = most->all;
     for (int column = 0; column < WIDTH; column++) {
         column_pairs pairs = score_column(shape, s, within, step->first_token, step->tokens[column],
                                           products[column].all);
         products[column] = pairs.score;
-        kept[column] = pairs.kept.all;
+        dropout[column] = pairs.dropout.all;
         most->all = fmax(most->all, pairs.score.all);
     }
     lanes shift = select(most->all, (lanes)0, most->all == MINUS_INFINITY);
@@ -186,7 +191,7 @@ FUNCTION void weigh(attention_arguments shape, scorer s, const lane_reaches *wit
     for (int column = 0; column < WIDTH; column++) {
         lanes weight = exp(products[column].all - shift);
         added += weight;
-        products[column].all = weight * kept[column];
+        products[column].all = weight * dropout[column];
     }
     total->all = total->all * factor + added;
     for (int i = 0; i < count; i++)
@@ -211,10 +216,10 @@ FUNCTION void pass_gradient_on(scorer s, const column_pairs *pairs, lanes gradie
     }
 }
 
-// Turns the products into the weights of v, and the slopes into the gradients of q·k.
+// Turns the products into p, after dropout, and dp into the gradients of q·k.
 FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reaches *within,
                             const step_state *step, bool passes_on, lane_floats *products,
-                            lane_floats *slopes) {
+                            lane_floats *dp) {
     lane_floats logarithm, delta;
     for (int lane = 0; lane < (OWNS_KEYS ? 0 : LANES); lane++) {
         float2 row = statistics_of(shape, s.scratch, s.slice, step->first_token + lane);
@@ -232,9 +237,9 @@ FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reac
             score_column(shape, s, within, step->first_token, token, products[column].all);
         int16 absent = pairs.score.all == MINUS_INFINITY;
         lanes p = exp2(pairs.score.all * LOG2_E - logarithm.all);
-        lanes of_score = p * (pairs.kept.all * slopes[column].all - delta.all);
-        products[column].all = select(p * pairs.kept.all, (lanes)0, absent);
-        slopes[column].all = select(of_score * pairs.slope, (lanes)0, absent);
+        lanes of_score = p * (pairs.dropout.all * dp[column].all - delta.all);
+        products[column].all = select(p * pairs.dropout.all, (lanes)0, absent);
+        dp[column].all = select(of_score * pairs.slope, (lanes)0, absent);
         if (passes_on)
             pass_gradient_on(s, &pairs, of_score, step->first_token, token);
     }
@@ -249,7 +254,7 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
     step.first_token = item.first_token;
     step.height = min(LANES, 1 << shape.block_shift);
     lane_floats own_first[PART], own_second[PART], sums[PART], second_sums[PART];
-    lane_floats products[WIDTH], slopes[WIDTH], most = {MINUS_INFINITY}, total = {0}, factors;
+    lane_floats products[WIDTH], dp[WIDTH], most = {MINUS_INFINITY}, total = {0}, factors;
     int count = clamp_between(max(shape.features, shape.value_features) - first + STRIP, 0, PART);
     clear(sums, count);
     clear(second_sums, count);
@@ -273,17 +278,17 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
                 step.tokens[column] = step_token(shape, path, WIDTH, i, column);
             find_products(&step, &rows.own_first, &rows.other_first, own_first, products);
 #if PASS == PASS_FORWARD
-            weigh(shape, s, &within, &step, products, &most, &total, sums, count);
+            softmax_step(shape, s, &within, &step, products, &most, &total, sums, count);
             add_weighted(&step, products, &rows.other_second, first, sums);
 #else
-            find_products(&step, &rows.own_second, &rows.other_second, own_second, slopes);
+            find_products(&step, &rows.own_second, &rows.other_second, own_second, dp);
             bool passes_on = !OWNS_KEYS && item.part == 0 &&
                              (features.grad_bias.map.count || features.term_count);
-            differentiate(shape, s, &within, &step, passes_on, products, slopes);
+            differentiate(shape, s, &within, &step, passes_on, products, dp);
             if (shape.out_v.present)
                 add_weighted(&step, products, &rows.other_second, first, second_sums);
             if (shape.out.present)
-                add_weighted(&step, slopes, &rows.other_first, first, sums);
+                add_weighted(&step, dp, &rows.other_first, first, sums);
 #endif
         }
     }

@@ -14,17 +14,17 @@
 #include "kernels/common/philox.h"
 
 // The bits in which the pairs of one call differ.
-#define PATCH_QUERY_BITS 8
-#define PATCH_KEY_BITS 9
+#define DRAW_QUERY_BITS 8
+#define DRAW_KEY_BITS 9
 
-FUNCTION uint4 patch_draws(scorer s, int query, int key) {
+FUNCTION uint4 pair_draws(scorer s, int query, int key) {
     dropout_stream stream = open_dropout_stream((u64)s.features.seed, (u64)s.features.offset);
-    return philox(make_uint4((u32)(key & ~PATCH_KEY_BITS), (u32)(query & ~PATCH_QUERY_BITS),
+    return philox(make_uint4((u32)(key & ~DRAW_KEY_BITS), (u32)(query & ~DRAW_QUERY_BITS),
                              (u32)s.slice, stream.offset),
                   stream.key);
 }
 
-FUNCTION u32 patch_place(int query, int key) {
+FUNCTION u32 draw_index(int query, int key) {
     return (u32)((key & 1) | (query >> 2 & 2) | (key >> 1 & 4));
 }
 
@@ -32,7 +32,7 @@ FUNCTION float dropout_factor(scorer s, int query, int key) {
     if (!HAS_DROPOUT)
         return 1;
     u32 threshold = (u32)s.features.dropout_threshold;
-    return threshold == 0 || is_kept(patch_draws(s, query, key), patch_place(query, key), threshold)
+    return threshold == 0 || is_kept(pair_draws(s, query, key), draw_index(query, key), threshold)
                ? s.features.dropout_scale
                : 0;
 }

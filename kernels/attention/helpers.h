@@ -6,8 +6,8 @@
 
 #define HELPER_THREADS 256
 #define REPAIR_THREADS 128
-#define STATISTICS_ROWS 64 // The queries of a group. It divides STATISTICS_GRANULE.
-#define PRODUCT_SIDE 64    // Of a group's tile.
+#define STATISTICS_ROWS 64 // The queries of a work-group. It divides STATISTICS_GRANULE.
+#define PRODUCT_SIDE 64    // Of a work-group's tile.
 
 // out = left·right for each slice. A view's tokens are its rows, and its features its columns.
 // Each `chunk` of the depth has a result of its own, which follows the last slice of the previous.

@@ -1,6 +1,8 @@
-// Joins the splits of a forward: o is their mean, weighted by their totals.
+// The reduction of a split-K forward: o is the mean of the splits, weighted by their totals.
 // A thread owns one element of o.
-#include "kernels/attention/finish.h"
+//
+// It has no options.
+#include "kernels/attention/epilogue.h"
 #include "kernels/attention/helpers.h"
 
 KERNEL(HELPER_THREADS)

@@ -1,7 +1,24 @@
-// Attention on matrix units, for any PASS. A group owns HEIGHT tokens, and each of its DOWN waves
-// some of them. The other side's tokens pass through a ring of STAGES in steps of WIDTH. A step's
-// scores stay in the registers where one product leaves them, and feed the next from there.
-#include "kernels/attention/matrix/feed.h"
+// Attention on matrix units, for any PASS. A work-group owns HEIGHT tokens, and each of its DOWN
+// waves some of them. The other side's tokens pass through a ring of STAGES in steps of WIDTH. A
+// step's scores stay in the registers where one product leaves them, and feed the next from there.
+//
+// Options: those of score.h, and
+//   PASS                      One of the PASS_ values of arguments.h.
+//   DTYPE                     The dtype of q, k and v: f16 or bf16.
+//   FEATURES, VALUE_FEATURES  Head dimensions: of q and k, and of v.
+//   ALIGNED                   1 if all tensors can be moved 16 bytes at a time.
+//   POSITIVE_SCALE            1 if the scale is above 0.
+//   MATRIX_UNIT               The vendor's instructions: see tile/tile.h.
+//   HEIGHT, WIDTH             Own tokens of a tile, and other tokens of a step.
+//   GRANULE_SHIFT             2^this tokens of a step are neighbours.
+//   LISTED                    Granules of the walk that local memory lists at once.
+//   DOWN                      Waves of a work-group.
+//   HELD                      How many of the own tensors stay in registers, from 0 to 2.
+//   PARTS                     2 if separate work-groups give the gradients of k and v, else 1.
+//   STAGES                    Steps that the ring in local memory holds.
+//   POOL_BYTES                Local memory of a work-group.
+//   RESIDENTS                 Occupancy: work-groups that must fit a compute unit.
+#include "kernels/attention/matrix/load.h"
 
 #if PASS == PASS_FORWARD
 #include "kernels/attention/matrix/forward.h"

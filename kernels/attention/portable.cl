@@ -1,7 +1,14 @@
-// Attention in plain arithmetic, for any GPU. A group owns HEIGHT tokens, and meets WIDTH others in
-// each step. A thread owns RUN x RUN of the step's pairs, and for the same RUN rows, RUN out of
-// every WIDTH of the part's features. All operands pass through local memory, DEPTH at a time, so
-// that any number of features fits. Threads confer through local memory alone.
+// Attention in plain arithmetic, for any GPU. A work-group owns HEIGHT tokens, and meets WIDTH
+// others in each step. A thread owns RUN x RUN of the step's pairs, and for the same RUN rows, RUN
+// out of every WIDTH of the part's features. All operands pass through local memory, DEPTH at a
+// time, so that any number of features fits. Threads communicate through local memory alone.
+//
+// Options: those of score.h, and
+//   PASS           One of the PASS_ values of arguments.h.
+//   DTYPE          The dtype of q, k and v, or 0 to take it from the arguments.
+//   HEIGHT, WIDTH  Own tokens of a tile, and other tokens of a step.
+//   PART           Features of the output that a work item computes.
+//   RESIDENTS      Occupancy: work-groups that must fit a compute unit.
 #include "kernels/attention/sides.h"
 
 #define RUN 4
@@ -30,7 +37,7 @@ typedef struct square {
     float at[RUN][RUN]; // By own token.
 } square;
 
-// A group's local memory.
+// A work-group's local memory.
 typedef struct workspace {
     LOCAL float *panel;   // The operands of a product.
     LOCAL float *weights; // WIDTH x OWN_PITCH.
@@ -175,7 +182,7 @@ FUNCTION void add_weighted(workspace w, square weights, token_rows other, int fi
 
 // The pair_terms of a thread's pairs, which lie within one block.
 typedef struct square_terms {
-    square added, kept;
+    square added, dropout;
     pair_blocks at;
 } square_terms;
 
@@ -190,7 +197,7 @@ FUNCTION square_terms find_terms(workspace w, scorer s, int first_token) {
         bool is_reached = reaches(r, w.tokens[own_column() + i % RUN]);
         reached |= (u32)is_reached << i;
         found.added.at[i / RUN][i % RUN] = is_reached ? 0 : MINUS_INFINITY;
-        found.kept.at[i / RUN][i % RUN] = 1;
+        found.dropout.at[i / RUN][i % RUN] = 1;
     }
     if (!HAS_TERMS || !reached)
         return found;
@@ -206,7 +213,7 @@ FUNCTION square_terms find_terms(workspace w, scorer s, int first_token) {
     UNROLL
     for (int i = 0; i < RUN * RUN; i++) {
         found.added.at[i / RUN][i % RUN] = terms[i].added;
-        found.kept.at[i / RUN][i % RUN] = terms[i].kept;
+        found.dropout.at[i / RUN][i % RUN] = terms[i].dropout;
     }
     return found;
 }
@@ -245,10 +252,10 @@ FUNCTION run along_rows(workspace w, run own, bool adds) {
 }
 
 // Gives the weights, and scales the sums so far to the new maximum. `total` is the thread's share.
-FUNCTION square weigh(attention_arguments shape, workspace w, scorer s, int first_token,
-                      square scores, run *most, run *total, square *sums) {
+FUNCTION square softmax_step(attention_arguments shape, workspace w, scorer s, int first_token,
+                             square scores, run *most, run *total, square *sums) {
     square_terms terms = find_terms(w, s, first_token);
-    square weights = terms.kept;
+    square weights = terms.dropout;
     run larger = *most;
     UNROLL
     for (int i = 0; i < RUN; i++) {
@@ -294,9 +301,9 @@ FUNCTION void add_relative_gradients(workspace w, scorer s, int first_token, squ
     group_barrier();
 }
 
-// Turns the products into the weights of v, and the slopes into the gradients of q·k.
+// Turns the products into p, after dropout, and dp into the gradients of q·k.
 FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, work_item item,
-                            square *products, square *slopes) {
+                            square *products, square *dp) {
     square_terms terms = find_terms(w, s, item.first_token);
     square of_scores;
     UNROLL
@@ -309,12 +316,12 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
             int i = OWNS_KEYS ? inner : outer, j = OWNS_KEYS ? outer : inner;
             modified_score modified = modify_score(shape, products->at[i][j]);
             float score = add_to_score(modified.score, terms.added.at[i][j]);
-            float kept = terms.kept.at[i][j];
+            float dropout = terms.dropout.at[i][j];
             bool counts = score != MINUS_INFINITY;
             float p = exp2(score * LOG2_E - statistics.x);
-            float of_score = p * (kept * slopes->at[i][j] - statistics.y);
-            products->at[i][j] = counts ? p * kept : 0;
-            slopes->at[i][j] = counts ? of_score * modified.slope : 0;
+            float of_score = p * (dropout * dp->at[i][j] - statistics.y);
+            products->at[i][j] = counts ? p * dropout : 0;
+            dp->at[i][j] = counts ? of_score * modified.slope : 0;
             of_scores.at[i][j] = counts ? of_score : 0;
             if (HAS_GRAD_BIAS && counts && item.part == 0)
                 store_grad_bias(s, terms.at, query, w.tokens[own_column()] + j, of_score);
@@ -326,7 +333,7 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
 
 #endif
 
-RESIDENT_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, RESIDENTS)
 attention_portable(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
     LOCAL_ARRAY(float, panel, PANEL_FLOATS);
     LOCAL_ARRAY(float, weights, WIDTH *OWN_PITCH);
@@ -375,14 +382,14 @@ attention_portable(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
             group_barrier();
             square products = find_products(w, rows.own_first, rows.other_first, item.first_token);
 #if PASS == PASS_FORWARD
-            products = weigh(shape, w, s, item.first_token, products, &most, &total, sums);
+            products = softmax_step(shape, w, s, item.first_token, products, &most, &total, sums);
             add_weighted(w, products, rows.other_second, first, sums);
 #else
-            square slopes = find_products(w, rows.own_second, rows.other_second, item.first_token);
-            differentiate(shape, w, s, item, &products, &slopes);
+            square dp = find_products(w, rows.own_second, rows.other_second, item.first_token);
+            differentiate(shape, w, s, item, &products, &dp);
             if (OWNS_KEYS)
                 add_weighted(w, products, rows.other_second, first, second_sums);
-            add_weighted(w, slopes, rows.other_first, first, sums);
+            add_weighted(w, dp, rows.other_first, first, sums);
 #endif
         } while (++step < end);
     } while (++slice < (item.slice + 1) * heads);

@@ -1,5 +1,7 @@
 // The products of the relative terms, whose operands differ in dtype: see product_arguments. A
 // thread owns RUN x RUN sums, and the operands pass through local memory DEPTH at a time.
+//
+// It has no options.
 #include "kernels/attention/elements.h"
 #include "kernels/attention/helpers.h"
 #include "kernels/attention/reach.h"

@@ -1,5 +1,6 @@
 // Which tokens of the other side a token, or a tile of them, may meet: the layout, causality, the
-// window, lengths and documents. Everything here is a pure function, so threads need not confer.
+// window, lengths and documents. Everything here is a pure function, so threads need not
+// communicate.
 #ifndef ATTENTION_REACH_H
 #define ATTENTION_REACH_H
 
@@ -83,7 +84,8 @@ FUNCTION sequence open_sequence(attention_arguments shape, GLOBAL const int *que
     return tokens;
 }
 
-// A row meets the tokens from `first` up to `end`, and those that sink tokens add.
+// A row's reach: it meets the tokens from `first` up to `end`, and an extra range that comes from
+// sink tokens.
 typedef struct reach {
     int first, end, extra_first, extra_end;
     int own_start, other_end; // Of its document.
@@ -135,8 +137,8 @@ FUNCTION reach reach_of(attention_arguments shape, sequence tokens, int row) {
     return r;
 }
 
-// The granules of the other side that a tile may meet, in ascending order. A granule is a power of
-// two of tokens, and at most a block.
+// A walk: the granules of the other side that a tile may meet, in ascending order. A granule is a
+// power of two of tokens, and at most a block.
 typedef struct walk {
     GLOBAL const int *positions; // Of the blocks in the tile's row of the layout, if there is one.
     int granule_shift, count;
@@ -213,8 +215,8 @@ FUNCTION int walk_token(attention_arguments shape, walk path, int index) {
            ((granule & ((1 << shift) - 1)) << path.granule_shift);
 }
 
-// Whether the pairs with that granule need a check of each row's reach.
-FUNCTION bool is_cut(walk path, int token) {
+// Whether that granule is a partial one, whose pairs need a check of each row's reach.
+FUNCTION bool needs_mask(walk path, int token) {
     return token < path.whole_first || token + (1 << path.granule_shift) > path.whole_end;
 }
 

@@ -2,17 +2,19 @@
 // that would slow the tiers' kernels down:
 //
 // - They multiply whole tiles, where a weight of 0 times a hidden token's infinity or NaN gives
-// NaN.
-//   Each row that is not finite is computed again, from the pairs that count alone.
+//   NaN. Each row that is not finite is computed again, from the visible pairs alone.
 // - Their backward leaves out the extreme queries of alarm.h. PASS_GRAD_Q finds the softmax of each
 //   anew, and PASS_GRAD_KV then adds their share to the gradients of k and v.
 //
-// A group of THREADS takes one own token at a time, and its other tokens in batches. Each thread
-// weighs one pair of a batch, and then adds up some features of all.
+// A work-group of THREADS takes one own token at a time, and its other tokens in batches. Each
+// thread weighs one pair of a batch, and then adds up some features of all.
+//
+// Options: those of score.h, and
+//   PASS  One of the PASS_ values of arguments.h.
 #define THREADS WORK_ITEMS(REPAIR_THREADS)
 
+#include "kernels/attention/reduce.h"
 #include "kernels/attention/sides.h"
-#include "kernels/attention/team.h"
 
 #define PART 256 // Features in one sweep.
 #define OWN_FEATURES (PART / THREADS)
@@ -35,8 +37,8 @@ typedef struct row_pairs {
 typedef struct scored_pair {
     pair_blocks at;
     float score; // -infinity unless the pair counts.
-    float kept, slope;
-    float surplus; // dropout_factor()·grad_o·v
+    float dropout, slope;
+    float dp; // dropout_factor()·grad_o·v
 } scored_pair;
 
 FUNCTION scored_pair score_pair(attention_arguments shape, const row_pairs *row, int other) {
@@ -51,30 +53,31 @@ FUNCTION scored_pair score_pair(attention_arguments shape, const row_pairs *row,
     float product = dot_share(rows.own_first, row->token, rows.other_first, other, 0, 1);
     modified_score modified = modify_score(shape, product);
     pair.score = add_to_score(modified.score, terms.added);
-    pair.kept = terms.kept;
+    pair.dropout = terms.dropout;
     pair.slope = modified.slope;
     if (PASS != PASS_FORWARD)
-        pair.surplus =
-            terms.kept * dot_share(rows.own_second, row->token, rows.other_second, other, 0, 1);
+        pair.dp =
+            terms.dropout * dot_share(rows.own_second, row->token, rows.other_second, other, 0, 1);
     return pair;
 }
 
-// A query's softmax, and in `mean_surplus` the sum of o times its gradient.
+// A query's softmax, and in `delta` the sum of o times its gradient.
 FUNCTION row_end find_softmax(attention_arguments shape, GLOBAL const float *sinks, workspace w,
-                              const row_pairs *row, float *mean_surplus) {
-    float most = MINUS_INFINITY, total = 0, surplus = 0;
+                              const row_pairs *row, float *delta) {
+    float most = MINUS_INFINITY, total = 0, dp = 0;
     for (int i = local_id(); i < row->path.count && is_finite(total); i += THREADS) {
         scored_pair pair = score_pair(shape, row, walk_token(shape, row->path, i));
         float larger = fmax(most, pair.score), shift = shift_for(larger);
         total = total * exp(most - shift) + exp(pair.score - shift);
-        surplus = surplus * exp(most - shift) + pair.surplus * exp(pair.score - shift);
+        dp = dp * exp(most - shift) + pair.dp * exp(pair.score - shift);
         most = larger;
     }
-    float largest = join_team(w.of_first, most, false), share = exp(most - shift_for(largest));
-    total = join_team(w.of_first, total * share, true);
+    float largest = reduce_in_work_group(w.of_first, most, false),
+          share = exp(most - shift_for(largest));
+    total = reduce_in_work_group(w.of_first, total * share, true);
     row_end end = end_row(shape, sinks, row->scoring.slice, row->token, largest, total);
     if (PASS != PASS_FORWARD)
-        *mean_surplus = join_team(w.of_first, surplus * share, true) * end.factor;
+        *delta = reduce_in_work_group(w.of_first, dp * share, true) * end.factor;
     return end;
 }
 
@@ -89,21 +92,22 @@ FUNCTION query_softmax softmax_of(attention_arguments shape, scorer s, int query
     return found;
 }
 
-// Puts the weights of this thread's pair into the workspace. `passes_on` gives the bias its share.
-FUNCTION void weigh(attention_arguments shape, workspace w, const row_pairs *row, int other,
-                    query_softmax softmax, bool passes_on) {
+// Puts the weights of this thread's pair into the workspace. With `passes_on`, it also stores the
+// gradient of the bias.
+FUNCTION void weigh_pair(attention_arguments shape, workspace w, const row_pairs *row, int other,
+                         query_softmax softmax, bool passes_on) {
     scored_pair pair = score_pair(shape, row, other);
     float p = pair.score == MINUS_INFINITY ? 0
               : softmax.extreme.y != 0     ? extreme_probability(softmax.extreme, pair.score)
               : softmax.statistics.x == PLUS_INFINITY
                   ? 0
                   : exp2(pair.score * LOG2_E - softmax.statistics.x);
-    float of_score = p == 0 ? 0 : p * (pair.surplus - softmax.statistics.y);
+    float of_score = p == 0 ? 0 : p * (pair.dp - softmax.statistics.y);
     if (passes_on && p != 0)
         store_grad_bias(row->scoring, pair.at, row->token, other, of_score);
     w.tokens[local_id()] = other;
     w.of_first[local_id()] = p == 0 ? 0 : of_score * pair.slope * shape.scale;
-    w.of_second[local_id()] = p * pair.kept;
+    w.of_second[local_id()] = p * pair.dropout;
     w.of_score[local_id()] = of_score;
 }
 
@@ -141,7 +145,7 @@ FUNCTION float stored_value(output_row row, int feature) {
                       target_offset(row.target, row.token, feature));
 }
 
-FUNCTION bool is_spoilt(output_row row) {
+FUNCTION bool is_non_finite(output_row row) {
     bool finite = true;
     for (int feature = local_id(); feature < row.features; feature += THREADS)
         finite &= is_finite(stored_value(row, feature));
@@ -159,18 +163,18 @@ FUNCTION void store_part(output_row row, int first, const float *sums, bool adds
 
 typedef struct row_task {
     output_row first, second; // Which add up the other side's first and second tensors.
-    bool is_spoilt;           // Otherwise only the share of extreme queries is added.
+    bool is_non_finite;       // Otherwise only the share of extreme queries is added.
     bool is_extreme;          // The own query, or some query of the own key's slices.
     query_softmax softmax;    // Of an own query.
 } row_task;
 
-// Adds one slice's pairs to the sums. Returns false if those spoil the row themselves, so that the
-// tier's result can stand.
+// Adds one slice's pairs to the sums. Returns false if the visible pairs make the row non-finite by
+// themselves, so that the tier's result can stand.
 FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row,
                     const row_task *task, int first, float *first_sums, float *second_sums) {
     scorer s = row->scoring;
     int least = 0, end = NO_TOKEN;
-    if (OWNS_KEYS && !task->is_spoilt) {
+    if (OWNS_KEYS && !task->is_non_finite) {
         GLOBAL const int *span = extreme_span(alarm_of(shape, s.scratch), s.slice);
         least = shape.queries - span[1];
         end = span[0];
@@ -185,9 +189,9 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
         query_softmax softmax = task->softmax;
         if (OWNS_KEYS && other != NO_TOKEN)
             softmax = softmax_of(shape, s, other);
-        if (OWNS_KEYS && !task->is_spoilt && softmax.extreme.y == 0)
+        if (OWNS_KEYS && !task->is_non_finite && softmax.extreme.y == 0)
             other = NO_TOKEN;
-        weigh(shape, w, row, other, softmax, passes_on);
+        weigh_pair(shape, w, row, other, softmax, passes_on);
         group_barrier();
         bool finite = true;
         if (task->first.features)
@@ -197,7 +201,7 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
         for (int i = 0; i < (passes_on && local_id() == 0 ? THREADS : 0); i++)
             if (w.of_score[i] != 0)
                 add_relative_gradient(s, row->token, w.tokens[i], w.of_score[i]);
-        stands = any_in_team(w.vote, !finite) && !task->is_extreme;
+        stands = any_in_work_group(w.vote, !finite) && !task->is_extreme;
     }
     return !stands;
 }
@@ -209,7 +213,7 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
         own, OPEN_SCORER(slice), open_sides(shape, shape.dtype, q, k, v, grad_o, tokens, slice), \
         reach_of(shape, tokens, own), open_walk(shape, schedule, tokens, slice, own, 1, 0)}
 
-// The launch has `shape.items` groups.
+// The launch has `shape.items` work-groups.
 KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
     LOCAL_ARRAY(int, words, THREADS + 1);
     LOCAL_ARRAY(float, weights, 3 * THREADS);
@@ -234,17 +238,18 @@ KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
         }
         for (int head = 0; head < (OWNS_KEYS ? heads : 0); head++)
             task.is_extreme |= *extreme_span(alarm, slice * heads + head) != 0;
-        task.is_spoilt = any_in_team(w.vote, alarm[ALARM_NOT_FINITE] &&
-                                                 (is_spoilt(task.first) || is_spoilt(task.second)));
-        if (!task.is_spoilt && !task.is_extreme)
+        task.is_non_finite =
+            any_in_work_group(w.vote, alarm[ALARM_NOT_FINITE] && (is_non_finite(task.first) ||
+                                                                  is_non_finite(task.second)));
+        if (!task.is_non_finite && !task.is_extreme)
             continue;
 
         if (PASS == PASS_FORWARD || (PASS == PASS_GRAD_Q && task.is_extreme)) {
             OPEN_ROW(row, slice, token);
-            float mean_surplus = 0;
-            row_end end = find_softmax(shape, sinks, w, &row, &mean_surplus);
+            float delta = 0;
+            row_end end = find_softmax(shape, sinks, w, &row, &delta);
             task.softmax.extreme = make_float2(end.most, end.total);
-            task.softmax.statistics.y += mean_surplus;
+            task.softmax.statistics.y += delta;
             if (PASS == PASS_GRAD_Q && local_id() == 0) {
                 *statistics_at(shape, scratch, slice, token) = task.softmax.statistics;
                 *extreme_at(shape, scratch, slice, token) = task.softmax.extreme;
@@ -259,8 +264,8 @@ KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
                 mends = sweep(shape, w, &row, &task, first, first_sums, second_sums);
             }
             if (mends) {
-                store_part(task.first, first, first_sums, !task.is_spoilt);
-                store_part(task.second, first, second_sums, !task.is_spoilt);
+                store_part(task.first, first, first_sums, !task.is_non_finite);
+                store_part(task.second, first, second_sums, !task.is_non_finite);
             }
         }
     }

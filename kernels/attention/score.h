@@ -5,7 +5,8 @@
 //
 // The score's gradient is ds = p·(dropout_factor()·dp - delta), where dp = grad_o·v. The bias and
 // the relative terms receive ds, and q·k receives ds·modify_score(q·k).slope·scale. Pairs outside a
-// row's reach (reach.h) are hidden too, and mostly never computed.
+// row's reach (reach.h) are hidden too, and mostly never computed. A pair that is not hidden
+// "counts".
 //
 // Options: those of scorer.h, and
 //   HAS_SOFT_CAP  Compiles the soft cap in.

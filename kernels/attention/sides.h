@@ -1,13 +1,14 @@
-// What the kernels in plain arithmetic share: a PASS in terms of its own side and the other one.
+// What the kernels in plain arithmetic share: a PASS in terms of the tokens that it owns, and those
+// of the other side.
 //
-//   scores = own_first·other_firstᵀ      slopes = own_second·other_secondᵀ
+//   scores = own_first·other_firstᵀ      dp = own_second·other_secondᵀ
 //
 // The first tensors are q and k, and the second ones the gradient of o and v.
 #ifndef ATTENTION_SIDES_H
 #define ATTENTION_SIDES_H
 
 #include "kernels/attention/dropout.h"
-#include "kernels/attention/finish.h"
+#include "kernels/attention/epilogue.h"
 #include "kernels/attention/score.h"
 #include "kernels/attention/token_rows.h"
 
@@ -68,7 +69,7 @@ FUNCTION int step_count(walk path, int width) {
 // What the mask, the bias, the relative terms and dropout do to a pair that is within reach.
 typedef struct pair_terms {
     float added; // -infinity if it is hidden.
-    float kept;
+    float dropout;
 } pair_terms;
 
 // For a pair that is within reach, and all that share its blocks.

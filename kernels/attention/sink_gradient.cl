@@ -1,5 +1,8 @@
-// The gradient of a sink, -Σ exp(sink - lse)·delta over its queries. A group of THREADS owns one.
-#include "kernels/attention/team.h"
+// The gradient of a sink, -Σ exp(sink - lse)·delta over its queries. A work-group of THREADS owns
+// one.
+//
+// It has no options.
+#include "kernels/attention/reduce.h"
 
 KERNEL(THREADS)
 attention_sink_gradient(const attention_arguments shape, GLOBAL const float *RESTRICT sinks,
@@ -17,7 +20,7 @@ attention_sink_gradient(const attention_arguments shape, GLOBAL const float *RES
                                             : exp2(sink * LOG2_E - row.x) * row.y;
         }
     }
-    sum = join_team(shares, sum, true);
+    sum = reduce_in_work_group(shares, sum, true);
     if (local_id() == 0)
         out[origin + group_id() * stride] = sink == MINUS_INFINITY ? 0 : sum;
 }

@@ -1,6 +1,8 @@
-// The backward's statistics of each query: see `statistics_at`. A group takes STATISTICS_ROWS
+// The backward's statistics of each query: see `statistics_at`. A work-group takes STATISTICS_ROWS
 // queries, and LANES of its THREADS share a row of o and its gradient.
-#include "kernels/attention/team.h"
+//
+// It has no options.
+#include "kernels/attention/reduce.h"
 #include "kernels/attention/token_rows.h"
 
 #define LANES (THREADS > 1 ? THREADS / STATISTICS_ROWS : 1)
@@ -13,7 +15,7 @@ FUNCTION bool is_zero_row(token_rows rows, int token) {
     return is_zero;
 }
 
-RESIDENT_KERNEL(THREADS, 4)
+OCCUPANCY_KERNEL(THREADS, 4)
 attention_statistics(const attention_arguments shape, const attention_view o_view,
                      const attention_view grad_lse_view, GLOBAL const int *RESTRICT query_bounds,
                      GLOBAL const float *RESTRICT lse, GLOBAL const float *RESTRICT grad_lse,

@@ -1,4 +1,6 @@
 // See sum_arguments. A thread owns one element.
+//
+// It has no options.
 #include "kernels/attention/elements.h"
 #include "kernels/attention/helpers.h"
 #include "kernels/attention/reach.h"

@@ -3,6 +3,11 @@
 //
 // A thread owns one element. `lines` has the offsets of the block rows, or else those of the block
 // columns and then their blocks.
+//
+// Options:
+//   DTYPE       The floating dtype of the elements.
+//   UNIT_BYTES  Bytes of an element.
+//   THREADS     Threads in a work-group.
 #include "kernels/common/floats.h"
 #include "kernels/common/grid.h"
 

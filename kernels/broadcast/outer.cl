@@ -3,6 +3,12 @@
 //
 // A block's rows are cut into four bands. A thread owns the quad at one place of each, so that
 // eight loads, which the cache serves, give sixteen elements.
+//
+// Options:
+//   VALUE_BYTES        Bytes of an element.
+//   DTYPE, UNIT_BYTES  For floating elements only: their dtype, and their bytes again.
+//   IS_BOOL            For other elements only: 1 if they are bool.
+//   THREADS            Threads in a work-group.
 #include "kernels/common/quad.h"
 
 #include "kernels/broadcast/arguments.h"

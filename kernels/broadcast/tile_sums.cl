@@ -4,6 +4,12 @@
 // A work-group owns as many tiles as make 16·THREADS elements. A tile's rows are cut into four
 // bands, and a thread owns the quad at one place of each. It leaves its part of four row sums and
 // four column sums in local memory, where a thread per sum adds them in a fixed order.
+//
+// Options:
+//   DTYPE                    The floating dtype of the elements.
+//   VALUE_BYTES, UNIT_BYTES  Both are the bytes of an element.
+//   RAGGED                   1 if the tensor has an overhang.
+//   THREADS                  Threads in a work-group.
 #include "kernels/common/edges.h"
 #include "kernels/common/quad.h"
 
@@ -17,7 +23,7 @@ FUNCTION void load_bands(GLOBAL const u8 *memory, blocks_view view, GLOBAL const
                          quad_bits quads[BANDS]) {
     i32 shift = view.block_shift, across_shift = shift - view.tile_shift;
     i32 across = (1 << across_shift) - 1;
-    // The last group may have spare threads, whose sums go nowhere.
+    // The last work-group may have spare threads, whose sums go nowhere.
     i64 block = min(tile >> 2 * across_shift, (i64)view.count - 1);
     row += ((i32)(tile >> across_shift) & across) << view.tile_shift;
     column += ((i32)tile & across) << view.tile_shift;

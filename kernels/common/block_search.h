@@ -1,6 +1,6 @@
 // Finding a block in a layout's BSP_TABLE_ROWS: its row offsets, then its column indices.
-#ifndef BLOCK_SEARCH_H
-#define BLOCK_SEARCH_H
+#ifndef COMMON_BLOCK_SEARCH_H
+#define COMMON_BLOCK_SEARCH_H
 
 #include "kernels/common/dialect.h"
 

@@ -1,5 +1,9 @@
 // Writes 0 to the overhang of the listed blocks. An entry has the block's number in x, and then its
 // block row and block column. A thread owns one unit.
+//
+// Options:
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   THREADS     Threads in a work-group.
 #include "kernels/common/edges.h"
 #include "kernels/common/unit.h"
 

@@ -1,7 +1,19 @@
 // The language of kernels/: what OpenCL C 1.2 and NVRTC's CUDA C++ have in common, plus these
 // names. Vectors are built with make_* and read through .x to .w; they have no operators.
-#ifndef DIALECT_H
-#define DIALECT_H
+//
+// Comments use OpenCL's words: a work-group is CUDA's thread block, and local memory its shared
+// memory. A "block" is always one of a sparse matrix, and a "wave" is a warp or a sub-group.
+//
+// Each kernel file lists its compile options. Every kernel may also test these, where an absent one
+// counts as 0:
+//   HAS_F64       The device computes in f64.
+//   NVIDIA_SM     The compute capability, such as 90, or 0 for other vendors.
+//   HAS_16_LANES  An Intel GPU whose sub-groups have 16 lanes.
+//   ON_CPU        The device is a CPU.
+//   SERIAL        One work-item stands for a whole work-group: see below.
+//   EMULATED      A GPU's kernel runs on a CPU for tests, with its matrix unit in software.
+#ifndef COMMON_DIALECT_H
+#define COMMON_DIALECT_H
 
 // A CPU runtime copies a kernel's code around each barrier, which takes minutes once unrolled.
 #if EMULATED
@@ -12,9 +24,9 @@
 #define NO_UNROLL _Pragma("unroll 1")
 
 // PoCL 5 and 6 miscompile barriers between work-items, so a CPU gets none. There a kernel that is
-// specified as `serial_on_cpu` is SERIAL: one work-item stands for all the threads of a group, and
-// takes them in turn between two barriers.
-//   WORK_ITEMS(threads)             What a group of that many threads is launched with.
+// specified as `serial_on_cpu` is SERIAL: one work-item stands for all the threads of a work-group,
+// and takes them in turn between two barriers.
+//   WORK_ITEMS(threads)             What a work-group of that many threads is launched with.
 //   EACH_THREAD(threads) {...}      Runs for each `thread` that the work-item stands for.
 //   PER_THREAD(type, name, threads) Declares what a thread keeps across a barrier, as OWN(name).
 #if SERIAL
@@ -48,7 +60,7 @@ typedef ulong u64;
 
 #define KERNEL(threads) \
     ENTRY_POINT __attribute__((reqd_work_group_size(WORK_ITEMS(threads), 1, 1))) void
-#define RESIDENT_KERNEL(threads, groups) KERNEL(threads)
+#define OCCUPANCY_KERNEL(threads, groups) KERNEL(threads)
 #if SERIAL
 #define FLEXIBLE_KERNEL(threads, groups) KERNEL(threads)
 #else
@@ -77,7 +89,7 @@ typedef ulong u64;
 #if NVIDIA_SM
 #define group_id() ((int)get_group_id(0))
 #else
-// A long launch comes in parts, each with the number of its first group in this offset.
+// A long launch comes in parts, each with the number of its first work-group in this offset.
 #define group_id() ((int)(get_group_id(0) + get_global_offset(1)))
 #endif
 #if SERIAL
@@ -102,18 +114,19 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
-// Limits registers so that `groups` work-groups fit a multiprocessor.
-#define RESIDENT_KERNEL(threads, groups) \
+// Limits registers for an occupancy of `groups` work-groups on each multiprocessor.
+#define OCCUPANCY_KERNEL(threads, groups) \
     extern "C" __global__ void __launch_bounds__(threads, groups)
 // The same, for work-groups of any size up to `threads`.
-#define FLEXIBLE_KERNEL(threads, groups) RESIDENT_KERNEL(threads, groups)
+#define FLEXIBLE_KERNEL(threads, groups) OCCUPANCY_KERNEL(threads, groups)
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 // Qualifies a pointer into a LOCAL_ARRAY or LOCAL_POOL.
 #define LOCAL
 #define RESTRICT __restrict__
 #define LOCAL_ARRAY(type, name, count) __shared__ __align__(16) type name[count]
-// Bytes that may exceed CUDA's 48 KB of static shared memory. One per kernel; see `pool_bytes`.
+// Dynamic shared memory, which may exceed the static limit of 48 KB. A kernel has at most one pool,
+// whose size is `pool_bytes` in its specification.
 #define LOCAL_POOL(name, bytes) extern __shared__ __align__(1024) unsigned char name[]
 
 #define local_id() ((int)threadIdx.x)
@@ -145,16 +158,16 @@ typedef unsigned short u16;
 typedef int i32;
 typedef unsigned int u32;
 
-// Hides where a value came from. NVIDIA's compiler would rather compute it again in every round of
-// a loop than spend a register on it.
-FUNCTION u32 kept(u32 value) {
+// Hides from the optimiser where a value came from, so that it stays in a register. NVIDIA's
+// compiler would otherwise compute it again in every round of a loop.
+FUNCTION u32 opaque(u32 value) {
 #if NVIDIA_SM
     __asm__ volatile("" : "+r"(value));
 #endif
     return value;
 }
 
-FUNCTION u64 kept_wide(u64 value) {
+FUNCTION u64 opaque_wide(u64 value) {
 #if NVIDIA_SM
     __asm__ volatile("" : "+l"(value));
 #endif

@@ -1,7 +1,7 @@
 // How much of a block lies within the matrix. `at` has its block row in y and its block column in
 // z, as in a layout's BSP_TABLE_COORDINATES.
-#ifndef EDGES_H
-#define EDGES_H
+#ifndef COMMON_EDGES_H
+#define COMMON_EDGES_H
 
 #include "kernels/common/dialect.h"
 #include "kernels/common/movement_arguments.h"

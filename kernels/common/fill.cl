@@ -1,4 +1,7 @@
 // Sets a range of bytes, which need not be aligned. A thread takes 16 bytes of aligned memory.
+//
+// Options:
+//   THREADS  Threads in a work-group.
 #include "kernels/common/dialect.h"
 
 KERNEL(THREADS)

@@ -1,8 +1,8 @@
 // Elements of the floating DTYPE as `real` values, which are double for f64 and float otherwise.
 // They move one at a time, or by units of UNIT_BYTES: a power of two from one element to 16 bytes.
 // Offsets are in bytes, and narrowing rounds to nearest even.
-#ifndef FLOATS_H
-#define FLOATS_H
+#ifndef COMMON_FLOATS_H
+#define COMMON_FLOATS_H
 
 #include "kernels/common/half.h"
 #include "kernels/common/unit.h"

@@ -1,7 +1,7 @@
 // A thread's place in a line_grid or strip_grid, in work-groups of THREADS. Neighbouring threads
 // get neighbouring items, and no division is wider than 32 bits.
-#ifndef GRID_H
-#define GRID_H
+#ifndef COMMON_GRID_H
+#define COMMON_GRID_H
 
 #include "kernels/common/dialect.h"
 #include "kernels/common/movement_arguments.h"

@@ -1,6 +1,6 @@
 // f16 and bf16 as storage types, held in u16. Narrowing rounds to nearest even.
-#ifndef HALF_H
-#define HALF_H
+#ifndef COMMON_HALF_H
+#define COMMON_HALF_H
 
 #include "kernels/common/dialect.h"
 

@@ -1,6 +1,6 @@
 // Arguments of the data-movement kernels. The host includes this too, after defining i32 and i64.
-#ifndef MOVEMENT_ARGUMENTS_H
-#define MOVEMENT_ARGUMENTS_H
+#ifndef COMMON_MOVEMENT_ARGUMENTS_H
+#define COMMON_MOVEMENT_ARGUMENTS_H
 
 // A batch of dense matrices whose rows are cut into units. Offset and strides are in bytes.
 typedef struct dense_view {
@@ -8,8 +8,8 @@ typedef struct dense_view {
     i32 rows, row_units;
 } dense_view;
 
-// Lays work-groups over lines of items. A group covers 2^lane_shift items of a line, which is one
-// of that line's `tiles`, and as many lines as it has threads for.
+// Lays work-groups over lines of items. A work-group covers 2^lane_shift items of a line, which is
+// one of that line's `tiles`, and as many lines as it has threads for.
 typedef struct line_grid {
     i32 tiles, lane_shift;
 } line_grid;

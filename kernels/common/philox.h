@@ -1,7 +1,7 @@
 // Philox-4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3"
 // (2011), and the dropout masks that are drawn from it.
-#ifndef PHILOX_H
-#define PHILOX_H
+#ifndef COMMON_PHILOX_H
+#define COMMON_PHILOX_H
 
 #include "kernels/common/dialect.h"
 

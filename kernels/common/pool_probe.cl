@@ -1,4 +1,7 @@
 // Uses a pool of POOL_BYTES and nothing else, to learn whether the driver builds one that large.
+//
+// Options:
+//   POOL_BYTES  Local memory of a work-group.
 #include "kernels/common/dialect.h"
 
 KERNEL(32) pool_probe(GLOBAL u32 *words) {

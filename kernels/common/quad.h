@@ -1,7 +1,7 @@
 // Elements of 1 to 8 bytes as bits, alone or as a quad of four neighbours, which every row of a
 // block is made of. `bytes` is the size of an element, and always a constant.
-#ifndef QUAD_H
-#define QUAD_H
+#ifndef COMMON_QUAD_H
+#define COMMON_QUAD_H
 
 #include "kernels/common/dialect.h"
 

@@ -1,7 +1,7 @@
 // Functions of a `real` that take one instruction on NVIDIA. They are right within a few last
 // places, and may flush a subnormal number.
-#ifndef QUICK_MATH_H
-#define QUICK_MATH_H
+#ifndef COMMON_QUICK_MATH_H
+#define COMMON_QUICK_MATH_H
 
 #include "kernels/common/floats.h"
 #include "kernels/common/native_math.h"

@@ -1,6 +1,6 @@
 // Noting a bad index, length or document without making the host wait.
-#ifndef REPORT_H
-#define REPORT_H
+#ifndef COMMON_REPORT_H
+#define COMMON_REPORT_H
 
 #include "kernels/common/dialect.h"
 

@@ -1,6 +1,6 @@
 // What a blksp_index_report holds. The host includes this too, after defining i32 and i64.
-#ifndef REPORT_RECORD_H
-#define REPORT_RECORD_H
+#ifndef COMMON_REPORT_RECORD_H
+#define COMMON_REPORT_RECORD_H
 
 #define OPERAND_INDEX 0
 #define OPERAND_QUERY_LENGTHS 1

@@ -1,7 +1,7 @@
 // A unit: UNIT_BYTES of neighbouring elements, moved as bits by one load or store. Kernels that
 // work on units serve every dtype. A `pattern` is an element's bits, repeated to fill 8 bytes.
-#ifndef UNIT_H
-#define UNIT_H
+#ifndef COMMON_UNIT_H
+#define COMMON_UNIT_H
 
 #include "kernels/common/dialect.h"
 

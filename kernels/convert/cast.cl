@@ -5,6 +5,10 @@
 //
 // A value on its way to f16 or bf16 passes through f32. To round only once, that first step rounds
 // to odd: an inexact result gets its last bit set, and so is never taken for a tie.
+//
+// Options:
+//   IN_FLIGHT  Elements of a thread.
+//   THREADS    Threads in a work-group.
 #include "kernels/common/half.h"
 #include "kernels/convert/cast_lines.h"
 

@@ -1,6 +1,6 @@
 // How the cast kernels walk their tensors: as lines along the innermost axis, cut into items.
-#ifndef CAST_LINES_H
-#define CAST_LINES_H
+#ifndef CONVERT_CAST_LINES_H
+#define CONVERT_CAST_LINES_H
 
 #include "kernels/common/grid.h"
 

@@ -2,6 +2,11 @@
 //
 // A block's rows are cut into four bands. A thread owns the unit at one place of each band, so it
 // looks up one block for four loads, and neighbouring threads write neighbouring units.
+//
+// Options:
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   IN_FLIGHT   Units that a thread loads before it uses any.
+//   THREADS     Threads in a work-group.
 #include "kernels/common/dialect.h"
 #include "kernels/common/movement_arguments.h"
 #include "kernels/common/unit.h"

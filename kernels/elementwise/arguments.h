@@ -66,7 +66,7 @@ typedef struct elementwise_arguments {
     i32 formula, walk;
 } elementwise_arguments;
 
-// The threads of a group that sum different columns.
+// The threads of a work-group that sum different columns.
 #define COLUMN_LANES 32
 
 typedef struct column_sum_arguments {

@@ -117,7 +117,7 @@ FUNCTION void find_targets(index_call call, GLOBAL const i32 *table, own_element
     for (int i = 0; i < BANDS; i++)
         to[i] = destination_of(call, own, i, indices[i]);
     if (call.has_bitmap) {
-        // Reading the first entry for nothing keeps the loads free of branches.
+        // An index that points nowhere still reads entry 0, which keeps the loads free of branches.
         destination first = {0, 0, 0};
         UNROLL
         for (int i = 0; i < BANDS; i++) {

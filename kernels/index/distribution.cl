@@ -1,6 +1,10 @@
 // output[b, r, c] = 1 if an index points into that block. The output is a mask that starts as 0.
 //
 // A thread owns an element in each band of a block.
+//
+// Options:
+//   INDEX_BYTES, INDEX_IS_SIGNED  The dtype of the indices.
+//   THREADS                       Threads in a work-group.
 #include "kernels/index/bands.h"
 
 KERNEL(THREADS)

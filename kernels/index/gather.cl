@@ -2,6 +2,12 @@
 // also needs the rank that the first pass of a scatter left in its target's cell.
 //
 // A thread owns an element in each band of a block.
+//
+// Options:
+//   INDEX_BYTES, INDEX_IS_SIGNED  The dtype of the indices.
+//   VALUE_BYTES                   Bytes of an element.
+//   ONLY_WINNERS                  1 for the gradient of a scatter that keeps the last element.
+//   THREADS                       Threads in a work-group.
 #include "kernels/index/bands.h"
 
 KERNEL(THREADS)

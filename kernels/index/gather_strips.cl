@@ -1,7 +1,15 @@
 // output[b, i, j] = source[b, i, index[b, i, j]], or 0.
 //
 // A work-group owns a strip of the output, and a thread some of its quads. Wherever the indices
-// point, the group reads the same few rows of the source, which stay in its first-level cache.
+// point, the work-group reads the same few rows of the source, which stay in its first-level cache.
+//
+// Options:
+//   INDEX_BYTES, INDEX_IS_SIGNED  The dtype of the indices.
+//   VALUE_BYTES                   Bytes of an element.
+//   MAP_COLUMNS                   The most block columns that the map in local memory covers.
+//   IN_FLIGHT                     Quads that a thread loads before it uses any.
+//   THREADS                       Threads in a work-group.
+//   RESIDENT_GROUPS               Occupancy: work-groups that must fit a compute unit.
 #include "kernels/index/strips.h"
 
 FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL const u8 *source,
@@ -19,7 +27,7 @@ FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL con
     return values;
 }
 
-RESIDENT_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
 gather_strips(INDEX_PARAMETERS) {
     LOCAL_ARRAY(u16, map, MAP_ENTRIES);
     strip own = find_strip(call, call.index, call.index, index_table);
@@ -31,7 +39,8 @@ gather_strips(INDEX_PARAMETERS) {
     GLOBAL const u8 *index = index_memory + call.index_offset + start * INDEX_BYTES;
     GLOBAL u8 *output = output_memory + call.output_offset + start * VALUE_BYTES;
     i64 source_start = call.source_offset + strip_start(call, indexed) * VALUE_BYTES;
-    GLOBAL const u8 *source = (GLOBAL const u8 *)kept_wide((size_t)(source_memory + source_start));
+    GLOBAL const u8 *source =
+        (GLOBAL const u8 *)opaque_wide((size_t)(source_memory + source_start));
     i32 elements = strip_elements(call, own), step = WORK_ITEMS(THREADS) * QUAD;
     NO_UNROLL
     for (i32 first = local_id() * QUAD; first < elements; first += IN_FLIGHT * step) {

@@ -3,6 +3,13 @@
 // In a pass over the source, a thread owns an element in each band of a block, and deposits it in
 // the cell that its index points to. The finishing pass turns cells into elements. It is not needed
 // where the output itself serves as the cells, nor for KEEP_LAST, whose cells hold only ranks here.
+//
+// Options:
+//   INDEX_BYTES, INDEX_IS_SIGNED      The dtype of the indices.
+//   VALUE_BYTES                       Bytes of an element.
+//   DTYPE, UNIT_BYTES                 To add floating elements: their dtype, and their bytes again.
+//   COMBINE, CELL_WORDS, LOCAL_CELLS  How elements are combined, and where: see cells.h.
+//   THREADS                           Threads in a work-group.
 #include "kernels/index/bands.h"
 #include "kernels/index/cells.h"
 

@@ -4,6 +4,18 @@
 // A work-group owns a strip of the output. It combines the same rows of the source in CELLS cells
 // of local memory, and writes each element once. A strip that does not fit is done in rounds: with
 // fewer rows, and if one row is still too long, with a window of its blocks.
+//
+// Options:
+//   INDEX_BYTES, INDEX_IS_SIGNED      The dtype of the indices.
+//   VALUE_BYTES                       Bytes of an element.
+//   DTYPE, UNIT_BYTES                 To add floating elements: their dtype, and their bytes again.
+//   COMBINE, CELL_WORDS, LOCAL_CELLS  How elements are combined, and where: see cells.h.
+//   CELLS                             Cells in local memory.
+//   PASSES                            How often each element is deposited.
+//   MAP_COLUMNS                       The most block columns that the map in local memory covers.
+//   IN_FLIGHT                         Quads that a thread loads before it uses any.
+//   THREADS                           Threads in a work-group.
+//   RESIDENT_GROUPS                   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/index/cells.h"
 #include "kernels/index/strips.h"
 
@@ -67,7 +79,7 @@ FUNCTION void write_window(index_call call, strip window, cell_pointer cells, GL
     }
 }
 
-RESIDENT_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
 scatter_strips(INDEX_PARAMETERS) {
     LOCAL_ARRAY(u16, map, MAP_ENTRIES);
     LOCAL_ARRAY(u32, cells, CELLS * CELL_WORDS);
@@ -78,7 +90,7 @@ scatter_strips(INDEX_PARAMETERS) {
     while (own.height_shift > 0 && whole.blocks << run_shift(call, own) > CELLS)
         own.height_shift--;
     i32 window_blocks = CELLS >> run_shift(call, own), skipped = 0;
-    // A row without blocks gets a round too, which reports its bad indices.
+    // A row without blocks still gets a round, which reports its bad indices.
     NO_UNROLL
     do {
         strip window = own;

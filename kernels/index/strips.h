@@ -16,8 +16,8 @@ typedef struct strip {
     GLOBAL const i32 *columns; // Of those blocks.
 } strip;
 
-// The work-group's strip in a tensor of `shape`, when the groups cover one of shape `covered`. It
-// has no blocks if it lies outside the tensor.
+// The work-group's strip in a tensor of `shape`, when the work-groups cover one of shape `covered`.
+// It has no blocks if it lies outside the tensor.
 FUNCTION strip find_strip(index_call call, blocked_shape covered, blocked_shape shape,
                           GLOBAL const i32 *rows) {
     u32 per_batch = (u32)covered.block_rows << (call.block_shift - call.height_shift);

@@ -1,8 +1,14 @@
 // sums[p, j] = beta·sums[p, j] + the sum of x[b, i, j] over the batches and rows of part p.
 //
-// A group owns COLUMN_LANES units of columns in one part. Its threads form teams of that many,
+// A work-group owns COLUMN_LANES units of columns in one part. Its threads form teams of that many,
 // which take strips of rows in turn with the teams of the other parts. A thread adds up one unit of
 // its team's strips, and the teams are then added in order.
+//
+// Options:
+//   DTYPE            The floating dtype of the elements.
+//   UNIT_BYTES       Bytes that one load or store moves.
+//   THREADS          Threads in a work-group.
+//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
 #include "kernels/elementwise/locate.h"
 
 #define TEAMS (THREADS / COLUMN_LANES)
@@ -49,7 +55,7 @@ FUNCTION void store_sum(GLOBAL u8 *target, i32 dtype, real beta, real sum) {
     }
 }
 
-RESIDENT_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
 column_sums(const column_sum_arguments task, real beta, GLOBAL const u8 *RESTRICT x,
             GLOBAL const i32 *RESTRICT x_rows, GLOBAL u8 *RESTRICT sums) {
     LOCAL_ARRAY(real, team_sums, TEAMS * GROUP_COLUMNS);

@@ -3,7 +3,10 @@
 // A kernel computes C[row, column] = sum over k of X[row, k] · Y[k, column]. A "line" is a row of X
 // or C, or a column of Y; the other axis of each is its "depth". X is the sparse input, if only one
 // is. A tile is `height` rows by `width` columns of C, and its columns come in segments, which may
-// lie apart when C is sparse. A step adds the products of `step_depth` values of k to a tile.
+// lie apart when C is sparse. A step adds the products of `step_depth` values of k to a tile, and a
+// panel is a step's part of X or Y in fast memory. The schedule is an array of words that lists the
+// tiles and their steps. With split-K, several tiles share the steps of one part of C: each leaves
+// a partial sum in scratch, and join.cl reduces those.
 #ifndef MATMUL_ARGUMENTS_H
 #define MATMUL_ARGUMENTS_H
 
@@ -12,34 +15,35 @@
 #define STEP_BATCH 1   // Added to the tile's batch.
 #define STEP_Y_BLOCK 2 // A block's number, or 0 unless the operand is sparse.
 #define STEP_X_BLOCK 3
-// A Hopper step may have places for several blocks of X: block row by block row, along the depth.
-// It then has a word for each, which list the present blocks, and a bit for each in this word.
+// A Hopper step may have room for several blocks of X: block row by block row, along the depth. It
+// then has a word for each, which list the present blocks, and a bit for each in this word.
 #define STEP_PLACES STEP_Y_BLOCK
 
 // The words of a tile.
 #define TILE_FIRST_STEP 0
 #define TILE_STEP_COUNT 1
 #define TILE_BATCH 2
-#define TILE_SLOT 3 // Where in scratch this part of a split sum goes, or -1 for C.
+#define TILE_SLOT 3 // Which partial sum of split-K this is, or -1 if it goes to C.
 #define TILE_ROW 4
 #define TILE_COLUMN(segment) (5 + (segment)) // -1 if the segment is unused.
 #define TILE_C_BLOCK(segments, segment) (5 + (segments) + (segment))
 #define TILE_WORDS(segments) TILE_C_BLOCK(segments, segments)
 
 // A tile of several block rows has the first row of each in place of C's blocks, or -1 if it is
-// unused. If C is sparse the tile is tall, and goes on with a block of C for each of its rows,
-// segment by segment, or -1 where it stores none.
+// unused. With a sparse C (SDDMM) such a tile is called tall, and goes on with a block of C for
+// each of its rows, segment by segment, or -1 where it stores none.
 #define TILE_LISTED_ROW(segments, index) (5 + (segments) + (index))
 #define TALL_C_BLOCK(segments, c_rows, index) TILE_LISTED_ROW(segments, (c_rows) + (index))
 #define WORDS_OF_TILE(segments, c_rows, group)                            \
     ((c_rows) > 1 ? TALL_C_BLOCK(segments, c_rows, (segments) * (c_rows)) \
                   : TILE_LISTED_ROW(segments, (group) * (segments)))
 
-// The slot of a tile that is there only to take its share of a partner's loads.
+// In TILE_SLOT: the tile stores nothing, and only does its half of a cluster's multicast loads.
 #define SLOT_UNWANTED (-2)
 
-// A join has the words of a tile of one block row, with slots in place of steps. A group's slot
-// counts as one for each of its block rows, so the slots of a join may lie apart.
+// An entry of the split-K reduction has the words of a tile of one block row, with partial sums in
+// place of steps. A tile of several block rows leaves a partial sum for each, so those of one entry
+// lie JOIN_STRIDE apart.
 #define JOIN_STRIDE TILE_SLOT
 
 // How the matrix tier reads an input.
@@ -78,7 +82,7 @@ typedef struct matmul_arguments {
     i32 block_shift;
     i32 height, width, segment, step_depth;
     i32 tiles_at, joins_at; // In words of the schedule.
-    i32 shares_at;          // Group g runs the tiles from word g of these to the next.
+    i32 shares_at;          // Work-group g runs the tiles from word g here up to word g + 1.
     i32 step_limit;         // 0 when alpha is, so that X and Y stay unread.
 } matmul_arguments;
 

@@ -1,6 +1,9 @@
 // Matmul for CPU devices, in OpenCL C. One work-item owns a tile of up to 64 x 64. It copies each
 // step's inputs to private panels, and multiplies those in vector registers. The tile's shape is a
 // run-time argument, so that only the dtypes make a new program.
+//
+// Options:
+//   X_DTYPE, Y_DTYPE, C_DTYPE  The operands' dtypes.
 #include "kernels/matmul/output.h"
 
 #define SIDE 64
@@ -77,8 +80,8 @@ FUNCTION void clear_panel(real *panel, int rows, int columns) {
 
 KERNEL(1) matmul_cpu(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y) {
     int at = shape.tiles_at + group_id() * TILE_WORDS(shape.width / shape.segment);
-    output out =
-        open_output(shape, schedule, alpha, beta, slots, c, bias, at, shape.width, shape.segment);
+    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, shape.width,
+                             shape.segment);
     int shift = shape.block_shift;
 
     // Columns ascend, so those within the shape come first.

@@ -2,7 +2,7 @@
 //
 //   C = alpha·sum + bias + beta·C, rounded once to C's dtype, and 0 in the overhang
 //
-// It has three stages, so that a kernel can skip one for many elements with a single branch:
+// It is three functions, so that a kernel can skip one for many elements with a single branch:
 // result_of(), then add_old() unless beta is 0, then zero_overhang() near the edges.
 //
 // Options:
@@ -46,8 +46,8 @@ FUNCTION void zero_overhang(real *result, bool in_overhang) {
         *result = 0;
 }
 
-// The rest applies those stages to a run of four elements along C's contiguous axis. Only its first
-// `valid` lie within the matrix.
+// The rest applies them to a run of four elements along C's contiguous axis. Only its first `valid`
+// lie within the matrix.
 
 FUNCTION run load_bias_run(matmul_arguments shape, epilogue e, bool along_row, int row, int column,
                            int valid) {

@@ -1,4 +1,5 @@
-// A wave's FRAGMENTS_DOWN x FRAGMENTS_ACROSS fragments: their products, and their way out.
+// A wave's FRAGMENTS_DOWN x FRAGMENTS_ACROSS fragments: their products, and the buffer in local
+// memory that takes their sums to the epilogue.
 #ifndef MATMUL_FRAGMENTS_H
 #define MATMUL_FRAGMENTS_H
 
@@ -7,9 +8,9 @@
 #define ROW_SUMS (FRAGMENTS_ACROSS * LANE_SUMS)
 #define SUMS (FRAGMENTS_DOWN * ROW_SUMS)
 
-// The fragments start at `row` and `place` of the tile, and their rows lie `row_step` apart.
+// The fragments start at `row` and `column` of the tile, and their rows lie `row_step` apart.
 FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, int row_step,
-                             int place, float *sums, LOCAL fragment *exchange) {
+                             int column, float *sums, LOCAL fragment *exchange) {
     UNROLL
     for (int k = 0; k < DEPTH; k += fragment_depth(x)) {
         fragment left[FRAGMENTS_DOWN], right[FRAGMENTS_ACROSS];
@@ -18,7 +19,7 @@ FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, i
             left[i] = load_left(stage, x, place_fragment(row, i * row_step, k));
         UNROLL
         for (int j = 0; j < FRAGMENTS_ACROSS; j++)
-            right[j] = load_right(stage + X_BYTES, y, place_fragment(place, j * 16, k));
+            right[j] = load_right(stage + X_BYTES, y, place_fragment(column, j * 16, k));
         multiply_fragments(x, left, FRAGMENTS_DOWN, right, FRAGMENTS_ACROSS, sums, exchange);
     }
 }
@@ -28,16 +29,16 @@ FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, i
 #define PITCH (WIDTH + 8)
 
 // One row of fragments.
-FUNCTION void stage_fragments(const float *sums, LOCAL float *staged) {
+FUNCTION void buffer_fragments(const float *sums, LOCAL float *buffer) {
     int lane = (int)((u32)local_id() % WAVE);
     UNROLL
     for (int i = 0; i < ROW_SUMS; i++)
-        staged[sum_row(lane, i % LANE_SUMS) * PITCH + i / LANE_SUMS * 16 +
+        buffer[sum_row(lane, i % LANE_SUMS) * PITCH + i / LANE_SUMS * 16 +
                sum_column(lane, i % LANE_SUMS)] = sums[i];
 }
 
-FUNCTION run read_staged(LOCAL const float *staged, bool along_row, int r, int n) {
-    LOCAL const float *first = staged + r * PITCH + n;
+FUNCTION run read_buffer(LOCAL const float *buffer, bool along_row, int r, int n) {
+    LOCAL const float *first = buffer + r * PITCH + n;
     if (!along_row)
         return make_run(first[0], first[PITCH], first[2 * PITCH], first[3 * PITCH]);
     float4 values = *(LOCAL const float4 *)first;

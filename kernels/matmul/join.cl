@@ -1,4 +1,9 @@
-// Adds the parts of split sums, always in the same order, and writes C. A thread owns one run.
+// The reduction of split-K: adds the partial sums, always in the same order, and applies the
+// epilogue. A thread owns one run.
+//
+// Options:
+//   C_DTYPE  The dtype of C and of the bias.
+//   THREADS  Threads in a work-group.
 #include "kernels/matmul/output.h"
 
 KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
@@ -8,14 +13,15 @@ KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
     if (index >= area / 4)
         return;
     int at = shape.joins_at + group_id() / groups * TILE_WORDS(shape.width / shape.segment);
-    output out =
-        open_output(shape, schedule, alpha, beta, slots, c, bias, at, shape.width, shape.segment);
-    out.split = false;
+    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, shape.width,
+                             shape.segment);
+    out.is_split_k = false;
     int r = run_row(shape.c.depth_major, index, shape.height, shape.width);
-    int n = run_place(shape.c.depth_major, index, shape.height, shape.width);
+    int n = run_column(shape.c.depth_major, index, shape.height, shape.width);
     int stride = shape.c.depth_major ? 1 : shape.width;
 
-    GLOBAL const real *part = slots + (i64)out.tile[TILE_FIRST_STEP] * area + r * shape.width + n;
+    GLOBAL const real *part =
+        partials + (i64)out.tile[TILE_FIRST_STEP] * area + r * shape.width + n;
     run sums = make_run(0, 0, 0, 0);
     for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area * out.tile[JOIN_STRIDE])
         sums = add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));

@@ -1,5 +1,20 @@
-// Matmul on matrix units. A group owns a HEIGHT x WIDTH tile, and each of its DOWN x ACROSS waves a
-// rectangle of 16 x 16 fragments. Steps are copied into a ring of STAGES, ahead of their products.
+// Matmul on matrix units. A work-group owns a HEIGHT x WIDTH tile, and each of its DOWN x ACROSS
+// waves a rectangle of 16 x 16 fragments. Steps are copied into a ring of STAGES in local memory,
+// ahead of their products.
+//
+// Options:
+//   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
+//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
+//   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
+//   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
+//   SEGMENT                       Columns of the tile that are neighbours in C.
+//   DOWN, ACROSS                  Waves down and across the tile.
+//   MATRIX_UNIT                   The vendor's instructions: see tile/tile.h.
+//   X_READING, Y_READING          One of the READ_ values of arguments.h.
+//   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
+//   STAGES                        Steps that the ring in local memory holds.
+//   POOL_BYTES                    Local memory of a work-group.
+//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
 #define THREADS (WAVE * DOWN * ACROSS)
 #define COPIERS THREADS
 #define FRAGMENTS_DOWN (HEIGHT / DOWN / 16)
@@ -15,7 +30,7 @@ FUNCTION void copy_panel(matmul_arguments shape, input in, output out, const uni
                             shape.block_shift);
     int depth_left = shape.depth - step.x;
     if (in.reading == READ_ALIGNED)
-        copy_aligned(in, sources, in.memory + kept_wide(start * INPUT_BYTES), depth_left, target);
+        copy_aligned(in, sources, in.memory + opaque_wide(start * INPUT_BYTES), depth_left, target);
     else if (in.reading != READ_ELEMENTS)
         copy_skewed(shape, in, out, sources, (u32)(start - in.access.origin), depth_left, target);
     else
@@ -30,31 +45,31 @@ FUNCTION int wave_row(void) {
     return own_wave() / ACROSS * 16;
 }
 
-FUNCTION int wave_place(void) {
+FUNCTION int wave_column(void) {
     return own_wave() % ACROSS * (WIDTH / ACROSS);
 }
 
 FUNCTION void store_any_strip(matmul_arguments shape, output out, int strip,
-                              LOCAL const float *staged) {
+                              LOCAL const float *buffer) {
     bool along_row = shape.c.depth_major;
     NO_UNROLL
     for (int index = local_id(); index < STRIP_ROWS * WIDTH / 4; index += THREADS) {
         int r = run_row(along_row, index, STRIP_ROWS, WIDTH);
-        int n = run_place(along_row, index, STRIP_ROWS, WIDTH);
-        store_run(shape, out, strip * STRIP_ROWS + r, n, read_staged(staged, along_row, r, n));
+        int n = run_column(along_row, index, STRIP_ROWS, WIDTH);
+        store_run(shape, out, strip * STRIP_ROWS + r, n, read_buffer(buffer, along_row, r, n));
     }
 }
 
-// The usual case: a thread keeps to one column of runs, and needs no check within it.
+// The fast path: each thread stores runs of one column, all aligned and within the matrix.
 FUNCTION bool is_plain_strip(matmul_arguments shape, output out, int strip) {
     int column = tile_column(out.tile, out.segment_shift, local_id() % (WIDTH / 4) * 4);
-    return THREADS >= WIDTH / 4 && shape.c.depth_major && shape.c.aligned && !out.split &&
+    return THREADS >= WIDTH / 4 && shape.c.depth_major && shape.c.aligned && !out.is_split_k &&
            out.finish.beta == 0 && shape.rows - out.row >= (strip + 1) * STRIP_ROWS &&
            (column == NO_COLUMN || shape.columns - column >= 4);
 }
 
 FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
-                                LOCAL const float *staged) {
+                                LOCAL const float *buffer) {
     int r = (int)((u32)local_id() / (WIDTH / 4)), n = (int)((u32)local_id() % (WIDTH / 4) * 4);
     int column = tile_column(out.tile, out.segment_shift, n);
     if (column == NO_COLUMN)
@@ -69,19 +84,19 @@ FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
             bias = load_bias_run(shape, out.finish, true, row + down, column, 4);
         store_aligned_run(
             C_DTYPE, out.c, first + line_offset(shape.c, down, shape.block_shift),
-            results_of(shape, out.finish, read_staged(staged, true, r + down, n), bias));
+            results_of(shape, out.finish, read_buffer(buffer, true, r + down, n), bias));
     }
 }
 
 FUNCTION void store_strip(matmul_arguments shape, output out, int strip, const float *sums,
-                          LOCAL float *staged) {
+                          LOCAL float *buffer) {
     group_barrier();
-    stage_fragments(sums, staged + wave_row() * PITCH + wave_place());
+    buffer_fragments(sums, buffer + wave_row() * PITCH + wave_column());
     group_barrier();
     if (is_plain_strip(shape, out, strip))
-        store_plain_strip(shape, out, strip, staged);
+        store_plain_strip(shape, out, strip, buffer);
     else
-        store_any_strip(shape, out, strip, staged);
+        store_any_strip(shape, out, strip, buffer);
 }
 
 MATRIX_KERNEL(THREADS, RESIDENTS)
@@ -91,7 +106,7 @@ matmul_matrix(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     WAVE_EXCHANGE(exchange, THREADS, FRAGMENTS_DOWN + FRAGMENTS_ACROSS);
     input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, SEGMENT);
+    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, SEGMENT);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int4 step = count > 0 ? steps[0] : make_int4(0, 0, 0, 0);
@@ -118,7 +133,7 @@ matmul_matrix(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
         stage = stage + 1 == STAGES ? 0 : stage + 1;
         if (i >= STAGES - 1)
             multiply_stage(x.shape, y.shape, pool + stage * STAGE_BYTES, wave_row(), STRIP_ROWS,
-                           wave_place(), sums, exchange);
+                           wave_column(), sums, exchange);
     } while (++i < count + STAGES - 1);
 
     UNROLL

@@ -1,4 +1,5 @@
-// Element types and addresses of the matmul kernels. Needs C_DTYPE.
+// Element types and addresses of the matmul kernels. Needs C_DTYPE, which also decides the type of
+// the sums.
 #ifndef MATMUL_OPERANDS_H
 #define MATMUL_OPERANDS_H
 
@@ -34,7 +35,7 @@ FUNCTION i64 depth_offset(matmul_operand operand, int k, int block_shift) {
     return axis_offset(k, operand.depth_outer, operand.depth_inner, block_shift);
 }
 
-// Where line 0 has position `k`.
+// The offset of position `k` of line 0, in that batch and block.
 FUNCTION i64 step_offset(matmul_operand operand, int batch, int block, int k, int block_shift) {
     return operand.origin + (u32)batch * operand.batch + (i64)(u32)block * (1u << 2 * block_shift) +
            depth_offset(operand, k, block_shift);

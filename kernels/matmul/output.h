@@ -1,4 +1,5 @@
-// Turns finished sums into elements of C, in runs of four along C's contiguous direction.
+// Where a tile's sums go: through the epilogue into C, or into scratch for split-K. They leave in
+// runs of four along C's contiguous axis. `r` and `n` are a row and a column of the tile.
 #ifndef MATMUL_OUTPUT_H
 #define MATMUL_OUTPUT_H
 
@@ -7,37 +8,37 @@
 // What every matmul kernel's parameters begin with.
 #define OUTPUT_PARAMETERS                                                                     \
     const matmul_arguments shape, GLOBAL const int *RESTRICT schedule, real alpha, real beta, \
-        GLOBAL real *RESTRICT slots, GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias
+        GLOBAL real *RESTRICT partials, GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias
 
 // A tile's share of C.
 typedef struct output {
     GLOBAL u8 *c;
-    GLOBAL real *slot; // Takes the sums as they are if `split`.
+    GLOBAL real *partial; // Takes the sums as they are, with split-K.
     GLOBAL const int *tile;
     epilogue finish;
     int row, batch, width, segment_shift;
-    bool split;
+    bool is_split_k;
 } output;
 
 FUNCTION output open_output(OUTPUT_PARAMETERS, int tile_at, int width, int segment) {
     GLOBAL const int *tile = schedule + tile_at;
-    int slot = tile[TILE_SLOT];
+    int number = tile[TILE_SLOT];
     output result = {c,
-                     slots + (i64)max(slot, 0) * shape.height * width,
+                     partials + (i64)max(number, 0) * shape.height * width,
                      tile,
                      {alpha, beta, bias},
                      tile[TILE_ROW],
                      tile[TILE_BATCH],
                      width,
                      31 - leading_zeros(segment),
-                     slot >= 0};
+                     number >= 0};
     return result;
 }
 
 // Beyond every extent.
 #define NO_COLUMN 0x7fff8000
 
-// The column of C at place `n` of a tile, or NO_COLUMN if that segment is unused.
+// The column of C at column `n` of a tile, or NO_COLUMN if that segment is unused.
 FUNCTION int tile_column(GLOBAL const int *tile, int segment_shift, int n) {
     int first = tile[TILE_COLUMN(n >> segment_shift)];
     return first < 0 ? NO_COLUMN : first + (n & ((1 << segment_shift) - 1));
@@ -47,11 +48,11 @@ FUNCTION int tile_c_block(output out, int n) {
     return out.tile[TILE_C_BLOCK(out.width >> out.segment_shift, n >> out.segment_shift)];
 }
 
-// The run starts at row `r` and place `n` of the tile.
+// The run starts at row `r` and column `n` of the tile.
 FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run sums) {
     bool along_row = shape.c.depth_major;
-    if (out.split) {
-        GLOBAL real *first = out.slot + r * out.width + n;
+    if (out.is_split_k) {
+        GLOBAL real *first = out.partial + r * out.width + n;
         int stride = along_row ? 1 : out.width;
         first[0] = sums.x;
         first[stride] = sums.y;
@@ -83,7 +84,7 @@ FUNCTION int run_row(bool along_row, u32 index, u32 height, u32 width) {
     return (int)(along_row ? index / (width / 4) : index % (height / 4) * 4);
 }
 
-FUNCTION int run_place(bool along_row, u32 index, u32 height, u32 width) {
+FUNCTION int run_column(bool along_row, u32 index, u32 height, u32 width) {
     return (int)(along_row ? index % (width / 4) * 4 : index / (height / 4));
 }
 

@@ -1,5 +1,8 @@
-// Copies a narrow Y to where `packed` says, in the scratch memory. A thread moves one element,
-// which has the size of C_DTYPE.
+// Copies a narrow Y into scratch, with the aligned strides of `packed`. A thread moves one element.
+//
+// Options:
+//   C_DTYPE  Any dtype whose elements have the size of Y's.
+//   THREADS  Threads in a work-group.
 #include "kernels/matmul/operands.h"
 
 KERNEL(THREADS)

@@ -52,7 +52,8 @@ FUNCTION int source_line(input in, output out, int line) {
     return in.is_x ? out.row + line : tile_column(out.tile, out.segment_shift, line);
 }
 
-// Where item `index` starts on one axis, when the panel is cut into items of `size` elements.
+// Where item `index` starts on one axis, when the panel is cut into items of `size` elements in the
+// order of storage.
 FUNCTION int item_position(panel p, bool contiguous_axis, u32 index, u32 size) {
     u32 row = index / (p.span / size), inner = index % (p.span / size) * size;
     return (int)(contiguous_axis ? row / chunk_rows(p) * p.span + inner : row % chunk_rows(p));
@@ -94,7 +95,7 @@ FUNCTION void find_units(matmul_arguments shape, input in, output out, unit_sour
         int line = unit_line(in, out, i), k = item_k(in.shape, unit_index(in, i), UNIT);
         i64 offset = line_offset(in.access, line < in.extent ? line : 0, shape.block_shift) +
                      depth_offset(in.access, k, shape.block_shift);
-        sources[i].offset = kept((u32)((u64)offset / (in.reading == READ_ALIGNED ? UNIT : 1)));
+        sources[i].offset = opaque((u32)((u64)offset / (in.reading == READ_ALIGNED ? UNIT : 1)));
         sources[i].bytes = clamp_to(in.extent - line, UNIT) * INPUT_BYTES;
     }
 }
@@ -109,12 +110,12 @@ FUNCTION int unit_bytes(input in, unit_source source, int i, int depth_left) {
     int left = unit_depth(in, i, depth_left);
     if (!in.shape.depth_major)
         return left > 0 ? source.bytes : 0;
-    // Many lines of such a Y may repeat the same one, and all groups would queue for it.
+    // The unused lines of such a Y all point at line 0, for which all work-groups would queue.
     bool may_be_unused = !in.is_x && (IS_NARROW || SEGMENT < WIDTH);
     return may_be_unused && source.bytes == 0 ? 0 : clamp_to(left, UNIT) * INPUT_BYTES;
 }
 
-FUNCTION int unit_place(panel p, int i) {
+FUNCTION int unit_offset(panel p, int i) {
     int own = panel_offset(p, item_line(p, own_copier(), UNIT), item_k(p, own_copier(), UNIT));
     return panel_beyond(p, own, item_line(p, i * COPIERS, UNIT), item_k(p, i * COPIERS, UNIT));
 }
@@ -124,7 +125,7 @@ FUNCTION void copy_aligned(input in, const unit_source *sources, GLOBAL const u8
                            int depth_left, LOCAL u8 *target) {
     UNROLL
     for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
-        LOCAL u8 *place = target + unit_place(in.shape, i);
+        LOCAL u8 *place = target + unit_offset(in.shape, i);
         GLOBAL const u8 *source = first + (u64)sources[i].offset * 16;
         int bytes = unit_bytes(in, sources[i], i, depth_left);
         if (has_units(in) && IS_NARROW && in.is_x)
@@ -167,8 +168,9 @@ FUNCTION bool has_own_neighbours(matmul_arguments shape, input in, output out, i
     return left >= 2 * UNIT && extent - left >= UNIT;
 }
 
-// Takes each unit from the two aligned ones around it, where those hold only the operand's own
-// elements. `start` counts from the first of them all.
+// For unaligned rows: loads the two aligned units around each unit and shifts them, if those hold
+// only the operand's own elements. The rest goes element by element. `start` counts from the
+// operand's first element.
 FUNCTION void copy_skewed(matmul_arguments shape, input in, output out, const unit_source *sources,
                           u32 start, int depth_left, LOCAL u8 *target) {
     GLOBAL const u8 *origin = in.memory + in.access.origin * INPUT_BYTES;
@@ -192,7 +194,7 @@ FUNCTION void copy_skewed(matmul_arguments shape, input in, output out, const un
         for (int j = 0; j < count && has_units(in); j++) {
             GLOBAL const u8 *source =
                 origin + (u64)(start + sources[first + j].offset) * INPUT_BYTES;
-            LOCAL u8 *place = target + unit_place(in.shape, first + j);
+            LOCAL u8 *place = target + unit_offset(in.shape, first + j);
             *(LOCAL uint4 *)place = unit_between(low[j], high[j], (u32)(size_t)source);
             int bytes = loaded[j] ? 0 : unit_bytes(in, sources[first + j], first + j, depth_left);
             NO_UNROLL

@@ -1,6 +1,15 @@
-// Matmul in plain arithmetic, for any GPU. A group owns a HEIGHT x WIDTH tile, and each of its
+// Matmul in plain arithmetic, for any GPU. A work-group owns a HEIGHT x WIDTH tile, and each of its
 // DOWN x ACROSS threads a grid of 4 x 4 squares spread over it. While one step is multiplied out of
 // local memory, where k is the slow axis, the next is on its way into registers.
+//
+// Options:
+//   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
+//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
+//   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
+//   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
+//   SEGMENT                       Columns of the tile that are neighbours in C.
+//   DOWN, ACROSS                  Threads down and across the tile.
+//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/matmul/output.h"
 #include "kernels/matmul/square.h"
 
@@ -33,7 +42,7 @@ FUNCTION int line_of_run(input in, int index) {
 }
 
 FUNCTION int k_of_run(input in, int index) {
-    return run_place(in.depth_major, index, in.lines, DEPTH);
+    return run_column(in.depth_major, index, in.lines, DEPTH);
 }
 
 FUNCTION int source_line(input in, output out, int index) {
@@ -60,14 +69,14 @@ FUNCTION i64 step_start(matmul_arguments shape, input in, output out, int4 step)
 FUNCTION void find_runs(matmul_arguments shape, input in, output out, u32 *offsets) {
     UNROLL
     for (int i = 0; i < OWN_RUNS(in.lines); i++)
-        offsets[i] = kept((u32)((u64)run_offset(shape, in, out, own_run(in, i)) / GRANULE));
+        offsets[i] = opaque((u32)((u64)run_offset(shape, in, out, own_run(in, i)) / GRANULE));
 }
 
 // For a step that is aligned and lies within the shape.
 FUNCTION void fetch_whole(matmul_arguments shape, input in, output out, int4 step,
                           const u32 *offsets, run *runs) {
     GLOBAL const u8 *first =
-        in.memory + kept_wide(step_start(shape, in, out, step) * ELEMENT_BYTES(in.dtype));
+        in.memory + opaque_wide(step_start(shape, in, out, step) * ELEMENT_BYTES(in.dtype));
     UNROLL
     for (int i = 0; i < OWN_RUNS(in.lines); i++)
         runs[i] = load_aligned_run(in.dtype, first, (i64)offsets[i] * GRANULE);
@@ -78,7 +87,7 @@ FUNCTION void fetch_any(matmul_arguments shape, input in, output out, int4 step,
     UNROLL
     for (int i = 0; i < OWN_RUNS(in.lines); i++) {
         // Kept, so that none of this is computed ahead of the loop to crowd the usual case.
-        int index = (int)kept(own_run(in, i));
+        int index = (int)opaque(own_run(in, i));
         int lines = in.extent - source_line(in, out, index);
         int depth = shape.depth - step.x - k_of_run(in, index);
         runs[i] = load_run(in.dtype, in.memory, start + run_offset(shape, in, out, index),
@@ -131,7 +140,7 @@ FUNCTION void store_square(matmul_arguments shape, output out, int r, int n, con
         store_run(shape, out, along_row ? r + i : r, along_row ? n : n + i, a);
 }
 
-RESIDENT_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, RESIDENTS)
 matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                 GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, x_panel, DEPTH * PITCH(HEIGHT));
@@ -139,12 +148,12 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     input x = {X_DTYPE, HEIGHT, true, X_DEPTH_MAJOR, shape.rows, shape.x, x_memory, x_panel};
     input y = {Y_DTYPE, WIDTH, false, Y_DEPTH_MAJOR, shape.columns, shape.y, y_memory, y_panel};
     int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, SEGMENT);
+    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, SEGMENT);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     bool whole = is_whole_tile(shape, out);
     int first_row = (local_id() % NEAR_ROWS + local_id() / (NEAR_ROWS * ACROSS) * NEAR_ROWS) * 4;
-    int first_place = local_id() / NEAR_ROWS % ACROSS * 4;
+    int first_column = local_id() / NEAR_ROWS % ACROSS * 4;
 
     run sums[SQUARES_DOWN][SQUARES_ACROSS][4];
     UNROLL
@@ -178,7 +187,7 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                     add_outer_product(
                         sums[down][across],
                         read_local_run(x_panel + k * PITCH(HEIGHT) + first_row + down * DOWN * 4),
-                        read_local_run(y_panel + k * PITCH(WIDTH) + first_place +
+                        read_local_run(y_panel + k * PITCH(WIDTH) + first_column +
                                        across * ACROSS * 4));
                 }
             }
@@ -194,7 +203,7 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     UNROLL
     for (int s = 0; s < SQUARES_DOWN * SQUARES_ACROSS; s++) {
         int down = s / SQUARES_ACROSS, across = s % SQUARES_ACROSS;
-        store_square(shape, out, first_row + down * DOWN * 4, first_place + across * ACROSS * 4,
+        store_square(shape, out, first_row + down * DOWN * 4, first_column + across * ACROSS * 4,
                      sums[down][across]);
     }
 }

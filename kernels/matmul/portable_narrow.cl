@@ -1,7 +1,15 @@
-// Matmul in plain arithmetic for a Y of few columns, which is bound by reading X. A group owns a
-// HEIGHT x WIDTH tile. Its SLICES teams take the steps in turn. Each thread of a team loads one
-// 4 x 4 square of the step's X into registers, the team shares its Y through local memory, and all
-// the threads' sums are added at the end.
+// Matmul in plain arithmetic for a Y of few columns, which is bound by reading X. A work-group owns
+// a HEIGHT x WIDTH tile. Its SLICES teams take the steps in turn (sliced-K). Each thread of a team
+// loads one 4 x 4 square of the step's X into registers, the team shares its Y through local
+// memory, and all the threads' sums are added at the end.
+//
+// Options:
+//   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
+//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
+//   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
+//   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
+//   SLICES                        Teams of threads that share out the steps.
+//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/matmul/output.h"
 #include "kernels/matmul/square.h"
 
@@ -38,12 +46,13 @@ FUNCTION void load_square(int dtype, bool depth_major, matmul_operand access,
 }
 
 // What a thread loads of a step. Its square of X starts at row `r` and at `k`.
-typedef struct share {
+typedef struct step_inputs {
     run x[4], y[OWN_SQUARES][4];
-} share;
+} step_inputs;
 
-FUNCTION void load_share(matmul_arguments shape, output out, GLOBAL const u8 *x_memory,
-                         GLOBAL const u8 *y_memory, int4 step, int r, int k, share *loaded) {
+FUNCTION void load_step_inputs(matmul_arguments shape, output out, GLOBAL const u8 *x_memory,
+                               GLOBAL const u8 *y_memory, int4 step, int r, int k,
+                               step_inputs *loaded) {
     int shift = shape.block_shift, batch = out.batch + step.y, depth = shape.depth - step.x - k;
     load_square(X_DTYPE, X_DEPTH_MAJOR, shape.x, x_memory,
                 step_offset(shape.x, batch, step.w, step.x + k, shift) +
@@ -51,46 +60,46 @@ FUNCTION void load_share(matmul_arguments shape, output out, GLOBAL const u8 *x_
                 shape.rows - out.row - r, depth, loaded->x);
     UNROLL
     for (int i = 0; i < OWN_SQUARES; i++) {
-        int place = r + i * HEIGHT, column = out.tile[TILE_COLUMN(0)] + place;
+        int n = r + i * HEIGHT, column = out.tile[TILE_COLUMN(0)] + n;
         load_square(Y_DTYPE, Y_DEPTH_MAJOR, shape.y, y_memory,
                     step_offset(shape.y, batch, 0, step.x + k, shift) +
                         line_offset(shape.y, column, shift),
-                    shape.columns - column, place < WIDTH ? depth : 0, loaded->y[i]);
+                    shape.columns - column, n < WIDTH ? depth : 0, loaded->y[i]);
     }
 }
 
-FUNCTION void stash_y(const share *loaded, int r, LOCAL real *y_squares) {
+FUNCTION void stash_y(const step_inputs *loaded, int r, LOCAL real *y_squares) {
     UNROLL
     for (int i = 0; i < 4 * OWN_SQUARES; i++)
         if (r < WIDTH)
             write_local_run(y_squares + 4 * (r + i / 4 * HEIGHT + i % 4), loaded->y[i / 4][i % 4]);
 }
 
-// `staged` has four columns of the tile, from place `n`, for each sharer.
+// `buffer` has four columns of the tile, from column `n`, for each of the SHARERS.
 FUNCTION void store_sum_of_sharers(matmul_arguments shape, output out, int n,
-                                   LOCAL const real *staged) {
+                                   LOCAL const real *buffer) {
     bool along_row = shape.c.depth_major;
     int stride = along_row ? 1 : 4;
     NO_UNROLL
     for (int index = local_id(); index < HEIGHT; index += THREADS) {
         int r = run_row(along_row, index, HEIGHT, 4),
-            place = run_place(along_row, index, HEIGHT, 4);
-        LOCAL const real *part = staged + r * 4 + place;
+            column = run_column(along_row, index, HEIGHT, 4);
+        LOCAL const real *part = buffer + r * 4 + column;
         run sums = make_run(0, 0, 0, 0);
         UNROLL_READS
         for (int i = 0; i < SHARERS; i++, part += HEIGHT * 4)
             sums =
                 add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));
-        store_run(shape, out, r, n + place, sums);
+        store_run(shape, out, r, n + column, sums);
     }
 }
 
-RESIDENT_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, RESIDENTS)
 matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                        GLOBAL const u8 *RESTRICT y_memory) {
-    LOCAL_ARRAY(real, staged, Y_ELEMENTS > THREADS * 16 ? Y_ELEMENTS : THREADS * 16);
+    LOCAL_ARRAY(real, buffer, Y_ELEMENTS > THREADS * 16 ? Y_ELEMENTS : THREADS * 16);
     int at = shape.tiles_at + group_id() * TILE_WORDS(1);
-    output out = open_output(shape, schedule, alpha, beta, slots, c, bias, at, WIDTH, WIDTH);
+    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, WIDTH);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int slice = (int)((u32)local_id() / TEAM), own = (int)((u32)local_id() % TEAM);
@@ -104,16 +113,16 @@ matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
 
     // The inputs are loaded one turn ahead, and the steps two.
     int sharer = slice * (DEPTH / 4) + k / 4;
-    LOCAL real *y_squares = staged + sharer * PITCH;
+    LOCAL real *y_squares = buffer + sharer * PITCH;
     int4 next = read_step(shape, steps, count, slice + SLICES);
-    share loaded;
-    load_share(shape, out, x_memory, y_memory, read_step(shape, steps, count, slice), r, k,
-               &loaded);
+    step_inputs loaded;
+    load_step_inputs(shape, out, x_memory, y_memory, read_step(shape, steps, count, slice), r, k,
+                     &loaded);
     for (int first = 0; first < count; first += SLICES) {
         run x[4] = {loaded.x[0], loaded.x[1], loaded.x[2], loaded.x[3]};
         group_barrier(); // The last turn's Y has been read.
         stash_y(&loaded, r, y_squares);
-        load_share(shape, out, x_memory, y_memory, next, r, k, &loaded);
+        load_step_inputs(shape, out, x_memory, y_memory, next, r, k, &loaded);
         next = read_step(shape, steps, count, first + slice + 2 * SLICES);
         group_barrier();
         UNROLL
@@ -121,7 +130,7 @@ matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
             add_outer_product(sums[i / 4], x[i % 4], read_local_run(y_squares + 4 * i));
     }
 
-    LOCAL real *own_sums = staged + (sharer * HEIGHT + r) * 4;
+    LOCAL real *own_sums = buffer + (sharer * HEIGHT + r) * 4;
     UNROLL
     for (int s = 0; s < SQUARES; s++) {
         group_barrier(); // What was there has been read.
@@ -129,6 +138,6 @@ matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
         for (int i = 0; i < 4; i++)
             write_local_run(own_sums + 4 * i, sums[s][i]);
         group_barrier();
-        store_sum_of_sharers(shape, out, 4 * s, staged);
+        store_sum_of_sharers(shape, out, 4 * s, buffer);
     }
 }

@@ -1,7 +1,7 @@
 // Where each element of a rearranged tensor comes from. The host includes this too, after defining
 // i32, i64, u32 and FUNCTION.
-#ifndef ELEMENT_MAP_H
-#define ELEMENT_MAP_H
+#ifndef REARRANGE_ELEMENT_MAP_H
+#define REARRANGE_ELEMENT_MAP_H
 
 #include "kernels/common/place.h"
 

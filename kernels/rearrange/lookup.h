@@ -1,6 +1,6 @@
 // Finding elements of compressed tensors through their layouts' own tables.
-#ifndef LOOKUP_H
-#define LOOKUP_H
+#ifndef REARRANGE_LOOKUP_H
+#define REARRANGE_LOOKUP_H
 
 #include "kernels/common/block_search.h"
 #include "kernels/rearrange/arguments.h"

@@ -1,4 +1,9 @@
 // y[piece] = x[piece] for each of a list of moves. moves.h tells what a thread owns.
+//
+// Options:
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   IN_FLIGHT   Units that a thread loads before it uses any.
+//   THREADS     Threads in a work-group.
 #include "kernels/rearrange/moves.h"
 
 KERNEL(THREADS)

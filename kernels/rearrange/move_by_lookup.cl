@@ -1,7 +1,12 @@
 // y[place] = x[source_of(map, place)], and 0 where x stores nothing.
 //
-// For whatever whole pieces cannot express. A thread owns one unit of y, which no seam crosses, and
-// searches the layout of x for it. The host clears what a unit brings from beyond the last column.
+// For rearrangements that moves.h cannot express. A thread owns one unit of y, whose elements are
+// neighbours in x too, and searches the layout of x for it. The host clears what a unit brings from
+// beyond the last column.
+//
+// Options:
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   THREADS     Threads in a work-group.
 #include "kernels/common/unit.h"
 #include "kernels/rearrange/lookup.h"
 

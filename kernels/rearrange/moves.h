@@ -4,8 +4,8 @@
 // A square's rows are cut into four bands. A thread owns the unit at one place of each band, so it
 // reads one move for four loads, and a work-group is as busy with many small squares as with part
 // of a large one.
-#ifndef MOVES_H
-#define MOVES_H
+#ifndef REARRANGE_MOVES_H
+#define REARRANGE_MOVES_H
 
 #include "kernels/common/dialect.h"
 #include "kernels/common/unit.h"

@@ -2,6 +2,11 @@
 //
 // For copies that begin inside a block. A thread owns one element of grad_x, and searches the
 // layout of grad_y for each copy.
+//
+// Options:
+//   DTYPE       The floating dtype of the elements.
+//   UNIT_BYTES  Bytes of an element.
+//   THREADS     Threads in a work-group.
 #include "kernels/common/floats.h"
 #include "kernels/rearrange/lookup.h"
 

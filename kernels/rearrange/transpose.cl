@@ -3,6 +3,12 @@
 // Blocks are cut into square tiles whose rows have from 16 to 128 bytes. A thread loads its units
 // of a tile (see moves.h) into local memory. It then stores the same units of the mirrored tile,
 // each gathered down a column, so that global memory sees whole rows of tiles on both sides.
+//
+// Options:
+//   ELEMENT_BYTES  Bytes of an element.
+//   UNIT_BYTES     Bytes that one load or store moves.
+//   IN_FLIGHT      Units that a thread loads before it uses any.
+//   THREADS        Threads in a work-group.
 #include "kernels/rearrange/moves.h"
 
 #if ELEMENT_BYTES == 8

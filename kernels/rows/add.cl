@@ -1,5 +1,7 @@
 // y = x + sign·value, where x may be left out. The first scalar is the sign, and the second stands
-// for a value that is absent. kernel.h says what a thread owns.
+// for a value that is absent.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/values.h"
 
 #define ENTRY row_add

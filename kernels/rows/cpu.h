@@ -33,13 +33,13 @@ FUNCTION void load_units(const row_call *call, const row_piece *piece, GLOBAL co
                          dense_view view, i32 count, real *elements) {
     for (i32 unit = 0; unit < count; unit++)
         keep_unit(elements, unit, load_reals(memory, find_unit(call, piece, view, unit)));
-    for (i32 unit = count; unit < piece->living_units; unit++)
+    for (i32 unit = count; unit < piece->valid_units; unit++)
         keep_unit(elements, unit, repeat_real(0));
 }
 
 #if WEIGHTED
 FUNCTION void load_weights(const row_call *call, const row_piece *piece, held_units *held) {
-    for (i32 unit = 0; unit < piece->living_units; unit++) {
+    for (i32 unit = 0; unit < piece->valid_units; unit++) {
         i32 column = weight_column(call, piece, unit);
         keep_unit(held->weight, unit, load_column_values(call->weight, call->is.weight, column, 1));
         keep_unit(held->bias, unit, load_column_values(call->bias, call->is.bias, column, 0));

@@ -1,7 +1,8 @@
-// The body of every kernel that works along rows: load a piece, find each row's centre, take sums
-// about it, and write the results from what is held. A split row is read twice: a first launch
-// leaves a summary of each part, and the second joins them. A thread owns every 2^team.shift-th
-// unit of its row, and reads all of them before it writes any, so an output may replace an input.
+// The body of every kernel that works along rows: load a piece (piece.h), find each row's centre
+// (its maximum or mean), take sums about it, and write the results from what is held. A split row
+// is read twice: a first launch leaves a summary of each part, and the second merges them. A thread
+// owns every 2^team.shift-th unit of its row, and reads all of them before it writes any, so an
+// output may replace an input.
 //
 // An operation defines what follows, and then includes this file.
 //   ENTRY       The kernel's name.
@@ -11,6 +12,14 @@
 //               add_part(call, summary, part, its length) adds a summary with another centre.
 //   WRITES_ROWS 1 if it writes a matrix. Then conclude(call, piece, summary) gives row_factors for
 //               result(call, factors, element). Otherwise it only stores the row's value.
+//
+// Options:
+//   DTYPE                       The floating dtype of the elements.
+//   UNIT_BYTES                  Bytes that one load or store moves.
+//   RAGGED_UNITS                1 if a row may end within a unit.
+//   IN_FLIGHT, IN_FLIGHT_SHIFT  The most units that a thread holds, and the log2 of that.
+//   THREADS                     The most threads in a work-group.
+//   RESIDENT_GROUPS             Occupancy: work-groups that must fit a compute unit.
 #ifndef ROWS_KERNEL_H
 #define ROWS_KERNEL_H
 
@@ -28,10 +37,10 @@
 
 #if CENTRE
 FUNCTION real find_centre(const row_call *call, const row_piece *piece, const held_units *held,
-                          bool joins, LOCAL real *exchange) {
+                          bool merges, LOCAL real *exchange) {
     row_geometry geometry = call->is.geometry;
     real centre = CENTRE == MAXIMUM ? -REAL_INFINITY : 0;
-    if (joins) {
+    if (merges) {
         NO_UNROLL
         for (i32 part = piece->team.lane; part < piece->parts; part += 1 << piece->team.shift) {
             real share = CENTRE == MEAN ? part_length(geometry, piece, part) : 1;
@@ -42,15 +51,15 @@ FUNCTION real find_centre(const row_call *call, const row_piece *piece, const he
         centre = fold_centre(call, piece, held, centre);
     }
     reduce_in_team(piece->team, CENTRE == MAXIMUM, &centre, 1, exchange);
-    i32 length = joins ? piece->row_length : part_length(geometry, piece, piece->part);
+    i32 length = merges ? piece->row_length : part_length(geometry, piece, piece->part);
     return CENTRE == MEAN ? centre / max(length, 1) : centre;
 }
 #endif
 
 #if SUMS
 FUNCTION void find_sums(const row_call *call, const row_piece *piece, const held_units *held,
-                        bool joins, row_summary *summary, LOCAL real *exchange) {
-    if (joins) {
+                        bool merges, row_summary *summary, LOCAL real *exchange) {
+    if (merges) {
         NO_UNROLL
         for (i32 part = piece->team.lane; part < piece->parts; part += 1 << piece->team.shift)
             add_part(call, summary, part_summary(call, piece, part),
@@ -76,12 +85,12 @@ ENTRY(row_arguments arguments, GLOBAL const u8 *first, GLOBAL const u8 *second,
     const row_call call = {arguments, first,       second, weight,   bias, output,
                            values,    row_offsets, ranks,  schedule, parts};
     row_piece piece = find_piece(&call);
-    bool joins = piece.parts > 1 && arguments.phase == FINISH_ROWS;
-    if (!WRITES_ROWS && joins && piece.part > 0)
+    bool merges = piece.parts > 1 && arguments.phase == FINISH_ROWS;
+    if (!WRITES_ROWS && merges && piece.part > 0)
         return;
 
     held_units held;
-    i32 loads = arguments.has_first && (WRITES_ROWS || !joins) ? piece.living_units : 0;
+    i32 loads = arguments.has_first && (WRITES_ROWS || !merges) ? piece.valid_units : 0;
     load_units(&call, &piece, first, arguments.first, loads, held.first);
     if (INPUTS == 2)
         load_units(&call, &piece, second, arguments.second, loads, held.second);
@@ -90,10 +99,10 @@ ENTRY(row_arguments arguments, GLOBAL const u8 *first, GLOBAL const u8 *second,
 #endif
     row_summary summary = {0, {0, 0, 0, 0}};
 #if CENTRE
-    summary.centre = find_centre(&call, &piece, &held, joins, exchange);
+    summary.centre = find_centre(&call, &piece, &held, merges, exchange);
 #endif
 #if SUMS
-    find_sums(&call, &piece, &held, joins, &summary, exchange);
+    find_sums(&call, &piece, &held, merges, &summary, exchange);
 #endif
     if (arguments.phase == FINISH_ROWS) {
 #if WRITES_ROWS

@@ -1,4 +1,6 @@
-// value = max x, or NaN if any x is. kernel.h says what a thread owns.
+// value = max x, or NaN if any x is.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/values.h"
 
 #define ENTRY row_max

@@ -1,5 +1,7 @@
 // grad_x = value / (how many x equal the maximum) where x does, and 0 elsewhere; all NaN if the
-// maximum is. kernel.h says what a thread owns.
+// maximum is.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/values.h"
 
 #define ENTRY row_max_backward

@@ -1,4 +1,6 @@
-// y = (x − mean) / √(variance + epsilon) · weight + bias. kernel.h says what a thread owns.
+// y = (x − mean) / √(variance + epsilon) · weight + bias.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/moments.h"
 
 #define ENTRY row_norm

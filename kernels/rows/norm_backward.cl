@@ -1,6 +1,8 @@
-// grad_x = (h − mean(h) − z·mean(h·z)) / deviation, where z is the standardised x and
-// h = grad_y·weight. Without centring there is no mean(h). The inputs are x and grad_y, and each
-// row's value receives its moments. kernel.h says what a thread owns.
+// grad_x = (h − mean(h) − z·mean(h·z)) / deviation, where z is the standardised x and h =
+// grad_y·weight. Without centring there is no mean(h). The inputs are x and grad_y, and each row's
+// value receives its moments.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/moments.h"
 
 #define ENTRY row_norm_backward

@@ -2,6 +2,12 @@
 // weight's gradient, and side 1 to the bias's.
 //
 // A work-group owns LANES columns of one side, and a thread every few parts of one column.
+//
+// Options:
+//   DTYPE       The floating dtype of the elements.
+//   UNIT_BYTES  Bytes of an element.
+//   LANES       Columns of a work-group.
+//   THREADS     Threads in a work-group.
 #include "kernels/common/floats.h"
 #include "kernels/rows/arguments.h"
 

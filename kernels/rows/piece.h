@@ -1,6 +1,6 @@
 // A piece: what a work-group holds in registers, at most IN_FLIGHT units a thread. It is some whole
 // rows, each with a team of threads, or one part of a longer row. The parts of a row are
-// neighbouring groups. On a CPU a group is one thread, which holds many units.
+// neighbouring work-groups. On a CPU a work-group is one thread, which holds many units.
 #ifndef ROWS_PIECE_H
 #define ROWS_PIECE_H
 
@@ -15,9 +15,9 @@ typedef struct row_piece {
     i32 batch, row;
     i32 outer, inner; // What multiplies a view's batch and row stride.
     i32 part, parts;
-    i32 row_length;   // The whole row's stored elements, without overhang.
-    i32 held_units;   // The thread's,
-    i32 living_units; // and those of them that are not all overhang.
+    i32 row_length;  // The whole row's stored elements, without overhang.
+    i32 held_units;  // How many the thread holds.
+    i32 valid_units; // Those of them that are not all overhang.
 } row_piece;
 
 // A part has at most 2^this units.
@@ -51,7 +51,7 @@ FUNCTION i32 find_dense_piece(row_geometry geometry, row_piece *piece) {
     if (piece->parts > 1)
         band /= (u32)piece->parts;
     piece->part = group_id() - (i32)band * piece->parts;
-    piece->team = join_team(geometry.dense_team_shift, 0, 0);
+    piece->team = make_team(geometry.dense_team_shift, 0, 0);
     u32 row = (band << (geometry.group_shift - piece->team.shift)) + piece->team.number;
     piece->outer = piece->batch = (i32)(row / (u32)geometry.rows);
     piece->inner = piece->row = (i32)(row % (u32)geometry.rows);
@@ -63,7 +63,7 @@ FUNCTION i32 find_compressed_piece(row_geometry geometry, scheduled_piece entry,
     // Teams whose segments share a cache line take turns, so that a warp moves whole lines.
     i32 run_shift = min(geometry.segment_shift, LINE_SHIFT);
     i32 turn_shift = min(LINE_SHIFT - run_shift, geometry.group_shift - entry.team_shift);
-    piece->team = join_team(entry.team_shift, run_shift, turn_shift);
+    piece->team = make_team(entry.team_shift, run_shift, turn_shift);
     piece->batch = entry.batch;
     piece->row = entry.row + piece->team.number;
     piece->outer = entry.block;
@@ -81,13 +81,13 @@ FUNCTION row_piece find_piece(const row_call *call) {
                     ? find_compressed_piece(geometry, call->schedule[group_id()], &piece)
                     : find_dense_piece(geometry, &piece);
     u32 length = (u32)part_length(geometry, &piece, piece.part);
-    piece.held_units = (i32)kept(thread_share(piece.team, units));
-    piece.living_units =
-        (i32)kept(thread_share(piece.team, (length + UNIT_ELEMENTS - 1) / UNIT_ELEMENTS));
+    piece.held_units = (i32)opaque(thread_share(piece.team, units));
+    piece.valid_units =
+        (i32)opaque(thread_share(piece.team, (length + UNIT_ELEMENTS - 1) / UNIT_ELEMENTS));
     return piece;
 }
 
-// Whether an element of a living unit is not overhang. Only with RAGGED_UNITS can it be.
+// Whether an element of a valid unit is not overhang. Only with RAGGED_UNITS can it be.
 FUNCTION bool counts(const row_call *call, const row_piece *piece, int index, int element) {
     i32 length = part_length(call->is.geometry, piece, piece->part);
     return !RAGGED_UNITS || element < length - held_unit(piece, index) * UNIT_ELEMENTS;
@@ -117,7 +117,7 @@ FUNCTION void find_units(row_geometry geometry, const row_piece *piece, dense_vi
                          i64 *offsets) {
     i32 earlier_units = geometry.block_rows ? 0 : piece->part << part_shift(geometry);
     i32 first = earlier_units + distance_to_unit(geometry, piece->team.lane);
-    offsets[0] = (i64)kept_wide(view_offset(view, piece->outer, piece->inner, first));
+    offsets[0] = (i64)opaque_wide(view_offset(view, piece->outer, piece->inner, first));
     UNROLL
     for (int index = 1; index < IN_FLIGHT; index++) {
         u32 step = distance_to_unit(geometry, (index & -index) << piece->team.shift);

@@ -27,13 +27,13 @@ FUNCTION void load_units(const row_call *call, const row_piece *piece, GLOBAL co
 // Keeps the compiler from holding widened halves between passes, in twice the registers.
 FUNCTION unit_bits packed(unit_bits bits) {
 #if ELEMENT_BYTES == 2 && UNIT_BYTES == 16
-    return make_uint4(kept(bits.x), kept(bits.y), kept(bits.z), kept(bits.w));
+    return make_uint4(opaque(bits.x), opaque(bits.y), opaque(bits.z), opaque(bits.w));
 #else
     return bits;
 #endif
 }
 
-// For a living unit.
+// For a valid unit.
 FUNCTION element_unit widen_held(const row_call *call, const row_piece *piece,
                                  const held_units *held, int index) {
     element_unit unit;
@@ -60,7 +60,7 @@ FUNCTION real fold_centre(const row_call *call, const row_piece *piece, const he
                           real centre) {
     UNROLL
     for (int index = 0; index < IN_FLIGHT; index++) {
-        if (index >= piece->living_units)
+        if (index >= piece->valid_units)
             SKIP_THE_REST;
         element_unit unit = widen_held(call, piece, held, index);
         UNROLL
@@ -78,7 +78,7 @@ FUNCTION void fold_sums(const row_call *call, const row_piece *piece, const held
                         row_summary *summary) {
     UNROLL
     for (int index = 0; index < IN_FLIGHT; index++) {
-        if (index >= piece->living_units)
+        if (index >= piece->valid_units)
             SKIP_THE_REST;
         element_unit unit = widen_held(call, piece, held, index);
         UNROLL
@@ -100,7 +100,7 @@ FUNCTION void write_piece(const row_call *call, const row_piece *piece, const he
         if (index >= units)
             SKIP_THE_REST;
         real_unit results = repeat_real(0);
-        if (index < piece->living_units) {
+        if (index < piece->valid_units) {
             element_unit unit = widen_held(call, piece, held, index);
             UNROLL
             for (int i = 0; i < UNIT_ELEMENTS; i++) {

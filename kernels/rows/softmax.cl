@@ -1,6 +1,8 @@
 // y = 2^(rate·(t − max t)) / the row's sum of that, with t = sign·x. The first scalar is the sign
 // of the scale, and the second the rate, |scale|·log2(e). Scaling after the subtraction keeps large
-// scores exact. kernel.h says what a thread owns.
+// scores exact.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/common/quick_math.h"
 #include "kernels/rows/values.h"
 

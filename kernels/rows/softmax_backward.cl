@@ -1,5 +1,7 @@
 // grad_x = scale·y·(grad_y − Σ grad_y·y). The inputs are y and grad_y, and the first scalar is the
-// scale. kernel.h says what a thread owns.
+// scale.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/values.h"
 
 #define ENTRY softmax_backward

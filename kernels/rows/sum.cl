@@ -1,4 +1,6 @@
-// value = sign·Σ x, where the first scalar is the sign. kernel.h says what a thread owns.
+// value = sign·Σ x, where the first scalar is the sign.
+//
+// Options: those of kernel.h, which also says what a thread owns.
 #include "kernels/rows/values.h"
 
 #define ENTRY row_sum

@@ -7,11 +7,11 @@
 // A team has 2^shift threads. Their local ids differ in the bits of `mask`.
 typedef struct row_team {
     i32 shift, mask;
-    i32 number, lane; // The team within its group, and the thread within its team.
+    i32 number, lane; // The team within its work-group, and the thread within its team.
 } row_team;
 
 // Runs of 2^run_shift neighbouring threads go to 2^turn_shift teams in turn.
-FUNCTION row_team join_team(i32 shift, i32 run_shift, i32 turn_shift) {
+FUNCTION row_team make_team(i32 shift, i32 run_shift, i32 turn_shift) {
     i32 turns = (1 << turn_shift) - 1, turn = local_id() >> run_shift & turns;
     i32 rest =
         local_id() >> (run_shift + turn_shift) << run_shift | (local_id() & ((1 << run_shift) - 1));
@@ -38,7 +38,8 @@ FUNCTION real combine(bool is_max, real a, real b) {
 }
 
 // reduce_in_team() replaces each of `count` values by its sum or maximum over the team, in a fixed
-// order. The whole group calls it, with teams of one shape. `exchange` has EXCHANGE_REALS a value.
+// order. The whole work-group calls it, with teams of one shape. `exchange` has EXCHANGE_REALS a
+// value.
 #if SERIAL
 
 #define EXCHANGE_REALS 1

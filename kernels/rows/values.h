@@ -37,7 +37,7 @@ FUNCTION void store_row_value(const row_call *call, const row_piece *piece, real
         store_real(call->values, offset, value);
 }
 
-// For a living unit. Without weight or bias, the host passes no table to look the column up in.
+// For a valid unit. Without weight or bias, the host passes no table to look the column up in.
 FUNCTION i32 weight_column(const row_call *call, const row_piece *piece, int index) {
     bool has_columns = call->is.weight.is_present || call->is.bias.is_present;
     return has_columns ? unit_column(call, piece, index) : 0;

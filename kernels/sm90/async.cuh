@@ -1,6 +1,7 @@
-// Barriers in shared memory, and the tensor memory accelerator. Shared addresses are u32.
-#ifndef HOPPER_ASYNC_CUH
-#define HOPPER_ASYNC_CUH
+// Hopper's asynchronous machinery: mbarriers, named barriers, clusters and TMA. Shared addresses
+// are u32. A "box" is the tile that one TMA instruction moves.
+#ifndef SM90_ASYNC_CUH
+#define SM90_ASYNC_CUH
 
 #include "kernels/common/dialect.h"
 
@@ -13,8 +14,8 @@ FUNCTION int from_lane(int value, int lane) {
 }
 
 // True in one lane of the warp, always the same. Unlike a test of the lane's number, it lets the
-// assembler keep a transfer's operands in uniform registers.
-FUNCTION bool elected() {
+// assembler keep a TMA instruction's operands in uniform registers.
+FUNCTION bool elect_one() {
     u32 chosen;
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                  : "=r"(chosen));
@@ -33,34 +34,34 @@ FUNCTION int read_for_warp(const int &word) {
     return from_lane(value, lane);
 }
 
-// Barrier 0 is the whole group's.
+// Barrier 0 is the whole work-group's.
 FUNCTION void warpgroup_barrier(int warpgroup) {
     asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
-// A barrier between two warpgroups, at which one may arrive without waiting.
-FUNCTION void pair_wait(int barrier) {
+// A named barrier between two warpgroups, at which one may arrive without waiting.
+FUNCTION void named_barrier_sync(int barrier) {
     asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
 }
 
-FUNCTION void pair_arrive(int barrier) {
+FUNCTION void named_barrier_arrive(int barrier) {
     asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
 }
 
-// A warpgroup hands registers back, or takes those that others have.
+// A warpgroup gives registers up, or takes those that others have given up.
 #define SHRINK_REGISTERS(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
 #define GROW_REGISTERS(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))
 
-FUNCTION void barrier_init(u32 barrier, int arrivals) {
+FUNCTION void mbarrier_init(u32 barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
-FUNCTION void barrier_arrive(u32 barrier) {
+FUNCTION void mbarrier_arrive(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-// At the same barrier of the cluster's group `rank`.
-FUNCTION void barrier_arrive_in(int rank, u32 barrier) {
+// At the same mbarrier in the cluster's work-group `rank`.
+FUNCTION void mbarrier_arrive_in(int rank, u32 barrier) {
     asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;\n"
                  "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
                  "r"(rank)
@@ -71,14 +72,14 @@ FUNCTION void cluster_barrier() {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-// The phase then also waits for `bytes` of transfers.
-FUNCTION void barrier_arrive_expecting(u32 barrier, int bytes) {
+// The phase then also waits for `bytes` of TMA loads.
+FUNCTION void mbarrier_arrive_expect(u32 barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
 }
 
 // Waits until the phase of this parity is over. On a new barrier, parity 1 is.
-FUNCTION void barrier_wait(u32 barrier, int parity) {
+FUNCTION void mbarrier_wait(u32 barrier, int parity) {
     asm volatile("{ .reg .pred p;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
                  "@!p bra again; }" ::"r"(barrier),
@@ -86,20 +87,20 @@ FUNCTION void barrier_wait(u32 barrier, int parity) {
                  : "memory");
 }
 
-// Makes this thread's writes to shared memory visible to transfers and to wgmma.
-FUNCTION void fence_for_transfers() {
+// Makes this thread's writes to shared memory visible to TMA and to wgmma.
+FUNCTION void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 struct __align__(64) tensor_map {
-    u64 opaque[16];
+    u64 words[16];
 };
 
-struct coordinates {
+struct tma_coordinates {
     int at[5];
 };
 
-FUNCTION void load_box(u32 target, const tensor_map *map, coordinates box, u32 barrier) {
+FUNCTION void tma_load(u32 target, const tensor_map *map, tma_coordinates box, u32 barrier) {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(target),
                  "l"(map), "r"(box.at[0]), "r"(box.at[1]), "r"(box.at[2]), "r"(box.at[3]),
@@ -107,8 +108,9 @@ FUNCTION void load_box(u32 target, const tensor_map *map, coordinates box, u32 b
                  : "memory");
 }
 
-// Fills `target` in both groups of a cluster, and tells the barrier of each.
-FUNCTION void load_box_for_both(u32 target, const tensor_map *map, coordinates box, u32 barrier) {
+// Fills `target` in both work-groups of a cluster, and tells the barrier of each.
+FUNCTION void tma_load_multicast(u32 target, const tensor_map *map, tma_coordinates box,
+                                 u32 barrier) {
     asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(target),
                  "l"(map), "r"(box.at[0]), "r"(box.at[1]), "r"(box.at[2]), "r"(box.at[3]),
@@ -117,14 +119,14 @@ FUNCTION void load_box_for_both(u32 target, const tensor_map *map, coordinates b
 }
 
 // Both addresses and `bytes` are multiples of 16.
-FUNCTION void load_bytes(u32 target, const void *source, int bytes, u32 barrier) {
+FUNCTION void bulk_load(u32 target, const void *source, int bytes, u32 barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1], %2, [%3];" ::"r"(target),
                  "l"(source), "r"(bytes), "r"(barrier)
                  : "memory");
 }
 
-FUNCTION void store_box(const tensor_map *map, coordinates box, u32 source) {
+FUNCTION void tma_store(const tensor_map *map, tma_coordinates box, u32 source) {
     asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group "
                  "[%0, {%1, %2, %3, %4, %5}], [%6];" ::"l"(map),
                  "r"(box.at[0]), "r"(box.at[1]), "r"(box.at[2]), "r"(box.at[3]), "r"(box.at[4]),
@@ -133,22 +135,22 @@ FUNCTION void store_box(const tensor_map *map, coordinates box, u32 source) {
 }
 
 // Adds floats to memory, atomically. Both addresses and `bytes` are multiples of 16.
-FUNCTION void add_bytes(void *target, u32 source, int bytes) {
+FUNCTION void bulk_reduce_add(void *target, u32 source, int bytes) {
     asm volatile(
         "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(target),
         "r"(source), "r"(bytes)
         : "memory");
 }
 
-FUNCTION void commit_stores() {
+FUNCTION void commit_bulk_stores() {
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 // Waits until all but this thread's latest `pending` commits have read their shared memory.
-#define WAIT_FOR_STORES(pending) \
+#define WAIT_FOR_BULK_STORES(pending) \
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory")
 
-// Where the accelerator puts byte `offset` of a box whose rows have `row_bytes`.
+// Where TMA's swizzle puts byte `offset` of a box whose rows have `row_bytes`.
 FUNCTION u32 swizzled(u32 offset, int row_bytes) {
     return offset ^ (offset >> 7 & (row_bytes / 16 - 1)) << 4;
 }

@@ -2,13 +2,13 @@
 //
 // Warp w of the four holds rows 16 w to 16 w + 15. In it, sum i of lane l belongs to row
 // l / 4 + 8 (i / 2 % 2) and column 8 (i / 4) + 2 (l % 4) + i % 2.
-#ifndef HOPPER_WGMMA_CUH
-#define HOPPER_WGMMA_CUH
+#ifndef SM90_WGMMA_CUH
+#define SM90_WGMMA_CUH
 
 #include "kernels/common/dialect.h"
 
-// An operand in shared memory, as the accelerator leaves it: chunks of `span` contiguous 16-bit
-// elements, one after the other, each holding all of the other axis.
+// An operand in shared memory, as TMA leaves it: chunks of `span` contiguous 16-bit elements, one
+// after the other, each holding all of the other axis.
 struct panel {
     int lines, depth, span;
     bool depth_major;
@@ -23,8 +23,9 @@ FUNCTION int panel_offset(panel p, int line, int k) {
     return inner / p.span * chunk_bytes(p) + (outer * p.span + inner % p.span) * 2;
 }
 
-// Describes the lines from shared address `first`. Adding n / 16 moves it by n bytes.
-FUNCTION u64 describe(panel p, u32 first) {
+// The matrix descriptor of the lines from shared address `first`. Adding n / 16 moves it by n
+// bytes.
+FUNCTION u64 smem_descriptor(panel p, u32 first) {
     u64 swizzle = p.span == 64 ? 1 : p.span == 32 ? 2 : 3;
     u64 next_eight = 8 * p.span * 2;
     u32 next_chunk = p.depth_major ? 16 : chunk_bytes(p);
@@ -42,7 +43,7 @@ FUNCTION void wgmma_commit() {
 #define WGMMA_WAIT(pending) \
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
 
-// Keeps the compiler from moving uses of a sum across a fence or a wait.
+// Keeps the compiler from moving uses of an accumulator across a fence or a wait.
 FUNCTION void pin(float &sum) {
     asm volatile("" : "+f"(sum)::"memory");
 }
@@ -121,7 +122,7 @@ WGMMA_FUNCTIONS(256, 130, 131, 132, 133)
 
 // Four 8 x 8 matrices of 16-bit elements, in wgmma's order of sums. Lane l names row l % 8 of
 // matrix l / 8 in memory, which is a column in the registers if `transposed`.
-FUNCTION void store_matrices(u32 row, bool transposed, const u32 (&pairs)[4]) {
+FUNCTION void stmatrix(u32 row, bool transposed, const u32 (&pairs)[4]) {
     if (transposed)
         asm volatile(
             "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),

@@ -133,7 +133,7 @@ FUNCTION void multiply_add(int dtype, fragment left, fragment right, float *sums
     write_sums(far, sums + 8);
 }
 
-// No two lanes share a row, so join_row() never calls this.
+// No two lanes share a row, so reduce_row() never calls this.
 FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {
     return NAN;
 }

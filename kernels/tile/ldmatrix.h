@@ -6,7 +6,7 @@
 
 // Lane l gives the shared address of row l % 8 of matrix l / 8. Word m of its result holds
 // elements 2 (l % 4) and the next of row l / 4 of matrix m, or of that column if `transposed`.
-FUNCTION uint4 load_matrices(u32 row, bool transposed) {
+FUNCTION uint4 ldmatrix(u32 row, bool transposed) {
     u32 a, b, c, d;
     if (transposed)
         __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"

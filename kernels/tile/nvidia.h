@@ -100,9 +100,8 @@ FUNCTION u32 round_to_tf32(u32 bits) {
 
 FUNCTION fragment load_four(LOCAL const u8 *memory, panel p, bool left, fragment_place at) {
     u32 lane = (u32)local_id() % WAVE;
-    return load_matrices(
-        (u32)matrix_row((int)shared_address(memory), p, left, at, lane / 8, lane % 8),
-        !p.depth_major);
+    return ldmatrix((u32)matrix_row((int)shared_address(memory), p, left, at, lane / 8, lane % 8),
+                    !p.depth_major);
 }
 
 #define MMA(shape, type)                                                               \

@@ -1,6 +1,6 @@
-// An operand of a matrix unit in local memory: `lines` by `depth`, stored as it lies in global
-// memory. The contiguous axis is cut into chunks of `span`, each holding all of the other axis, and
-// the 16-byte units of each row are permuted so that eight rows never share a bank.
+// A panel is one step's tile of an input, in local memory: `lines` by `depth`, stored as it lies in
+// global memory. The contiguous axis is cut into chunks of `span`, each holding all of the other
+// axis, and the 16-byte units of each row are swizzled so that eight rows never share a bank.
 #ifndef TILE_PANEL_H
 #define TILE_PANEL_H
 
@@ -47,7 +47,7 @@ FUNCTION int panel_offset(panel p, int line, int k) {
 }
 
 // The offset of a position that lies a constant `line` and `k` beyond the one at `offset`, when
-// neither sum carries. Only the permuted bits need an operation; the rest is a displacement.
+// neither sum carries. Only the swizzled bits need an operation; the rest is a displacement.
 FUNCTION int panel_beyond(panel p, int offset, int line, int k) {
     int beyond = panel_offset(p, line, k);
     return (offset ^ (beyond & 0x70)) + (beyond & ~0x70);

@@ -4,7 +4,7 @@
 //   WAVE             Lanes that multiply together. All of them must make each call.
 //   WAVE_ATTRIBUTE   What a kernel must declare to get such waves.
 //   LANE_SUMS        A lane's share of a fragment of sums. Sums 2n and 2n + 1 are neighbours.
-//   LANE_ROWS        The rows that those lie in, which a lane numbers as slots.
+//   LANE_ROWS        The rows that those lie in, which a lane numbers as its "slots".
 //   ROW_LANE_BITS    The bits in which the lanes of one row differ.
 //   slot_row         (lane, slot): the row of the fragment.
 //   sum_slot         (i): the slot of sum i.
@@ -29,8 +29,8 @@
 //                    lane's fragments. It follows the vendor's definition and uses nothing above,
 //                    so that a wrong mapping of lanes gives a wrong result.
 //
-// `exchange` is local memory for what lanes cannot pass in registers. Every thread of the group
-// must make a call that takes it.
+// `exchange` is local memory for what lanes cannot pass in registers. Every thread of the
+// work-group must make a call that takes it.
 #ifndef TILE_TILE_H
 #define TILE_TILE_H
 
@@ -57,7 +57,7 @@
 #endif
 
 #define HOISTS_ADDRESSES (MATRIX_UNIT == MATRIX_UNIT_INTEL8 || MATRIX_UNIT == MATRIX_UNIT_INTEL16)
-#define MATRIX_KERNEL(threads, groups) WAVE_ATTRIBUTE RESIDENT_KERNEL(threads, groups)
+#define MATRIX_KERNEL(threads, groups) WAVE_ATTRIBUTE OCCUPANCY_KERNEL(threads, groups)
 
 FUNCTION int sum_row(int lane, int i) {
     return slot_row(lane, sum_slot(i));
@@ -108,7 +108,7 @@ FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {
     return value;
 }
 
-// Always true, so that the group's waves meet at the same barriers.
+// Always true, so that the work-group's waves meet at the same barriers.
 FUNCTION bool maybe_in_wave(bool condition) {
     return true;
 }
@@ -141,9 +141,9 @@ FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const 
 
 #endif
 
-// The sum, or else the greatest, of the values of the lanes that share a row. They all get the
-// same bits.
-FUNCTION float join_row(float value, bool adds, LOCAL fragment *exchange) {
+// Reduces across lanes: the sum, or else the maximum, of the values of the lanes that share a row.
+// They all get the same bits.
+FUNCTION float reduce_row(float value, bool adds, LOCAL fragment *exchange) {
     UNROLL
     for (int bits = ROW_LANE_BITS; bits; bits &= bits - 1) {
         float other = swap_lanes(value, bits & -bits, exchange);

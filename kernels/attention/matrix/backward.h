@@ -4,7 +4,7 @@
 #ifndef ATTENTION_MATRIX_BACKWARD_H
 #define ATTENTION_MATRIX_BACKWARD_H
 
-#include "kernels/attention/matrix/feed.h"
+#include "kernels/attention/matrix/load.h"
 #include "kernels/attention/matrix/output.h"
 #include "kernels/attention/matrix/pairs.h"
 #include "kernels/attention/matrix/products.h"
@@ -57,8 +57,8 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
         gradients[i] = HAS_BIAS && !OWNS_KEYS && weight == 0 ? 0 : weight * (dp - statistics.y);
         p[i] = has_bit(&bits, i) ? weight : 0;
     }
-    if (is_step_cut(now)) {
-        find_counted(work, now, &bits);
+    if (step_needs_mask(now)) {
+        find_visible(work, now, &bits);
         replace_unless(&bits, p, 0);
         replace_unless(&bits, gradients, 0);
         if (HAS_SLOPE)
@@ -74,7 +74,7 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
         add_weighted_rows(work, gradients, now, true, state->first);
 }
 
-// The keys that some head of the group does not count as padding.
+// The keys that are not padding for some query head that shares them.
 FUNCTION int used_keys(const job *work) {
     int most = 0;
     NO_UNROLL

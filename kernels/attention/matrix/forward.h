@@ -7,16 +7,18 @@
 #include "kernels/attention/matrix/products.h"
 
 #define O_SUMS SUMS_OF(VALUE_FEATURES)
-// A row keeps its reference until a score exceeds it by this many powers of two, so that in most
-// steps its lanes need not confer, nor rescale o. Weights up to 2^8 suit both dtypes.
-#define HEADROOM 8.0f
-// A reference counts powers of two. With ADJUSTS it is a score, since a bias may be the lowest
-// float, which overflows in any smaller unit. This takes it to powers of two.
-#define REFERENCE_UNIT (ADJUSTS ? LOG2_E : 1.0f)
+// The running maximum of a row is raised only when a score exceeds it by this many powers of two,
+// so that in most steps its lanes need not communicate, nor rescale o. Weights up to 2^8 suit both
+// dtypes.
+#define RESCALE_THRESHOLD 8.0f
+// The running maximum is kept times log2(e). With ADJUSTS it is kept as a plain score, since a bias
+// may be the lowest float, which that factor would overflow. MAX_TO_LOG2 converts either to a
+// base-2 exponent.
+#define MAX_TO_LOG2 (ADJUSTS ? LOG2_E : 1.0f)
 
 typedef struct pass_state {
     float o[O_SUMS];
-    float reference[SLOTS];
+    float running_max[SLOTS];
     float total[SLOTS]; // Of this lane's weights.
 } pass_state;
 
@@ -24,21 +26,22 @@ typedef struct pass_state {
 FUNCTION void open_pass(const job *work, pass_state *state) {
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
-        state->reference[slot] = MINUS_INFINITY;
+        state->running_max[slot] = MINUS_INFINITY;
 }
 
-FUNCTION bool outgrows(float most, float reference) {
-    return most - reference > HEADROOM / REFERENCE_UNIT;
+FUNCTION bool outgrows(float most, float running_max) {
+    return most - running_max > RESCALE_THRESHOLD / MAX_TO_LOG2;
 }
 
-FUNCTION void raise_references(const job *work, pass_state *state, const float *lane_most) {
+FUNCTION void raise_maxima(const job *work, pass_state *state, const float *lane_most) {
     float factors[SLOTS];
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
-        float most = join_row(lane_most[slot], false, work->exchange), old = state->reference[slot];
+        float most = reduce_row(lane_most[slot], false, work->exchange),
+              old = state->running_max[slot];
         bool grows = outgrows(most, old);
-        state->reference[slot] = grows ? most : old;
-        factors[slot] = grows ? power_of_two((old - most) * REFERENCE_UNIT) : 1;
+        state->running_max[slot] = grows ? most : old;
+        factors[slot] = grows ? power_of_two((old - most) * MAX_TO_LOG2) : 1;
         state->total[slot] *= factors[slot];
     }
     UNROLL
@@ -46,8 +49,8 @@ FUNCTION void raise_references(const job *work, pass_state *state, const float *
         state->o[i] *= factors[slot_of(i)];
 }
 
-// Turns scores into weights.
-FUNCTION void weigh(const job *work, pass_state *state, float *scores, float to_exponent) {
+// Turns scores into unnormalised probabilities.
+FUNCTION void softmax_step(const job *work, pass_state *state, float *scores, float to_exponent) {
     float most[SLOTS];
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
@@ -59,13 +62,13 @@ FUNCTION void weigh(const job *work, pass_state *state, float *scores, float to_
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
         most[slot] = ADJUSTS ? most[slot] : rounded_product(most[slot], to_exponent);
-        grows |= outgrows(most[slot], state->reference[slot]);
+        grows |= outgrows(most[slot], state->running_max[slot]);
     }
     if (maybe_in_wave(grows))
-        raise_references(work, state, most);
+        raise_maxima(work, state, most);
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
-        is_large |= fabs(shift_for(state->reference[slot])) > LARGEST_FUSED_EXPONENT;
+        is_large |= fabs(shift_for(state->running_max[slot])) > LARGEST_FUSED_EXPONENT;
     if (!ADJUSTS && maybe_in_wave(is_large)) {
         UNROLL
         for (int i = 0; i < SCORES; i++)
@@ -74,7 +77,7 @@ FUNCTION void weigh(const job *work, pass_state *state, float *scores, float to_
     }
     UNROLL
     for (int i = 0; i < SCORES; i++) {
-        float shift = shift_for(state->reference[slot_of(i)]);
+        float shift = shift_for(state->running_max[slot_of(i)]);
         scores[i] = power_of_two(ADJUSTS ? (scores[i] - shift) * to_exponent
                                          : fma(scores[i], to_exponent, -shift));
         state->total[slot_of(i)] += scores[i];
@@ -86,11 +89,11 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
     pair_bits bits;
     multiply_rows(work, held, now, true, scores);
     float to_exponent = adjust_scores(work, now, scores, slopes);
-    if (is_step_cut(now)) {
-        find_counted(work, now, &bits);
+    if (step_needs_mask(now)) {
+        find_visible(work, now, &bits);
         replace_unless(&bits, scores, MINUS_INFINITY);
     }
-    weigh(work, state, scores, to_exponent);
+    softmax_step(work, state, scores, to_exponent);
     if (HAS_DROPOUT) {
         find_undropped(work, now, &bits);
         replace_unless(&bits, scores, 0);
@@ -117,14 +120,14 @@ FUNCTION void close_pass(const job *work, const pass_state *state) {
     float totals[SLOTS], factors[SLOTS];
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
-        totals[slot] = join_row(state->total[slot], true, work->exchange);
+        totals[slot] = reduce_row(state->total[slot], true, work->exchange);
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
         int query = own_token(work, slot);
         factors[slot] = 0;
         if (query >= shape.queries)
             continue;
-        float most = state->reference[slot] * (ADJUSTS ? 1 : LN_2);
+        float most = state->running_max[slot] * (ADJUSTS ? 1 : LN_2);
         factors[slot] = finish_row(shape, work->sinks, work->lse, work->scratch, work->item, query,
                                    most, query < own_rows ? totals[slot] : 0, lane_column() == 0) *
                         dropout_scale(work);

@@ -7,8 +7,8 @@
 #define SEGMENT_SCORES (SCORES / SEGMENTS)
 #define WORD_COLUMNS (GRANULE < 32 ? GRANULE : 32)
 #define WORDS (WIDTH / WORD_COLUMNS)
-// Otherwise a score is its product times a positive number, which can wait for the multiplication
-// that every exponent needs.
+// Whether scores are computed before the softmax. If not, a score is q·k times a positive scale,
+// which is folded into the exponential's own multiplication.
 #define ADJUSTS (MODIFIES_SCORES || !POSITIVE_SCALE)
 
 // A bit for each pair, at its column_of().
@@ -57,12 +57,12 @@ FUNCTION pair nearest_pair(const job *work, step_data now, int i) {
                   min(other_token(now, i), other_extent(work) - 1));
 }
 
-FUNCTION bool is_step_cut(step_data now) {
+FUNCTION bool step_needs_mask(step_data now) {
     int flags = 0;
     UNROLL
     for (int s = 0; s < SEGMENTS; s++)
         flags |= now.tokens[s];
-    return flags & IS_CUT;
+    return flags & NEEDS_MASK;
 }
 
 FUNCTION u32 bits_before(int column) {
@@ -80,7 +80,7 @@ FUNCTION void apply_mask(const job *work, step_data now, int segment, pair_bits 
     }
 }
 
-FUNCTION void find_counted(const job *work, step_data now, pair_bits *bits) {
+FUNCTION void find_visible(const job *work, step_data now, pair_bits *bits) {
     UNROLL
     for (int w = 0; w < SLOTS * WORDS; w++) {
         int4 r = ((LOCAL const int4 *)(work->pool + REACHES_AT))[lane_row() + row_of(w / WORDS)];
@@ -153,7 +153,8 @@ FUNCTION void add_relative_terms(const job *work, step_data now, float *scores) 
     }
 }
 
-// Turns products into scores, if ADJUSTS. Returns the factor that takes either to powers of two.
+// Turns products into scores, if ADJUSTS. Returns the factor that turns the values into base-2
+// exponents.
 FUNCTION float adjust_scores(const job *work, step_data now, float *scores, float *slopes) {
     if (!ADJUSTS)
         return work->shape.scale * LOG2_E;
@@ -170,8 +171,8 @@ FUNCTION float adjust_scores(const job *work, step_data now, float *scores, floa
     return LOG2_E;
 }
 
-// The pairs that dropout keeps. A token is the lane's part plus a constant, and the bits of the
-// patch leave each apart, so that the compiler sees which pairs share their draws.
+// The pairs that dropout keeps. Each token is written as the lane's part plus a constant, and the
+// two are masked separately, so that the compiler sees which pairs share a call of Philox.
 FUNCTION void find_undropped(const job *work, step_data now, pair_bits *bits) {
     UNROLL
     for (int w = 0; w < SLOTS * WORDS; w++)
@@ -183,11 +184,11 @@ FUNCTION void find_undropped(const job *work, step_data now, pair_bits *bits) {
     for (int i = 0; i < SCORES; i++) {
         pair lane = orient(own_token(work, 0), other_token(now, i - i % SEGMENT_SCORES));
         pair fixed = orient(row_of(slot_of(i)), column_of(i) % GRANULE);
-        uint4 draws = patch_draws(
-            work->scoring, (lane.query & ~PATCH_QUERY_BITS) + (fixed.query & ~PATCH_QUERY_BITS),
-            (lane.key & ~PATCH_KEY_BITS) + (fixed.key & ~PATCH_KEY_BITS));
+        uint4 draws = pair_draws(work->scoring,
+                                 (lane.query & ~DRAW_QUERY_BITS) + (fixed.query & ~DRAW_QUERY_BITS),
+                                 (lane.key & ~DRAW_KEY_BITS) + (fixed.key & ~DRAW_KEY_BITS));
         pair within = orient(lane_row(), lane_column());
-        u32 place = patch_place(within.query, within.key) | patch_place(fixed.query, fixed.key);
+        u32 place = draw_index(within.query, within.key) | draw_index(fixed.query, fixed.key);
         clear_bit_if(bits, i, !is_kept(draws, place, threshold));
     }
 }
@@ -235,10 +236,10 @@ FUNCTION void add_term_gradients(const job *work, step_data now, int term, int q
 
 // Terms have no column in common, so each term of each query has one thread, always the same.
 FUNCTION void add_relative_gradients(const job *work, step_data now, const float *gradients) {
-    LOCAL float *staged = (LOCAL float *)(work->pool + GRADIENTS_AT);
+    LOCAL float *buffer = (LOCAL float *)(work->pool + GRADIENTS_AT);
     UNROLL
     for (int i = 0; i < SCORES; i++)
-        staged[(lane_row() + row_of(slot_of(i))) * GRADIENTS_PITCH + lane_column() + column_of(i)] =
+        buffer[(lane_row() + row_of(slot_of(i))) * GRADIENTS_PITCH + lane_column() + column_of(i)] =
             gradients[i];
     group_barrier();
     NO_UNROLL
@@ -246,7 +247,7 @@ FUNCTION void add_relative_gradients(const job *work, step_data now, const float
         int row = task % HEIGHT;
         if (work->item.first_token + row < work->shape.queries)
             add_term_gradients(work, now, task / HEIGHT, work->item.first_token + row,
-                               staged + row * GRADIENTS_PITCH);
+                               buffer + row * GRADIENTS_PITCH);
     }
 }
 

@@ -8,18 +8,18 @@
 #define FAST_SCORES 1
 
 #include "kernels/attention/dropout.h"
-#include "kernels/attention/finish.h"
+#include "kernels/attention/epilogue.h"
 #include "kernels/attention/score.h"
 #include "kernels/tile/tile.h"
 
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
 #define THREADS (WAVE * DOWN)
 
-// A step gathers this many granules of the walk.
+// A step gathers SEGMENTS granules of the walk (reach.h).
 #define GRANULE (1 << GRANULE_SHIFT)
 #define SEGMENTS (WIDTH / GRANULE)
 #define NO_TOKEN 0x7fff8000 // Of a segment after the walk's end. It lies beyond every extent.
-#define IS_CUT 1            // Added to a listed token if some of the granule's pairs do not count.
+#define NEEDS_MASK 1        // Added to a listed token if some of the granule's pairs do not count.
 
 // A wave has whole rows. Its sums lie strip by strip, each strip being a column of fragments.
 #define FRAGMENTS_OF(columns) (((columns) + 15) / 16)
@@ -29,8 +29,8 @@
 #define SUMS_OF(columns) (FRAGMENTS_OF(columns) * STRIP_SUMS)
 #define SCORES SUMS_OF(WIDTH)
 
-// Local memory, in order: the leg's list, the own tensors and the ring. The first HELD of the own
-// tensors move to registers, and the ring then takes their place.
+// Local memory, in order: the list of a leg (load.h), the own tensors and the ring. The first HELD
+// of the own tensors move to registers, and the ring then takes their place.
 #define HAS_PAIR_BLOCKS (HAS_MASK || HAS_BIAS)
 #define BOOKMARK_AT (LISTED * 4)
 #define REACHES_AT (BOOKMARK_AT + 32)
@@ -57,7 +57,7 @@
 #error "the host reserves too little local memory"
 #endif
 
-// The kernel's parameters, and what the group makes of them.
+// The kernel's parameters, and what the work-group makes of them.
 typedef struct job {
     attention_arguments shape;
     GLOBAL const int *schedule, *query_bounds, *key_bounds;

@@ -1,6 +1,23 @@
-// Attention on Hopper, one pass for each program. A persistent group takes one work item after
-// another. A warp of its last warpgroup feeds shared memory, and gives up its registers to the one
-// or two warpgroups that multiply, each for 64 of the tile's own tokens.
+// Attention on Hopper, warp-specialised, with one program for each pass. A persistent work-group
+// takes one work item after another. In its last warpgroup, one producer warp fills shared memory
+// with TMA. That warpgroup gives its registers to the one or two consumer warpgroups, which each
+// multiply 64 of the tile's own tokens with wgmma.
+//
+// Options:
+//   PASS                      One of the PASS_ values of arguments.h.
+//   DTYPE                     The dtype of q, k and v: f16 or bf16.
+//   FEATURES, VALUE_FEATURES  Head dimensions of q and k, and of v, rounded up to 16.
+//   HAS_SOFT_CAP              1 if there is a soft cap.
+//   SCALES_FIRST              1 if the forward must scale scores before it finds their maximum.
+//   HEIGHT, WIDTH             Own tokens of a tile, and other tokens of a step.
+//   GRANULE                   Tokens of a step that are neighbours.
+//   STAGES                    Stages of the two rings together.
+//   TURNS                     1 for ping-pong scheduling of two consumers.
+//   FUSED                     1 if PASS_GRAD_KV also gives the gradient of q.
+//   PRODUCER_REGISTERS        Registers of a thread of the producer, after setmaxnreg.
+//   CONSUMER_REGISTERS        The same for a consumer.
+//   POOL_BYTES                Local memory of a work-group.
+//   RESIDENTS                 Occupancy: work-groups that must fit a compute unit.
 #include "kernels/attention/sm90/producer.cuh"
 #if PASS == PASS_FORWARD
 #include "kernels/attention/sm90/forward.cuh"
@@ -20,12 +37,12 @@ FUNCTION void consume(const job &work, int warpgroup) {
             release_item(self);
         consume_item(self, note);
     }
-    if (FUSED && elected())
-        WAIT_FOR_STORES(0);
+    if (FUSED && elect_one())
+        WAIT_FOR_BULK_STORES(0);
 }
 
-// The inputs are reached through their maps.
-RESIDENT_KERNEL(THREADS, RESIDENTS)
+// The inputs are reached through their tensor maps, so their pointers are unused.
+OCCUPANCY_KERNEL(THREADS, RESIDENTS)
 attention_hopper(const __grid_constant__ attention_arguments shape, const int *RESTRICT schedule,
                  const int *RESTRICT query_bounds, const int *RESTRICT key_bounds,
                  const float *RESTRICT sinks, float *lse, u8 *scratch, u8 *out, u8 *out_v,
@@ -35,10 +52,10 @@ attention_hopper(const __grid_constant__ attention_arguments shape, const int *R
     job work = {shape, schedule, query_bounds, key_bounds, sinks, lse, scratch, out, out_v, pool};
     if (local_id() < 1 + STAGES) {
         barrier_pair *pair = (barrier_pair *)&mail(work) + local_id();
-        barrier_init(shared_address(&pair->full), 1);
+        mbarrier_init(shared_address(&pair->full), 1);
         bool by_threads = local_id() == 0 || is_read_by_threads(local_id() <= FIRST_STAGES);
-        barrier_init(shared_address(&pair->empty), (by_threads ? 128 : 4) * CONSUMERS);
-        fence_for_transfers();
+        mbarrier_init(shared_address(&pair->empty), (by_threads ? 128 : 4) * CONSUMERS);
+        fence_async_proxy();
     }
     group_barrier();
     int warp = from_lane(local_id() / 32, 0);

@@ -1,7 +1,7 @@
 // The two passes of the backward. Each computes p = exp(score - lse) and ds = p·(dp - delta) again,
 // where dp is the gradient of o times v, and keeps the sums of its own tokens in registers.
-#ifndef HOPPER_ATTENTION_BACKWARD_CUH
-#define HOPPER_ATTENTION_BACKWARD_CUH
+#ifndef ATTENTION_SM90_BACKWARD_CUH
+#define ATTENTION_SM90_BACKWARD_CUH
 
 #include "kernels/attention/sm90/consumer.cuh"
 
@@ -32,15 +32,15 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
     ring<true> held = self.first;
     NO_UNROLL
     for (int left = note.steps; left > 0; left--) {
-        float scores[SCORES], slopes[SCORES];
+        float scores[SCORES], dp[SCORES];
         u32 weights[SCORES / 2];
-        bool cut = receive_step(self, self.second);
+        bool masked = receive_step(self, self.second);
         await(self, self.second);
         begin_turn(self);
         start_scores(self, self.first, scores);
-        start_scores(self, self.second, slopes);
+        start_scores(self, self.second, dp);
         end_turn(self);
-        pairs allowed = find_pairs(self, cut, note.item.first_token);
+        pairs allowed = find_pairs(self, masked, note.item.first_token);
         WGMMA_WAIT(1);
         pin(scores);
         if (OVERLAPS && left < note.steps)
@@ -51,13 +51,13 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
         pin(scores);
         keep_order(self);
         WGMMA_WAIT(0);
-        pin(slopes);
+        pin(dp);
         release_stage(self, self.second);
         if (left == 1)
             release_item(self);
         UNROLL
         for (int i = 0; i < SCORES; i++)
-            scores[i] *= slopes[i] - statistics[half_of(i)].y;
+            scores[i] *= dp[i] - statistics[half_of(i)].y;
         replace_hidden(scores, allowed, 0);
         narrow_scores(scores, weights);
         start_weighted_sum(self, self.first, 0, weights, sums);
@@ -114,8 +114,8 @@ FUNCTION float4 column_statistics(const consumer &self, int i) {
     return ((const float4 *)stage)[i / 4 * 4 + local_id() % 4];
 }
 
-FUNCTION void weigh_values(const consumer &self, float (&scores)[SCORES], const pairs &allowed,
-                           u32 (&weights)[SCORES / 2]) {
+FUNCTION void find_probabilities(const consumer &self, float (&scores)[SCORES],
+                                 const pairs &allowed, u32 (&weights)[SCORES / 2]) {
     float p[SCORES];
     UNROLL
     for (int i = 0; i < SCORES; i++) {
@@ -136,22 +136,22 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
     ring<true> held = self.first;
     NO_UNROLL
     for (int left = note.steps; left > 0; left--) {
-        float scores[SCORES], slopes[SCORES];
+        float scores[SCORES], dp[SCORES];
         u32 v_weights[SCORES / 2], k_weights[SCORES / 2];
-        bool cut = receive_step(self, self.second);
-        pairs allowed = find_pairs(self, cut, note.item.first_token);
+        bool masked = receive_step(self, self.second);
+        pairs allowed = find_pairs(self, masked, note.item.first_token);
         await(self, self.second);
         begin_turn(self);
         start_scores(self, self.first, scores);
         if (OVERLAPS)
             WGMMA_WAIT(1);
-        start_scores(self, self.second, slopes);
+        start_scores(self, self.second, dp);
         end_turn(self);
         if (OVERLAPS && left < note.steps)
             release_stage(self, held);
         WGMMA_WAIT(1);
         pin(scores);
-        weigh_values(self, scores, allowed, v_weights);
+        find_probabilities(self, scores, allowed, v_weights);
         if (VALUES_EARLY) {
             start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
         } else {
@@ -159,16 +159,16 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
             keep_order(self);
         }
         WGMMA_WAIT(VALUES_EARLY ? 1 : 0);
-        pin(slopes);
+        pin(dp);
         if (!FUSED && left == 1)
             release_item(self);
         UNROLL
         for (int i = 0; i < SCORES; i++) {
             float4 statistics = column_statistics(self, i);
-            slopes[i] = scores[i] * (slopes[i] - (i % 2 ? statistics.w : statistics.y));
+            dp[i] = scores[i] * (dp[i] - (i % 2 ? statistics.w : statistics.y));
         }
-        replace_hidden(slopes, allowed, 0);
-        narrow_scores(slopes, k_weights);
+        replace_hidden(dp, allowed, 0);
+        narrow_scores(dp, k_weights);
         if (!VALUES_EARLY) {
             narrow_scores(scores, v_weights);
             start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);

@@ -1,6 +1,6 @@
 // What the consumers of the three passes share. A thread holds parts of two rows, 8 apart.
-#ifndef HOPPER_ATTENTION_CONSUMER_CUH
-#define HOPPER_ATTENTION_CONSUMER_CUH
+#ifndef ATTENTION_SM90_CONSUMER_CUH
+#define ATTENTION_SM90_CONSUMER_CUH
 
 #include "kernels/attention/sm90/shape.cuh"
 
@@ -32,7 +32,7 @@ FUNCTION int half_of(int sum) {
 }
 
 FUNCTION item_note receive_item(consumer &self) {
-    barrier_wait(shared_address(&mail(self.work).own.full), self.own_parity);
+    mbarrier_wait(shared_address(&mail(self.work).own.full), self.own_parity);
     self.own_parity ^= 1;
     item_note note = mail(self.work).item;
     // What is known to be the same in all lanes can live in uniform registers.
@@ -43,36 +43,36 @@ FUNCTION item_note receive_item(consumer &self) {
 }
 
 template <bool is_first> FUNCTION void await(const consumer &self, ring<is_first> position) {
-    barrier_wait(shared_address(&barriers(self.work, position).full), position.parity);
+    mbarrier_wait(shared_address(&barriers(self.work, position).full), position.parity);
 }
 
-// The assembler moves a wait for products up past the arithmetic that was to hide them, but not
-// past a loop, such as this wait for a stage that has already arrived.
+// ptxas hoists a wgmma wait above the arithmetic that should overlap the wgmma, but not above a
+// loop. This is such a loop: a wait for a stage that has already arrived.
 FUNCTION void keep_order(const consumer &self) {
     await(self, self.second);
 }
 
 // Every thread has read the note, and so every thread arrives.
 FUNCTION void release_item(const consumer &self) {
-    barrier_arrive(shared_address(&mail(self.work).own.empty));
+    mbarrier_arrive(shared_address(&mail(self.work).own.empty));
 }
 
 template <bool is_first> FUNCTION void release_stage(consumer &self, ring<is_first> &position) {
     __syncwarp();
-    if (is_read_by_threads(is_first) || elected())
-        barrier_arrive(shared_address(&barriers(self.work, position).empty));
+    if (is_read_by_threads(is_first) || elect_one())
+        mbarrier_arrive(shared_address(&barriers(self.work, position).empty));
     advance(position);
 }
 
-// With TURNS, one warpgroup's exponentials run while the other's products do.
+// Ping-pong scheduling: with TURNS, one warpgroup's softmax runs during the other's wgmma.
 FUNCTION void begin_turn(const consumer &self) {
     if (TURNS)
-        pair_wait(TURN_BARRIER + self.warpgroup);
+        named_barrier_sync(TURN_BARRIER + self.warpgroup);
 }
 
 FUNCTION void end_turn(const consumer &self) {
     if (TURNS)
-        pair_arrive(TURN_BARRIER + 1 - self.warpgroup);
+        named_barrier_arrive(TURN_BARRIER + 1 - self.warpgroup);
 }
 
 // Zeroes the rows from `first` up to `end` of a tensor in shared memory.
@@ -96,7 +96,7 @@ FUNCTION void clear_padding(const consumer &self, ring<false> second, const step
         clear_rows(self.work.pool + stage_at(self.first), FIRST_CHUNKS, WIDTH, first, end);
         clear_rows(self.work.pool + stage_at(second), SECOND_CHUNKS, WIDTH, first, end);
     }
-    fence_for_transfers();
+    fence_async_proxy();
     warpgroup_barrier(self.warpgroup);
 }
 
@@ -108,11 +108,11 @@ FUNCTION u32 columns_before(int column) {
 
 // The pairs of a step that count: for each half, a bit for each of the thread's columns.
 struct pairs {
-    bool cut; // Otherwise all do, and the bits are unset.
+    bool masked; // Otherwise all do, and the bits are unset.
     u32 bits[2];
 };
 
-FUNCTION bool counts(const pairs &allowed, int sum) {
+FUNCTION bool is_visible(const pairs &allowed, int sum) {
     return allowed.bits[half_of(sum)] >> (sum / 4 * 2 + sum % 2) & 1;
 }
 
@@ -128,19 +128,20 @@ FUNCTION u32 reached_columns(reach r, const step_note &note) {
     return bits;
 }
 
-// Waits for the step's first half. Its second will be at `second`.
+// Waits for the step's first tensor, and returns whether the step needs a mask. Its second tensor
+// will be at `second`.
 FUNCTION bool receive_step(const consumer &self, ring<false> second) {
     await(self, self.first);
     const step_note &note = mail(self.work).steps[self.first.stage];
     int flags = read_for_warp(note.flags);
     if (flags & STEP_PADDED)
         clear_padding(self, second, note);
-    return flags & STEP_CUT;
+    return flags & STEP_NEEDS_MASK;
 }
 
-FUNCTION pairs find_pairs(const consumer &self, bool cut, int first_token) {
-    pairs allowed = {cut, {0, 0}};
-    if (cut) {
+FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
+    pairs allowed = {masked, {0, 0}};
+    if (masked) {
         const step_note &note = mail(self.work).steps[self.first.stage];
         sequence tokens = sequence_of(self.work, read_for_warp(note.slice));
         UNROLL
@@ -152,11 +153,11 @@ FUNCTION pairs find_pairs(const consumer &self, bool cut, int first_token) {
 }
 
 FUNCTION void replace_hidden(float (&values)[SCORES], const pairs &allowed, float replacement) {
-    if (!allowed.cut)
+    if (!allowed.masked)
         return;
     UNROLL
     for (int i = 0; i < SCORES; i++)
-        values[i] = counts(allowed, i) ? values[i] : replacement;
+        values[i] = is_visible(allowed, i) ? values[i] : replacement;
 }
 
 // Starts scores = (the warpgroup's own rows)·(the stage's rows)ᵀ.
@@ -165,8 +166,9 @@ FUNCTION void start_scores(const consumer &self, ring<is_first> position, float 
     const int features = is_first ? FEATURES : VALUE_FEATURES;
     const panel own = {OWN_ROWS, features, 64, true}, other = {WIDTH, features, 64, true};
     u32 pool = shared_address(self.work.pool);
-    u64 a = describe(own, pool + (is_first ? 0 : OWN_SECOND_AT) + self.warpgroup * 64 * ROW_BYTES);
-    u64 b = describe(other, pool + stage_at(position));
+    u64 a = smem_descriptor(own, pool + (is_first ? 0 : OWN_SECOND_AT) +
+                                     self.warpgroup * 64 * ROW_BYTES);
+    u64 b = smem_descriptor(other, pool + stage_at(position));
     wgmma_fence();
     wgmma<IS_F16, true, true, false>(scores, a, b);
     UNROLL
@@ -181,8 +183,8 @@ template <bool is_first, int count>
 FUNCTION void start_weighted_sum(const consumer &self, ring<is_first> position, int chunk,
                                  const u32 (&weights)[SCORES / 2], float (&sums)[count]) {
     const panel rows = {2 * count, WIDTH, 64, false};
-    u64 b = describe(rows, shared_address(self.work.pool) + stage_at(position) +
-                               chunk * chunk_bytes(rows));
+    u64 b = smem_descriptor(rows, shared_address(self.work.pool) + stage_at(position) +
+                                      chunk * chunk_bytes(rows));
     pin(sums);
     wgmma_fence();
     UNROLL
@@ -195,7 +197,7 @@ FUNCTION void narrow_scores(const float (&values)[SCORES], u32 (&weights)[SCORES
     UNROLL
     for (int i = 0; i < SCORES / 2; i++) {
         weights[i] = narrow_pair(DTYPE, values[2 * i], values[2 * i + 1]);
-        // Or the conversion may sink to between the fence and the products.
+        // Otherwise the conversion may sink to between the fence and the wgmma.
         asm volatile("" : "+r"(weights[i])::"memory");
     }
 }

@@ -1,18 +1,18 @@
 // The forward pass: an online softmax. While one step's exponentials are taken, the matrix unit
 // adds the step before it to o.
-#ifndef HOPPER_ATTENTION_FORWARD_CUH
-#define HOPPER_ATTENTION_FORWARD_CUH
+#ifndef ATTENTION_SM90_FORWARD_CUH
+#define ATTENTION_SM90_FORWARD_CUH
 
 #include "kernels/attention/sm90/consumer.cuh"
 
 #define O_SUMS (SECOND_CHUNKS * 32)
-// A row keeps its reference until a score exceeds it by this many powers of two, so that most steps
-// need not rescale o. Weights up to 2^8 suit both dtypes.
-#define HEADROOM 8.0f
+// The running maximum of a row is raised only when a score exceeds it by this many powers of two,
+// so that most steps need not rescale o. Weights up to 2^8 suit both dtypes.
+#define RESCALE_THRESHOLD 8.0f
 
 struct softmax {
-    float reference[2]; // In powers of two.
-    float total[2];     // Of this thread's weights.
+    float running_max[2]; // Times log2(e).
+    float total[2];       // Of this thread's weights.
 };
 
 FUNCTION float quad_max(float value) {
@@ -25,10 +25,11 @@ FUNCTION float quad_sum(float value) {
     return value + __shfl_xor_sync(0xffffffffu, value, 2);
 }
 
-// Turns products into weights, and gives the factors for the rows' earlier sums. A positive scale
-// keeps the order of scores, and so can wait for the exponent's own multiplication.
-FUNCTION void weigh(const attention_arguments &shape, float (&scores)[SCORES], const pairs &allowed,
-                    softmax &rows, float (&factors)[2]) {
+// Turns products into unnormalised probabilities, and gives the factors for the rows' earlier sums.
+// A positive scale keeps the order of scores, and so is folded into the exponential's own
+// multiplication.
+FUNCTION void softmax_step(const attention_arguments &shape, float (&scores)[SCORES],
+                           const pairs &allowed, softmax &rows, float (&factors)[2]) {
     const bool modifies = MODIFIES_SCORES || SCALES_FIRST;
     if (modifies) {
         UNROLL
@@ -46,11 +47,11 @@ FUNCTION void weigh(const attention_arguments &shape, float (&scores)[SCORES], c
             odd = fmaxf(odd, scores[i + 1]);
         }
         float most = rounded_product(quad_max(fmaxf(even, odd)), to_exponent),
-              old = rows.reference[half];
-        bool grows = most - old > HEADROOM;
-        rows.reference[half] = grows ? most : old;
+              old = rows.running_max[half];
+        bool grows = most - old > RESCALE_THRESHOLD;
+        rows.running_max[half] = grows ? most : old;
         factors[half] = grows ? power_of_two(old - most) : 1;
-        shifts[half] = rows.reference[half] == MINUS_INFINITY ? 0 : -rows.reference[half];
+        shifts[half] = rows.running_max[half] == MINUS_INFINITY ? 0 : -rows.running_max[half];
         rows.total[half] *= factors[half];
     }
     if (__any_sync(0xffffffffu,
@@ -80,34 +81,34 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     float scores[SCORES], factors[2];
     u32 weights[SCORES / 2];
 
-    bool cut = receive_step(self, self.second);
+    bool masked = receive_step(self, self.second);
     start_scores(self, self.first, scores);
-    pairs allowed = find_pairs(self, cut, note.item.first_token);
+    pairs allowed = find_pairs(self, masked, note.item.first_token);
     WGMMA_WAIT(0);
     pin(scores);
     release_stage(self, self.first);
     if (note.steps == 1)
         release_item(self);
-    weigh(shape, scores, allowed, rows, factors);
+    softmax_step(shape, scores, allowed, rows, factors);
     narrow_scores(scores, weights);
 
     NO_UNROLL
     for (int left = note.steps - 1; left > 0; left--) {
         ring<false> next = self.second;
         advance(next);
-        cut = receive_step(self, next);
+        masked = receive_step(self, next);
         await(self, self.second);
         begin_turn(self);
         start_scores(self, self.first, scores);
         start_weighted_sum(self, self.second, 0, weights, o);
         end_turn(self);
-        allowed = find_pairs(self, cut, note.item.first_token);
+        allowed = find_pairs(self, masked, note.item.first_token);
         WGMMA_WAIT(1);
         pin(scores);
         release_stage(self, self.first);
         if (left == 1)
             release_item(self);
-        weigh(shape, scores, allowed, rows, factors);
+        softmax_step(shape, scores, allowed, rows, factors);
         pin(scores);
         keep_order(self);
         WGMMA_WAIT(0);
@@ -156,7 +157,7 @@ FUNCTION void finish(const job &work, const item_note &note, const softmax &rows
         float total = quad_sum(rows.total[half]);
         if (own_row(half) < HEIGHT && token < shape.queries)
             factors[half] = finish_row(shape, work.sinks, work.lse, work.scratch, item, token,
-                                       rows.reference[half] * LN_2,
+                                       rows.running_max[half] * LN_2,
                                        token < note.own_rows ? total : 0, fresh_id() % 4 == 0);
     }
     if (shape.splits > 1)

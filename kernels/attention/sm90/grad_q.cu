@@ -1,19 +1,22 @@
-// Turns the sums of a fused backward into the gradient of q. A group takes one patch.
+// Turns the sums of a fused backward into the gradient of q. A work-group takes one dq tile.
+//
+// Options:
+//   DTYPE  The dtype of the gradient: f16 or bf16.
 #include "kernels/attention/alarm.h"
-#include "kernels/attention/sm90/patches.cuh"
+#include "kernels/attention/sm90/dq_tiles.cuh"
 
-RESIDENT_KERNEL(128, 8)
+OCCUPANCY_KERNEL(128, 8)
 attention_grad_q(const attention_arguments shape, const int *RESTRICT query_bounds, u8 *scratch,
                  u8 *RESTRICT out) {
     int chunks = (shape.features + 63) / 64, bands = shape.padded_queries / 64;
     int slice = group_id() / chunks / bands, thread = local_id();
-    const float4 *patch =
-        (const float4 *)(scratch + shape.grad_q_sums_at) + (i64)group_id() * PATCH_QUADS;
+    const float4 *dq =
+        (const float4 *)(scratch + shape.grad_q_sums_at) + (i64)group_id() * DQ_TILE_FLOAT4S;
     float4 sums[8];
     float probe = 0;
     UNROLL
     for (int i = 0; i < 8; i++) {
-        sums[i] = __ldcs(patch + patch_quad(thread, 4 * i));
+        sums[i] = __ldcs(dq + dq_index(thread, 4 * i));
         probe += sums[i].x * sums[i].y + sums[i].z * sums[i].w;
     }
     alarm_unless_finite(alarm_of(shape, scratch), probe);

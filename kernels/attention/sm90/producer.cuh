@@ -1,7 +1,7 @@
-// One warp takes work items, walks each, and has the accelerator fill the two rings. It runs ahead
-// of the consumers, also from one item into the next.
-#ifndef HOPPER_ATTENTION_PRODUCER_CUH
-#define HOPPER_ATTENTION_PRODUCER_CUH
+// One warp takes work items, walks each, and fills the two rings with TMA. It runs ahead of the
+// consumers, also from one item into the next.
+#ifndef ATTENTION_SM90_PRODUCER_CUH
+#define ATTENTION_SM90_PRODUCER_CUH
 
 #include "kernels/attention/sm90/shape.cuh"
 
@@ -27,20 +27,20 @@ FUNCTION void load_rows(u32 target, const tensor_map &map, int chunks, int chunk
                         head_place place, int token, u32 barrier) {
     UNROLL
     for (int chunk = 0; chunk < chunks; chunk++)
-        load_box(target + chunk * chunk_rows * ROW_BYTES, &map,
+        tma_load(target + chunk * chunk_rows * ROW_BYTES, &map,
                  {{chunk * 64, token, place.head, place.batch, 0}}, barrier);
 }
 
 FUNCTION void send_item(producer &self, const item_note &note) {
     const job &work = self.work;
     u32 full = shared_address(&mail(work).own.full), pool = shared_address(work.pool);
-    barrier_wait(shared_address(&mail(work).own.empty), self.own_parity ^= 1);
+    mbarrier_wait(shared_address(&mail(work).own.empty), self.own_parity ^= 1);
     int slice = note.item.slice * (OWNS_KEYS ? work.shape.group : 1);
     head_place place = place_head(work.shape, slice, OWNS_KEYS);
-    if (!elected())
+    if (!elect_one())
         return;
     mail(work).item = note;
-    barrier_arrive_expecting(full, note.steps > 0 ? OWN_CHUNKS * HEIGHT * ROW_BYTES : 0);
+    mbarrier_arrive_expect(full, note.steps > 0 ? OWN_CHUNKS * HEIGHT * ROW_BYTES : 0);
     if (note.steps <= 0)
         return;
     load_rows(pool, OWNS_KEYS ? self.maps.k : self.maps.q, FIRST_CHUNKS, OWN_ROWS, place,
@@ -51,15 +51,15 @@ FUNCTION void send_item(producer &self, const item_note &note) {
 }
 
 template <bool is_first>
-FUNCTION void send_half(producer &self, ring<is_first> &position, const tensor_map &map,
-                        head_place place, const step_note &note) {
+FUNCTION void send_tensor(producer &self, ring<is_first> &position, const tensor_map &map,
+                          head_place place, const step_note &note) {
     const job &work = self.work;
     u32 full = shared_address(&barriers(work, position).full), pool = shared_address(work.pool);
-    barrier_wait(shared_address(&barriers(work, position).empty), position.parity ^ 1);
-    if (elected()) {
+    mbarrier_wait(shared_address(&barriers(work, position).empty), position.parity ^ 1);
+    if (elect_one()) {
         if (is_first)
             mail(work).steps[position.stage] = note;
-        barrier_arrive_expecting(full, is_first ? FIRST_BYTES + STATISTICS_BYTES : SECOND_BYTES);
+        mbarrier_arrive_expect(full, is_first ? FIRST_BYTES + STATISTICS_BYTES : SECOND_BYTES);
         const float2 *statistics = (const float2 *)(work.scratch + work.shape.statistics_at) +
                                    (i64)note.slice * work.shape.padded_queries;
         UNROLL
@@ -67,10 +67,10 @@ FUNCTION void send_half(producer &self, ring<is_first> &position, const tensor_m
             load_rows(pool + stage_at(position) + s * GRANULE * ROW_BYTES, map,
                       is_first ? FIRST_CHUNKS : SECOND_CHUNKS, WIDTH, place, note.tokens[s], full);
             if (is_first && OWNS_KEYS)
-                load_bytes(pool + STATISTICS_AT + position.stage * STATISTICS_BYTES +
-                               s * GRANULE * 8,
-                           statistics + (note.tokens[s] == NO_TOKEN ? 0 : note.tokens[s]),
-                           GRANULE * 8, full);
+                bulk_load(pool + STATISTICS_AT + position.stage * STATISTICS_BYTES +
+                              s * GRANULE * 8,
+                          statistics + (note.tokens[s] == NO_TOKEN ? 0 : note.tokens[s]),
+                          GRANULE * 8, full);
         }
     }
     advance(position);
@@ -85,32 +85,33 @@ FUNCTION int steps_of(walk path) {
     return (path.count + SEGMENTS - 1) / SEGMENTS;
 }
 
-// The item follows its first step, which need not wait for the consumers to finish the last item.
+// The item's own tensors are sent after its first step, since that step need not wait for the
+// consumers to finish the item before.
 FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk path, int begin,
                          int end, bool &item_sent) {
     const attention_arguments &shape = self.work.shape;
     sequence tokens = sequence_of(self.work, slice);
     head_place place = place_head(shape, slice, !OWNS_KEYS);
     // Keys that are padding must add nothing: another head may want their sums.
-    bool always_cut = OWNS_KEYS && note.item.first_token + HEIGHT > tokens.own_rows;
+    bool always_masked = OWNS_KEYS && note.item.first_token + HEIGHT > tokens.own_rows;
     bool has_padding = tokens.other_count < (OWNS_KEYS ? shape.queries : shape.keys);
     for (int from = begin; from < end; from += 32 / SEGMENTS) {
         // Each lane looks up one granule.
         int index = from * SEGMENTS + local_id() % 32;
         int token = index < path.count ? walk_token(shape, path, index) : NO_TOKEN;
-        u32 cut = __ballot_sync(0xffffffffu, always_cut || is_cut(path, token));
+        u32 masked = __ballot_sync(0xffffffffu, always_masked || needs_mask(path, token));
         u32 padded = __ballot_sync(0xffffffffu, has_padding && token != NO_TOKEN &&
                                                     token + GRANULE > tokens.other_count);
         NO_UNROLL
         for (int i = 0; i < min(32 / SEGMENTS, end - from); i++) {
             u32 lanes = ((1u << SEGMENTS) - 1) << i * SEGMENTS;
-            step_note step = {(cut & lanes ? STEP_CUT : 0) | (padded & lanes ? STEP_PADDED : 0),
-                              slice};
+            step_note step = {
+                (masked & lanes ? STEP_NEEDS_MASK : 0) | (padded & lanes ? STEP_PADDED : 0), slice};
             UNROLL
             for (int s = 0; s < SEGMENTS; s++)
                 step.tokens[s] = from_lane(token, i * SEGMENTS + s);
-            send_half(self, self.first, OWNS_KEYS ? self.maps.q : self.maps.k, place, step);
-            send_half(self, self.second, OWNS_KEYS ? self.maps.grad_o : self.maps.v, place, step);
+            send_tensor(self, self.first, OWNS_KEYS ? self.maps.q : self.maps.k, place, step);
+            send_tensor(self, self.second, OWNS_KEYS ? self.maps.grad_o : self.maps.v, place, step);
             if (!item_sent)
                 send_item(self, note);
             item_sent = true;

@@ -2,12 +2,12 @@
 //
 // Each side has a "first" tensor, with the features of q and k, and a "second", with those of v.
 // The keys' are k and v. The queries' are q and, in the backward, the gradient of o.
-#ifndef HOPPER_ATTENTION_SHAPE_CUH
-#define HOPPER_ATTENTION_SHAPE_CUH
+#ifndef ATTENTION_SM90_SHAPE_CUH
+#define ATTENTION_SM90_SHAPE_CUH
 
 #define FAST_SCORES 1
 
-#include "kernels/attention/finish.h"
+#include "kernels/attention/epilogue.h"
 #include "kernels/attention/score.h"
 #include "kernels/sm90/async.cuh"
 #include "kernels/sm90/wgmma.cuh"
@@ -20,7 +20,7 @@
 #define THREADS (128 * (CONSUMERS + 1))
 // A step gathers this many granules of the walk.
 #define SEGMENTS (WIDTH / GRANULE)
-#define NO_TOKEN 0x7fff8000 // Beyond every extent, so the accelerator gives zeros.
+#define NO_TOKEN 0x7fff8000 // Beyond every extent, so TMA gives zeros.
 
 // In shared memory a tensor is chunks of 64 features, each holding all of its rows.
 #define FIRST_CHUNKS ((FEATURES + 63) / 64)
@@ -35,11 +35,11 @@
 #define OWN_SECOND_AT (FIRST_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define FIRST_AT (OWN_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define SECOND_AT (FIRST_AT + FIRST_STAGES * FIRST_BYTES)
-// ds, and patches on their way to memory, for a pass that also gives the queries' gradient.
+// With FUSED: two buffers for ds, and a dq tile for each consumer on its way to memory.
 #define DS_AT (SECOND_AT + SECOND_STAGES * SECOND_BYTES)
 #define DS_BYTES (OWN_ROWS * WIDTH * 2)
-#define PATCHES_AT (DS_AT + FUSED * 2 * DS_BYTES)
-#define STATISTICS_AT (PATCHES_AT + FUSED * 2 * 64 * 64 * 4)
+#define DQ_TILES_AT (DS_AT + FUSED * 2 * DS_BYTES)
+#define STATISTICS_AT (DQ_TILES_AT + FUSED * 2 * 64 * 64 * 4)
 #define STATISTICS_BYTES (OWNS_KEYS ? WIDTH * 8 : 0)
 #define MAILBOX_AT (STATISTICS_AT + FIRST_STAGES * STATISTICS_BYTES)
 
@@ -47,8 +47,8 @@
 #define TURN_BARRIER 3
 #define DS_BARRIER 5
 
-#define STEP_CUT 1    // Some pairs do not count.
-#define STEP_PADDED 2 // Some rows are padding that the accelerator did not make 0.
+#define STEP_NEEDS_MASK 1 // Some pairs do not count.
+#define STEP_PADDED 2     // Some rows are padding that TMA did not make 0.
 
 struct step_note {
     int flags, slice; // The slice is of the queries.
@@ -65,7 +65,8 @@ struct barrier_pair {
     u64 full, empty;
 };
 
-// The producer writes a note before the data that it goes with arrives.
+// The mbarriers, and the producer's notes to the consumers. It writes each note before the data
+// that goes with it arrives.
 struct mailbox {
     barrier_pair own, first[FIRST_STAGES], second[SECOND_STAGES];
     item_note item;
@@ -95,7 +96,7 @@ FUNCTION sequence sequence_of(const job &work, int slice) {
     return open_sequence(work.shape, work.query_bounds, work.key_bounds, slice, OWNS_KEYS);
 }
 
-// A place in one of the two rings.
+// A position in the ring of the first or of the second tensor.
 template <bool is_first> struct ring { int stage, parity; };
 
 template <bool is_first> FUNCTION void advance(ring<is_first> &position) {

@@ -21,7 +21,7 @@ struct bias_bits {
     u32 pairs[BIAS_PAIRS][2];
 };
 
-FUNCTION int along_bias(spot at) {
+FUNCTION int along_bias(tile_position at) {
     return IS_ROW_BIAS ? at.r : at.n;
 }
 

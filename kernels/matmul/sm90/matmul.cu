@@ -1,24 +1,47 @@
-// Matmul on Hopper. A group works through its share of tiles, each GROUP x HEIGHT rows by WIDTH.
-// One producer warp walks the steps and has the accelerator fill a ring of STAGES; it runs ahead
-// into the next tile. DOWN x ACROSS consumer warpgroups multiply each stage with wgmma.
+// Matmul on Hopper, warp-specialised. A persistent work-group works through its list of tiles, each
+// GROUP x HEIGHT rows by WIDTH. One producer warp walks the steps and fills a ring of STAGES with
+// TMA; it runs ahead into the next tile. DOWN x ACROSS consumer warpgroups multiply each stage with
+// wgmma.
+//
+// Options:
+//   X_DTYPE, C_DTYPE              The dtypes of both inputs, and of C.
+//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
+//   X_SPARSE, Y_SPARSE, C_SPARSE  1 if that operand lacks blocks.
+//   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
+//   C_DEPTH_MAJOR                 1 if C is row-major.
+//   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
+//   SEGMENT                       Columns of the tile that are neighbours in C.
+//   GROUP                         Block rows of a sparse X, of HEIGHT each, that share a load of Y.
+//   BLOCKS_DEEP                   Blocks of X along the depth of a step.
+//   C_ROWS                        Block rows of a sparse C in a tile.
+//   X_PIECE                       Rows of the tile that are neighbours in X.
+//   DOWN, ACROSS                  Consumer warpgroups down and across the tile.
+//   MULTICAST                     1 if a cluster of two work-groups shares each load of Y.
+//   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
+//   X_EDGE_DEPTH, Y_EDGE_DEPTH    The depth of a TMA box near the overhang, or 0: see shape.cuh.
+//   C_SPAN, C_BOX_OUTER           The contiguous and the other side of a TMA box of C.
+//   PATCHES, PATCH_SIDE           A consumer's epilogue subtiles, and their side along wgmma's n.
+//   STAGES                        Steps that the ring in local memory holds.
+//   POOL_BYTES                    Local memory of a work-group.
+//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/matmul/sm90/output.cuh"
 
 // A warp holds 32 steps, one in each lane.
 struct step {
-    int k, batch, y_block_or_places, x_blocks[PLACES];
+    int k, batch, y_block_or_mask, x_blocks[X_BLOCKS];
 };
 
 FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int tile, int from) {
     int index = from + local_id() % 32;
     const int *words =
-        schedule + (from_lane(tile, TILE_FIRST_STEP) + index) * (STEP_X_BLOCK + PLACES);
+        schedule + (from_lane(tile, TILE_FIRST_STEP) + index) * (STEP_X_BLOCK + X_BLOCKS);
     step own = {};
     if (index < step_count(shape, tile)) {
         own.k = __ldg(words + STEP_K);
         own.batch = __ldg(words + STEP_BATCH);
-        own.y_block_or_places = __ldg(words + STEP_Y_BLOCK);
+        own.y_block_or_mask = __ldg(words + STEP_Y_BLOCK);
         UNROLL
-        for (int i = 0; i < PLACES; i++)
+        for (int i = 0; i < X_BLOCKS; i++)
             own.x_blocks[i] = __ldg(words + STEP_X_BLOCK + i);
     }
     return own;
@@ -26,16 +49,16 @@ FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int
 
 // Fills `lines` lines of a panel, from shared address `target`.
 FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
-                         matmul_map_axes axes, bool sparse, bool for_both, int line, int k,
-                         int slice, u32 barrier) {
+                         matmul_map_axes axes, bool sparse, bool multicast, int line, int k,
+                         int matrix, u32 barrier) {
     int inner = p.depth_major ? k : line, outer = p.depth_major ? line : k;
     UNROLL
     for (int chunk = 0; chunk < (p.depth_major ? p.depth : lines) / p.span; chunk++) {
-        coordinates box = locate(axes, sparse, inner + chunk * p.span, outer, slice);
-        if (for_both)
-            load_box_for_both(target + chunk * chunk_bytes(p), &map, box, barrier);
+        tma_coordinates box = locate(axes, sparse, inner + chunk * p.span, outer, matrix);
+        if (multicast)
+            tma_load_multicast(target + chunk * chunk_bytes(p), &map, box, barrier);
         else
-            load_box(target + chunk * chunk_bytes(p), &map, box, barrier);
+            tma_load(target + chunk * chunk_bytes(p), &map, box, barrier);
         if (axes.box_chunks > 1)
             break;
     }
@@ -44,7 +67,7 @@ FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
 // The same through an input's edge maps, for a segment of Y or a piece of X.
 template <bool is_x>
 FUNCTION void load_edge_lines(const matmul_arguments &shape, const operand_maps &maps, u32 target,
-                              int line, int k, int slice, u32 barrier) {
+                              int line, int k, int matrix, u32 barrier) {
     const panel p = is_x ? X_PANEL : Y_PANEL;
     const int lines = is_x ? X_PIECE : SEGMENT, edge_depth = is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH;
     NO_UNROLL
@@ -52,48 +75,49 @@ FUNCTION void load_edge_lines(const matmul_arguments &shape, const operand_maps 
         const tensor_map *map = edge_map(shape, maps, is_x, k + deep);
         NO_UNROLL
         for (int n = 0; n < lines; n += p.depth_major ? lines : p.span) {
-            coordinates box = locate(is_x ? maps.x_axes : maps.y_axes, is_x ? X_SPARSE : Y_SPARSE,
-                                     p.depth_major ? k + deep : line + n,
-                                     p.depth_major ? line + n : k + deep, slice);
+            tma_coordinates box = locate(
+                is_x ? maps.x_axes : maps.y_axes, is_x ? X_SPARSE : Y_SPARSE,
+                p.depth_major ? k + deep : line + n, p.depth_major ? line + n : k + deep, matrix);
             if (MULTICAST && !is_x)
-                load_box_for_both(target + panel_offset(p, n, deep), map, box, barrier);
+                tma_load_multicast(target + panel_offset(p, n, deep), map, box, barrier);
             else
-                load_box(target + panel_offset(p, n, deep), map, box, barrier);
+                tma_load(target + panel_offset(p, n, deep), map, box, barrier);
         }
     }
 }
 
 template <bool is_x>
 FUNCTION void load_input(const matmul_arguments &shape, const operand_maps &maps, u32 target,
-                         int line, int k, int slice, u32 barrier) {
+                         int line, int k, int matrix, u32 barrier) {
     if ((is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH) > 0 && k + DEPTH > shape.depth)
-        load_edge_lines<is_x>(shape, maps, target, line, k, slice, barrier);
+        load_edge_lines<is_x>(shape, maps, target, line, k, matrix, barrier);
     else if (is_x)
-        load_lines(X_PANEL, X_PIECE, target, maps.x, maps.x_axes, X_SPARSE, false, line, k, slice,
+        load_lines(X_PANEL, X_PIECE, target, maps.x, maps.x_axes, X_SPARSE, false, line, k, matrix,
                    barrier);
     else
         load_lines(Y_PANEL, SEGMENT, target, maps.y, maps.y_axes, Y_SPARSE, MULTICAST, line, k,
-                   slice, barrier);
+                   matrix, barrier);
 }
 
-// The blocks of X that step `i` lists. Each is as high as the tile, and one box.
-FUNCTION void load_places(const matmul_arguments &shape, const operand_maps &maps, u32 target,
-                          const step &steps, int i, u32 mask, int first_k, u32 barrier) {
-    const int at_once = PLACES < 4 ? PLACES : 4;
+// Loads the blocks of X that step `i` lists, each to the position that its bit in `mask` gives. A
+// block is HEIGHT rows high, and one TMA box.
+FUNCTION void load_x_blocks(const matmul_arguments &shape, const operand_maps &maps, u32 target,
+                            const step &steps, int i, u32 mask, int first_k, u32 barrier) {
+    const int at_once = X_BLOCKS < 4 ? X_BLOCKS : 4;
     int k = X_DEPTH == HEIGHT ? 0 : first_k % HEIGHT;
     UNROLL
-    for (int first = 0; first < PLACES; first += at_once) {
-        int blocks[at_once], places[at_once];
+    for (int first = 0; first < X_BLOCKS; first += at_once) {
+        int blocks[at_once], positions[at_once];
         UNROLL
         for (int j = 0; j < at_once; j++, mask &= mask - 1) {
             blocks[j] = from_lane(steps.x_blocks[first + j], i);
-            places[j] = __ffs(mask) - 1;
+            positions[j] = __ffs(mask) - 1;
         }
-        if (elected()) {
+        if (elect_one()) {
             UNROLL
-            for (int j = 0; j < at_once && (j == 0 || places[j] >= 0); j++) {
-                int own_k = first_k + places[j] % BLOCKS_DEEP * X_DEPTH;
-                load_box(target + places[j] * X_BYTES,
+            for (int j = 0; j < at_once && (j == 0 || positions[j] >= 0); j++) {
+                int own_k = first_k + positions[j] % BLOCKS_DEEP * X_DEPTH;
+                tma_load(target + positions[j] * X_BYTES,
                          X_EDGE_DEPTH > 0 ? edge_map(shape, maps, true, own_k) : &maps.x,
                          {{X_DEPTH_MAJOR ? k : 0, X_DEPTH_MAJOR ? 0 : k, 0, 0, blocks[j]}},
                          barrier);
@@ -124,32 +148,32 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
         step later = load_steps(shape, schedule, tile, from + 32);
         for (int i = 0; i < min(32, count - from); i++, advance(position)) {
             int k = from_lane(steps.k, i), batch = first_batch + from_lane(steps.batch, i);
-            int y_slice = Y_SPARSE ? from_lane(steps.y_block_or_places, i) : batch;
-            int x_slice = X_SPARSE ? from_lane(steps.x_blocks[0], i) : batch;
-            u32 mask = PLACES > 1 ? from_lane(steps.y_block_or_places, i) : 1;
+            int y_matrix = Y_SPARSE ? from_lane(steps.y_block_or_mask, i) : batch;
+            int x_matrix = X_SPARSE ? from_lane(steps.x_blocks[0], i) : batch;
+            u32 mask = X_BLOCKS > 1 ? from_lane(steps.y_block_or_mask, i) : 1;
             u32 stage = shared_address(pool) + position.stage * STAGE_BYTES;
             u32 full = shared_address(pool) + FULL_AT + 8 * position.stage;
-            barrier_wait(full + (EMPTY_AT - FULL_AT), position.parity ^ 1);
+            mbarrier_wait(full + (EMPTY_AT - FULL_AT), position.parity ^ 1);
             bool loads_y = loader_of(position.stage) == cluster_rank();
-            if (elected()) {
-                if (PLACES > 1)
+            if (elect_one()) {
+                if (X_BLOCKS > 1)
                     ((u32 *)(pool + MASKS_AT))[position.stage] = mask;
-                barrier_arrive_expecting(full, y_bytes + __popc(mask) * x_bytes);
+                mbarrier_arrive_expect(full, y_bytes + __popc(mask) * x_bytes);
                 UNROLL
                 for (int s = 0; s < SEGMENTS; s++)
                     if (loads_y && (s == 0 || columns[s] >= 0))
                         load_input<false>(shape, maps,
                                           stage + panel_offset(Y_PANEL, s * SEGMENT, 0), columns[s],
-                                          k, y_slice, full);
+                                          k, y_matrix, full);
                 UNROLL
-                for (int p = 0; p < pieces && PLACES == 1; p++)
+                for (int p = 0; p < pieces && X_BLOCKS == 1; p++)
                     if (p == 0 || rows[p] >= 0)
                         load_input<true>(shape, maps,
                                          stage + Y_BYTES + panel_offset(X_PANEL, p * X_PIECE, 0),
-                                         rows[p], k, x_slice, full);
+                                         rows[p], k, x_matrix, full);
             }
-            if (PLACES > 1)
-                load_places(shape, maps, stage + Y_BYTES, steps, i, mask, k, full);
+            if (X_BLOCKS > 1)
+                load_x_blocks(shape, maps, stage + Y_BYTES, steps, i, mask, k, full);
         }
         steps = later;
     }
@@ -157,7 +181,7 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
 
 // The schedule is read two tiles ahead, and steps one, so that short tiles never wait for it.
 FUNCTION void produce(const matmul_arguments &shape, const int *schedule, const operand_maps &maps,
-                      u8 *pool, share tiles) {
+                      u8 *pool, tile_list tiles) {
     ring position = {0, 0};
     int tile = peek_tile(tiles, 0), next_tile = peek_tile(tiles, 1);
     step steps = load_steps(shape, schedule, tile, 0);
@@ -171,22 +195,22 @@ FUNCTION void produce(const matmul_arguments &shape, const int *schedule, const 
     }
 }
 
-// The block at depth `deep` of the group's block row `g`.
+// The block at depth `deep` of the tile's block row `g`.
 FUNCTION void multiply_block(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u64 x, u64 y, int g,
                              int deep) {
     wgmma_fence();
     UNROLL
     for (int k = 0; k < X_DEPTH; k += 16) {
-        u64 x_slice = x + ((g * BLOCKS_DEEP + deep) * X_BYTES + panel_offset(X_PANEL, 0, k)) / 16;
+        u64 x_at_k = x + ((g * BLOCKS_DEEP + deep) * X_BYTES + panel_offset(X_PANEL, 0, k)) / 16;
 #if X_ON_M
         wgmma<X_DTYPE == DTYPE_F16, X_DEPTH_MAJOR, Y_DEPTH_MAJOR>(
-            sums[0], x_slice, y + panel_offset(Y_PANEL, 0, k) / 16);
+            sums[0], x_at_k, y + panel_offset(Y_PANEL, 0, k) / 16);
 #else
         UNROLL
         for (int slab = 0; slab < OWN_WIDTH / 64; slab++)
             wgmma<X_DTYPE == DTYPE_F16, Y_DEPTH_MAJOR, X_DEPTH_MAJOR>(
                 sums[g * (OWN_WIDTH / 64) + slab],
-                y + panel_offset(Y_PANEL, slab * 64, deep * X_DEPTH + k) / 16, x_slice);
+                y + panel_offset(Y_PANEL, slab * 64, deep * X_DEPTH + k) / 16, x_at_k);
 #endif
     }
 }
@@ -194,16 +218,16 @@ FUNCTION void multiply_block(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u64 x, u6
 // Absent blocks are skipped, not taken as zeros, since Y may hold a NaN there.
 FUNCTION void multiply_stage(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u32 stage, int consumer,
                              u32 mask) {
-    spot own = fragment_origin(consumer, 0);
+    tile_position own = fragment_origin(consumer, 0);
     if (CLUSTER > 1)
-        stage &= 0x3ffff; // The higher bits hold the group's rank.
-    u64 x = describe(X_PANEL, stage + Y_BYTES + own.r / HEIGHT * X_BYTES +
-                                  panel_offset(X_PANEL, own.r % HEIGHT, 0));
-    u64 y = describe(Y_PANEL, stage + panel_offset(Y_PANEL, own.n, 0));
+        stage &= 0x3ffff; // The higher bits hold the work-group's rank.
+    u64 x = smem_descriptor(X_PANEL, stage + Y_BYTES + own.r / HEIGHT * X_BYTES +
+                                         panel_offset(X_PANEL, own.r % HEIGHT, 0));
+    u64 y = smem_descriptor(Y_PANEL, stage + panel_offset(Y_PANEL, own.n, 0));
     UNROLL
     for (int g = 0; g < (X_ON_M ? 1 : GROUP); g++) {
         u32 row = mask >> (X_ON_M ? own.r / HEIGHT : g * BLOCKS_DEEP) & (1 << BLOCKS_DEEP) - 1;
-        if (PLACES > 1 && !row)
+        if (X_BLOCKS > 1 && !row)
             continue;
         UNROLL
         for (int deep = 0; deep < BLOCKS_DEEP; deep++)
@@ -219,24 +243,24 @@ FUNCTION void pin_sums(float (&sums)[FRAGMENTS][FRAGMENT_N / 2]) {
         pin(sums[fragment]);
 }
 
-// The stage's loader also waits for the other group of a cluster.
+// The stage's loader also waits for the other work-group of a cluster.
 FUNCTION void release_stage(u32 pool, int stage) {
     if (stage < 0 || local_id() % 32 != 0)
         return;
-    barrier_arrive(pool + EMPTY_AT + 8 * stage);
+    mbarrier_arrive(pool + EMPTY_AT + 8 * stage);
     if (loader_of(stage) != cluster_rank())
-        barrier_arrive_in(loader_of(stage), pool + EMPTY_AT + 8 * stage);
+        mbarrier_arrive_in(loader_of(stage), pool + EMPTY_AT + 8 * stage);
 }
 
-// For a consumer whose half of a tall tile is unused.
-FUNCTION void pass_steps(u32 pool, int count, ring &position) {
+// A consumer whose half of a tall tile is unused must still release each stage.
+FUNCTION void skip_steps(u32 pool, int count, ring &position) {
     for (int i = 0; i < count; i++, advance(position)) {
-        barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
+        mbarrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
         release_stage(pool, position.stage);
     }
 }
 
-FUNCTION void consume(writer &out, float *slots, share tiles) {
+FUNCTION void consume(writer &out, float *partials, tile_list tiles) {
     u32 pool = shared_address(out.pool);
     ring position = {0, 0};
     for (int tile = peek_tile(tiles, 0), next_tile; tiles.left > 0;
@@ -244,7 +268,7 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
         next_tile = peek_tile(tiles, 1);
         int count = step_count(out.shape, tile);
         if (IS_TALL && row_at(tile, 64 * out.consumer) < 0) {
-            pass_steps(pool, count, position);
+            skip_steps(pool, count, position);
             continue;
         }
         if (IS_TALL)
@@ -252,12 +276,12 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
         bias_bits bias = fetch_bias(out.shape, out.finish, tile, out.consumer, out.warp);
         float sums[FRAGMENTS][FRAGMENT_N / 2] = {};
         pin_sums(sums);
-        // One step's products stay in flight while the stage before them is given back.
+        // One step's wgmma stays in flight while the stage before it is released.
         int held = -1;
         for (int i = 0; i < count; i++, advance(position)) {
-            barrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
+            mbarrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
             int mask =
-                PLACES > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
+                X_BLOCKS > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
             multiply_stage(sums, pool + position.stage * STAGE_BYTES, out.consumer, mask);
             WGMMA_WAIT(1);
             release_stage(pool, held);
@@ -267,14 +291,14 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
         pin_sums(sums);
         release_stage(pool, held);
 
-        int slot = from_lane(tile, TILE_SLOT);
-        if (!IS_TALL && CLUSTER == 1 && slot >= 0)
-            write_slot(out, slots + (i64)slot * (GROUP * HEIGHT * WIDTH), sums);
-        else if (CLUSTER == 1 || slot != SLOT_UNWANTED)
+        int partial = from_lane(tile, TILE_SLOT);
+        if (!IS_TALL && CLUSTER == 1 && partial >= 0)
+            write_partial(out, partials + (i64)partial * (GROUP * HEIGHT * WIDTH), sums);
+        else if (CLUSTER == 1 || partial != SLOT_UNWANTED)
             write_tile(out, tile, sums, bias);
     }
-    if (out.warp < MOVERS && elected())
-        WAIT_FOR_STORES(0);
+    if (out.warp < STORE_WARPS && elect_one())
+        WAIT_FOR_BULK_STORES(0);
 }
 
 #if CLUSTER > 1
@@ -283,22 +307,22 @@ FUNCTION void consume(writer &out, float *slots, share tiles) {
 #define IN_CLUSTERS
 #endif
 
-// C is reached through its map.
-RESIDENT_KERNEL(THREADS, RESIDENTS)
+// C is reached through its tensor map, so its pointer is unused.
+OCCUPANCY_KERNEL(THREADS, RESIDENTS)
 IN_CLUSTERS
 matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
-              float alpha, float beta, float *RESTRICT slots, const u8 *, const u8 *RESTRICT bias,
-              const __grid_constant__ operand_maps maps) {
+              float alpha, float beta, float *RESTRICT partials, const u8 *,
+              const u8 *RESTRICT bias, const __grid_constant__ operand_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
-    share tiles = open_share(shape, schedule);
+    tile_list tiles = open_tile_list(shape, schedule);
     int warp = from_lane(local_id() / 32, 0);
     if (local_id() < STAGES) {
-        barrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), 1);
-        barrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(),
-                     4 * CONSUMERS * (loader_of(local_id()) == cluster_rank() ? CLUSTER : 1));
+        mbarrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), 1);
+        mbarrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(),
+                      4 * CONSUMERS * (loader_of(local_id()) == cluster_rank() ? CLUSTER : 1));
         if (local_id() < CONSUMERS)
-            barrier_init(shared_address(pool) + OLD_C_AT + 8 * local_id(), 1);
-        fence_for_transfers();
+            mbarrier_init(shared_address(pool) + OLD_C_AT + 8 * local_id(), 1);
+        fence_async_proxy();
     }
     if (CLUSTER > 1)
         cluster_barrier();
@@ -310,9 +334,9 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
         writer out = {
             shape, maps, pool,    {alpha, beta, bias}, CONSUMERS > 1 ? warp / 4 : 0, warp % 4,
             0,     0,    {-1, -1}};
-        consume(out, slots, tiles);
+        consume(out, partials, tiles);
     }
-    // The other group may still arrive at this one's barriers.
+    // The other work-group may still arrive at this one's barriers.
     if (CLUSTER > 1)
         cluster_barrier();
 }

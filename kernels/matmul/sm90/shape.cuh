@@ -1,6 +1,7 @@
-// What the producer and the consumers of matmul.cu agree on: the tile, shared memory, the maps.
-#ifndef HOPPER_MATMUL_SHAPE_CUH
-#define HOPPER_MATMUL_SHAPE_CUH
+// What the producer and the consumers of matmul.cu agree on: the tile, shared memory and the tensor
+// maps.
+#ifndef MATMUL_SM90_SHAPE_CUH
+#define MATMUL_SM90_SHAPE_CUH
 
 #include "kernels/matmul/operands.h"
 #include "kernels/sm90/async.cuh"
@@ -9,7 +10,8 @@
 #define CONSUMERS (DOWN * ACROSS)
 #define THREADS (128 * CONSUMERS + 32)
 #define SEGMENTS (WIDTH / SEGMENT)
-// A tall tile covers several block rows of a sparse C, and stores only the blocks that C has.
+// For SDDMM, a "tall" tile covers several block rows of the sparse C, and stores only the blocks
+// that C has.
 #define IS_TALL (C_ROWS > 1)
 #define WORDS WORDS_OF_TILE(SEGMENTS, C_ROWS, GROUP)
 #define CLUSTER (MULTICAST ? 2 : 1)
@@ -25,22 +27,22 @@
 #define FRAGMENTS (GROUP * OWN_WIDTH / 64)
 #endif
 
-#define PLACES (GROUP * BLOCKS_DEEP) // For blocks of X in a step.
+#define X_BLOCKS (GROUP * BLOCKS_DEEP) // The most in one step.
 #define X_DEPTH (DEPTH / BLOCKS_DEEP)
 #define X_PANEL (panel{HEIGHT, X_DEPTH, X_SPAN, X_DEPTH_MAJOR})
 #define Y_PANEL (panel{WIDTH, DEPTH, Y_SPAN, Y_DEPTH_MAJOR})
 
-// Shared memory. A stage is Y's panel, then one of X for each place.
+// Shared memory. A stage is Y's panel, then one for each of its X_BLOCKS.
 #define X_BYTES (HEIGHT * X_DEPTH * 2)
 #define Y_BYTES (WIDTH * DEPTH * 2)
-#define STAGE_BYTES (Y_BYTES + (PLACES * X_BYTES + 1023) / 1024 * 1024)
+#define STAGE_BYTES (Y_BYTES + (X_BLOCKS * X_BYTES + 1023) / 1024 * 1024)
 #define C_BYTES ELEMENT_BYTES(C_DTYPE)
-#define PATCH_BYTES (64 * PATCH_SIDE * C_BYTES)
-#define PATCHES_AT (STAGES * STAGE_BYTES)
-#define FULL_AT (PATCHES_AT + CONSUMERS * PATCHES * PATCH_BYTES)
+#define SUBTILE_BYTES (64 * PATCH_SIDE * C_BYTES)
+#define SUBTILES_AT (STAGES * STAGE_BYTES)
+#define FULL_AT (SUBTILES_AT + CONSUMERS * PATCHES * SUBTILE_BYTES)
 #define EMPTY_AT (FULL_AT + 8 * STAGES)
 #define OLD_C_AT (EMPTY_AT + 8 * STAGES)    // A barrier for each consumer.
-#define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which places each stage has filled.
+#define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which of its X_BLOCKS each stage has.
 static_assert(MASKS_AT + 4 * STAGES <= POOL_BYTES, "the host reserves too little");
 
 // The overhang of a compressed input may hold anything. If steps reach into it along the depth,
@@ -67,12 +69,13 @@ FUNCTION const tensor_map *edge_map(const matmul_arguments &shape, const operand
 #endif
 }
 
-// `slice` is the block of a sparse operand, else the batch.
-FUNCTION coordinates locate(matmul_map_axes axes, bool sparse, int inner, int outer, int slice) {
+// The TMA coordinates of an element. `matrix` is the block of a sparse operand, else the batch.
+FUNCTION tma_coordinates locate(matmul_map_axes axes, bool sparse, int inner, int outer,
+                                int matrix) {
     int inner_block = inner >> axes.inner_shift, outer_block = outer >> axes.outer_shift;
     return {{inner - (inner_block << axes.inner_shift), outer - (outer_block << axes.outer_shift),
              sparse ? 0 : outer_block, sparse ? 0 : inner_block,
-             sparse ? slice : slice * axes.batched}};
+             sparse ? matrix : matrix * axes.batched}};
 }
 
 struct ring {
@@ -90,31 +93,32 @@ FUNCTION int cluster_rank() {
     return group_id() % CLUSTER;
 }
 
-// The groups of a cluster take turns at loading Y, always at the same stages.
+// The work-groups of a cluster take turns at multicasting Y, always into the same stages.
 FUNCTION int loader_of(int stage) {
     return stage % CLUSTER;
 }
 
-// A group's tiles. A warp holds the first words of a tile, one in each lane.
-struct share {
+// The tiles that a work-group has yet to do. An `int tile` is a tile's words spread over a warp:
+// lane i holds word i.
+struct tile_list {
     const int *next;
     int left;
 };
 
-FUNCTION share open_share(const matmul_arguments &shape, const int *schedule) {
+FUNCTION tile_list open_tile_list(const matmul_arguments &shape, const int *schedule) {
     const int *bounds = schedule + shape.shares_at + group_id() / CLUSTER;
     return {schedule + shape.tiles_at + (bounds[0] * CLUSTER + cluster_rank()) * WORDS,
             bounds[1] - bounds[0]};
 }
 
 // Past the end, a tile without steps.
-FUNCTION int peek_tile(share tiles, int ahead) {
+FUNCTION int peek_tile(tile_list tiles, int ahead) {
     int lane = local_id() % 32;
     return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * CLUSTER * WORDS + lane)
                                               : 0;
 }
 
-FUNCTION void drop_tile(share &tiles) {
+FUNCTION void drop_tile(tile_list &tiles) {
     tiles.next += CLUSTER * WORDS;
     tiles.left--;
 }
@@ -138,16 +142,16 @@ FUNCTION int step_count(const matmul_arguments &shape, int tile) {
     return min(from_lane(tile, TILE_STEP_COUNT), shape.step_limit);
 }
 
-// A row and a place in the tile.
-struct spot {
+// A row and a column of the tile.
+struct tile_position {
     int r, n;
 };
 
-FUNCTION spot moved(spot from, int along_m, int along_n) {
+FUNCTION tile_position moved(tile_position from, int along_m, int along_n) {
     return {from.r + (X_ON_M ? along_m : along_n), from.n + (X_ON_M ? along_n : along_m)};
 }
 
-FUNCTION spot fragment_origin(int consumer, int fragment) {
+FUNCTION tile_position fragment_origin(int consumer, int fragment) {
     int n = consumer % ACROSS * OWN_WIDTH;
     if (X_ON_M)
         return {consumer / ACROSS * 64, n};

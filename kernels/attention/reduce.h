@@ -1,6 +1,6 @@
-// Votes and sums among the THREADS of a group, which on a CPU is one.
-#ifndef ATTENTION_TEAM_H
-#define ATTENTION_TEAM_H
+// Votes and reductions among the THREADS of a work-group. On a CPU, that is one thread.
+#ifndef ATTENTION_REDUCE_H
+#define ATTENTION_REDUCE_H
 
 #include "kernels/attention/alarm.h"
 
@@ -11,7 +11,7 @@
 #define THREADS WORK_ITEMS(HELPER_THREADS)
 #endif
 
-FUNCTION bool any_in_team(LOCAL int *vote, bool condition) {
+FUNCTION bool any_in_work_group(LOCAL int *vote, bool condition) {
     if (local_id() == 0)
         *vote = 0;
     group_barrier();
@@ -24,7 +24,7 @@ FUNCTION bool any_in_team(LOCAL int *vote, bool condition) {
 }
 
 // The sum or the largest of the threads' values. `shares` has room for one from each.
-FUNCTION float join_team(LOCAL float *shares, float value, bool adds) {
+FUNCTION float reduce_in_work_group(LOCAL float *shares, float value, bool adds) {
     shares[local_id()] = value;
     group_barrier();
     value = shares[0];

@@ -1,6 +1,7 @@
-// The end of a query's softmax: the sink, the log-sum-exp, and where its row of o goes.
-#ifndef ATTENTION_FINISH_H
-#define ATTENTION_FINISH_H
+// The epilogue of attention, which ends a query's softmax: the sink, the log-sum-exp, and where its
+// row of o goes.
+#ifndef ATTENTION_EPILOGUE_H
+#define ATTENTION_EPILOGUE_H
 
 #include "kernels/attention/alarm.h"
 
@@ -9,8 +10,8 @@ FUNCTION float shift_for(float most) {
     return most == MINUS_INFINITY ? 0 : most;
 }
 
-// Above this, a fused multiply-add would show the rounding of a row's reference as a large
-// exponent. The fast tiers then round each score in the same way first.
+// Above this, exp2(fma(score, factor, -max)) would turn the rounding error of max·factor into a
+// large exponent. The fast kernels then round each score·factor in the same way first.
 #define LARGEST_FUSED_EXPONENT 0x1p20f
 
 // A product that the compiler cannot fuse with a later subtraction.

@@ -1,9 +1,10 @@
 // Brings the tokens of both sides into local memory.
 //
-// The walk is taken in legs. The group lists a leg's granules beforehand, so that a step follows no
-// pointers, and the walk's state takes no registers from the sums.
-#ifndef ATTENTION_MATRIX_FEED_H
-#define ATTENTION_MATRIX_FEED_H
+// The walk is taken in "legs" of at most LISTED granules. The work-group lists a leg's granules in
+// local memory beforehand, so that a step follows no pointers, and the walk's state takes no
+// registers from the sums.
+#ifndef ATTENTION_MATRIX_LOAD_H
+#define ATTENTION_MATRIX_LOAD_H
 
 #include "kernels/attention/matrix/shape.h"
 
@@ -28,7 +29,7 @@ FUNCTION source open_source(const job *work, bool of_keys, bool first, int slice
     i64 start = slice_offset(view, (int)((u32)shape.heads / group), (int)((u32)slice / group));
     if (ALIGNED)
         start += own_id() / threads * view.token + own_id() % threads * 8;
-    source from = {memory, (i64)kept_wide((u64)start * 2), view.token * 2, view.feature * 2,
+    source from = {memory, (i64)opaque_wide((u64)start * 2), view.token * 2, view.feature * 2,
                    features_of(first)};
     return from;
 }
@@ -59,7 +60,7 @@ FUNCTION void copy_rows(const job *work, source from, int token, int end, int ro
     int row = (int)(own_id() / threads), feature = (int)(own_id() % threads * 8);
     if (sweep > rows && row >= rows)
         return;
-    int offset = (int)kept((u32)(at + panel_offset(p, row, feature))), left = end - token - row;
+    int offset = (int)opaque((u32)(at + panel_offset(p, row, feature))), left = end - token - row;
     u32 stride = (u32)from.token_bytes;
     GLOBAL const u8 *first = from.memory + from.start + (u64)(u32)token * stride;
     UNROLL
@@ -86,12 +87,12 @@ FUNCTION GLOBAL const float2 *statistics_of(const job *work, int slice) {
     return statistics_at(work->shape, work->scratch, slice, 0);
 }
 
-// Where the next leg starts: the head of the group, and the step of that head's walk.
+// Where the next leg starts: the head of the head group, and the step of that head's walk.
 typedef struct cursor {
     int head, step;
 } cursor;
 
-// What the group needs again after a leg. It waits in local memory, and so in no register.
+// What the work-group needs again after a leg. It waits in local memory, and so in no register.
 typedef struct bookmark {
     work_item item;
     cursor next;
@@ -107,7 +108,7 @@ typedef struct leg {
     int steps, other_count;
 } leg;
 
-FUNCTION void list_granule(const job *work, walk path, int index, bool always_cut, int place) {
+FUNCTION void list_granule(const job *work, walk path, int index, bool always_masked, int place) {
     int token = index < path.count ? walk_token(work->shape, path, index) : NO_TOKEN;
     pair_blocks blocks = {{0, false}, {0, false}, {0, false}};
     if (HAS_PAIR_BLOCKS && token != NO_TOKEN)
@@ -115,8 +116,8 @@ FUNCTION void list_granule(const job *work, walk path, int index, bool always_cu
                                   OWNS_KEYS ? work->item.first_token : token);
     if (HAS_PAIR_BLOCKS)
         ((LOCAL pair_blocks *)(work->pool + PAIR_BLOCKS_AT))[place] = blocks;
-    bool cut = always_cut || is_cut(path, token) || blocks.mask.present;
-    ((LOCAL int *)work->pool)[place] = token + (cut ? IS_CUT : 0);
+    bool masked = always_masked || needs_mask(path, token) || blocks.mask.present;
+    ((LOCAL int *)work->pool)[place] = token + (masked ? NEEDS_MASK : 0);
 }
 
 // Lists the leg that starts `at`, and leaves a bookmark for the next.
@@ -140,10 +141,10 @@ FUNCTION leg list_leg(job *work, cursor at) {
         *bookmark_of(work) = mark;
 
     // Own rows that are padding hold whatever the tensor does. The forward just drops their sums.
-    bool always_cut = PASS != PASS_FORWARD && first_token + HEIGHT > tokens.own_rows;
+    bool always_masked = PASS != PASS_FORWARD && first_token + HEIGHT > tokens.own_rows;
     NO_UNROLL
     for (int i = local_id(); i < steps * SEGMENTS; i += THREADS)
-        list_granule(work, path, begin * SEGMENTS + i, always_cut, i);
+        list_granule(work, path, begin * SEGMENTS + i, always_masked, i);
     NO_UNROLL
     for (int row = local_id(); row < HEIGHT; row += THREADS) {
         reach r = reach_of(shape, tokens, first_token + row);
