@@ -1,16 +1,16 @@
 // Functions of a `real` that take one instruction on NVIDIA. They are right within a few last
 // places, and may flush a subnormal number.
-#ifndef QUICK_MATH_H
-#define QUICK_MATH_H
+#ifndef COMMON_QUICK_MATH_H
+#define COMMON_QUICK_MATH_H
 
 #include "kernels/common/floats.h"
+#include "kernels/common/native_math.h"
 
 #define HAS_QUICK_MATH (NVIDIA_SM && DTYPE != DTYPE_F64)
 
 FUNCTION real quick_exp2(real x) {
 #if HAS_QUICK_MATH
-    __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+    return power_of_two(x);
 #else
     return exp2(x);
 #endif
@@ -27,8 +27,7 @@ FUNCTION real quick_exp(real factor, real x) {
 
 FUNCTION real quick_reciprocal(real x) {
 #if HAS_QUICK_MATH
-    __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+    return reciprocal(x);
 #else
     return 1 / x;
 #endif

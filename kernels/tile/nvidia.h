@@ -100,9 +100,8 @@ FUNCTION u32 round_to_tf32(u32 bits) {
 
 FUNCTION fragment load_four(LOCAL const u8 *memory, panel p, bool left, fragment_place at) {
     u32 lane = (u32)local_id() % WAVE;
-    return load_matrices(
-        (u32)matrix_row((int)shared_address(memory), p, left, at, lane / 8, lane % 8),
-        !p.depth_major);
+    return ldmatrix((u32)matrix_row((int)shared_address(memory), p, left, at, lane / 8, lane % 8),
+                    !p.depth_major);
 }
 
 #define MMA(shape, type)                                                               \
@@ -140,17 +139,6 @@ FUNCTION bool maybe_in_wave(bool condition) {
                      : "=r"(any)
                      : "r"((u32)condition));
     return any;
-}
-
-FUNCTION float power_of_two(float exponent) {
-    float power;
-    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-}
-
-FUNCTION float reciprocal(float value) {
-    __asm__("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
 }
 
 #define ASYNC_COPY

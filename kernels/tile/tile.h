@@ -4,7 +4,7 @@
 //   WAVE             Lanes that multiply together. All of them must make each call.
 //   WAVE_ATTRIBUTE   What a kernel must declare to get such waves.
 //   LANE_SUMS        A lane's share of a fragment of sums. Sums 2n and 2n + 1 are neighbours.
-//   LANE_ROWS        The rows that those lie in, which a lane numbers as slots.
+//   LANE_ROWS        The rows that those lie in, which a lane numbers as its "slots".
 //   ROW_LANE_BITS    The bits in which the lanes of one row differ.
 //   slot_row         (lane, slot): the row of the fragment.
 //   sum_slot         (i): the slot of sum i.
@@ -21,8 +21,6 @@
 //   multiply_add     (dtype, left, right, sums)
 //   swap_lanes       (value, bit, exchange): the value of the lane that differs in that bit.
 //   maybe_in_wave    (condition): the same in lanes that swap, and true if the condition is in any.
-//   power_of_two,    (value): to about 22 bits. They may flush subnormal results.
-//   reciprocal
 //   ASYNC_COPY       With the copying functions below, if it can copy without using registers.
 //
 // and for emulation:
@@ -31,8 +29,8 @@
 //                    lane's fragments. It follows the vendor's definition and uses nothing above,
 //                    so that a wrong mapping of lanes gives a wrong result.
 //
-// `exchange` is local memory for what lanes cannot pass in registers. Every thread of the group
-// must make a call that takes it.
+// `exchange` is local memory for what lanes cannot pass in registers. Every thread of the
+// work-group must make a call that takes it.
 #ifndef TILE_TILE_H
 #define TILE_TILE_H
 
@@ -59,7 +57,7 @@
 #endif
 
 #define HOISTS_ADDRESSES (MATRIX_UNIT == MATRIX_UNIT_INTEL8 || MATRIX_UNIT == MATRIX_UNIT_INTEL16)
-#define MATRIX_KERNEL(threads, groups) WAVE_ATTRIBUTE RESIDENT_KERNEL(threads, groups)
+#define MATRIX_KERNEL(threads, groups) WAVE_ATTRIBUTE OCCUPANCY_KERNEL(threads, groups)
 
 FUNCTION int sum_row(int lane, int i) {
     return slot_row(lane, sum_slot(i));
@@ -110,17 +108,9 @@ FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {
     return value;
 }
 
-// Always true, so that the group's waves meet at the same barriers.
+// Always true, so that the work-group's waves meet at the same barriers.
 FUNCTION bool maybe_in_wave(bool condition) {
     return true;
-}
-
-FUNCTION float power_of_two(float exponent) {
-    return exp2(exponent);
-}
-
-FUNCTION float reciprocal(float value) {
-    return 1 / value;
 }
 
 FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const fragment *right,
@@ -151,9 +141,9 @@ FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const 
 
 #endif
 
-// The sum, or else the greatest, of the values of the lanes that share a row. They all get the
-// same bits.
-FUNCTION float join_row(float value, bool adds, LOCAL fragment *exchange) {
+// Reduces across lanes: the sum, or else the maximum, of the values of the lanes that share a row.
+// They all get the same bits.
+FUNCTION float reduce_row(float value, bool adds, LOCAL fragment *exchange) {
     UNROLL
     for (int bits = ROW_LANE_BITS; bits; bits &= bits - 1) {
         float other = swap_lanes(value, bits & -bits, exchange);
