@@ -31,18 +31,19 @@ FUNCTION bool is_extreme(int dtype, float lse) {
     return lse != MINUS_INFINITY && fabs(lse) > limit;
 }
 
-// Two words that bound a slice's extreme queries: their end, and the distance of the first from the
-// last query.
-FUNCTION GLOBAL int *extreme_span(GLOBAL int *alarm, int slice) {
+// Two words that bound a slice's unusual queries, which are extreme or have a delta that is not
+// finite: their end, and the distance of the first from the last query.
+FUNCTION GLOBAL int *unusual_span(GLOBAL int *alarm, int slice) {
     return alarm + ALARM_WORDS + 2 * (i64)slice;
 }
 
-FUNCTION void alarm_for_extreme(attention_arguments shape, GLOBAL u8 *scratch, int slice,
-                                int query) {
+FUNCTION void note_unusual(attention_arguments shape, GLOBAL u8 *scratch, int slice, int query,
+                           bool extreme) {
     GLOBAL int *alarm = alarm_of(shape, scratch);
-    alarm[ALARM_EXTREME] = 1;
-    atomic_max(extreme_span(alarm, slice), query + 1);
-    atomic_max(extreme_span(alarm, slice) + 1, shape.queries - query);
+    if (extreme)
+        alarm[ALARM_EXTREME] = 1;
+    atomic_max(unusual_span(alarm, slice), query + 1);
+    atomic_max(unusual_span(alarm, slice) + 1, shape.queries - query);
 }
 
 // See `statistics_at`.

@@ -71,7 +71,8 @@ typedef struct attention_arguments {
     // The `queries` rows are the heads of one group for a single token, and `heads` counts groups.
     i32 packed;
     i32 causal, window, sink_tokens;
-    i32 documents;                   // 0 if the bounds are lengths.
+    i32 hides_pairs; // Whether a tile can hold a token, padding aside, that a row must not meet.
+    i32 documents;   // 0 if the bounds are lengths.
     slice_map layout_map, sinks_map; // A count of 0 if there is none.
     i32 block_shift, own_blocks;     // Of the layout: its block rows, or columns in PASS_GRAD_KV.
 

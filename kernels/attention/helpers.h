@@ -5,7 +5,7 @@
 #include "kernels/attention/arguments.h"
 
 #define HELPER_THREADS 256
-#define REPAIR_THREADS 128
+#define REPAIR_THREADS 32
 #define STATISTICS_ROWS 64 // The queries of a group. It divides STATISTICS_GRANULE.
 #define PRODUCT_SIDE 64    // Of a group's tile.
 

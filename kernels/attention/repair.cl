@@ -16,6 +16,7 @@
 
 #define PART 256 // Features in one sweep.
 #define OWN_FEATURES (PART / THREADS)
+#define DTYPE_OF(shape) (DTYPE ? DTYPE : (shape).dtype)
 
 typedef struct workspace {
     LOCAL int *vote, *tokens;
@@ -89,8 +90,9 @@ FUNCTION query_softmax softmax_of(attention_arguments shape, scorer s, int query
     return found;
 }
 
-// Puts the weights of this thread's pair into the workspace. `passes_on` gives the bias its share.
-FUNCTION void weigh(attention_arguments shape, workspace w, const row_pairs *row, int other,
+// Puts the weights of this thread's pair into the workspace, and returns whether it has any.
+// `passes_on` gives the bias its share.
+FUNCTION bool weigh(attention_arguments shape, workspace w, const row_pairs *row, int other,
                     query_softmax softmax, bool passes_on) {
     scored_pair pair = score_pair(row, shape.scale, other);
     float p = pair.score == MINUS_INFINITY ? 0
@@ -101,25 +103,11 @@ FUNCTION void weigh(attention_arguments shape, workspace w, const row_pairs *row
     float of_score = p == 0 ? 0 : p * (pair.surplus - softmax.statistics.y);
     if (passes_on && p != 0)
         store_grad_bias(row->scoring, pair.at, row->token, other, of_score);
-    w.tokens[local_id()] = other;
+    w.tokens[local_id()] = p == 0 ? 0 : other;
     w.of_first[local_id()] = p == 0 ? 0 : of_score * pair.slope * shape.scale;
     w.of_second[local_id()] = p * pair.kept;
     w.of_score[local_id()] = of_score;
-}
-
-// Returns whether the sums are still finite.
-FUNCTION bool add_rows(workspace w, LOCAL const float *weights, token_rows rows, int first,
-                       float *sums) {
-    int count = THREADS > 1 ? OWN_FEATURES : min(rows.features - first, PART);
-#pragma unroll 4
-    for (int i = 0; i < THREADS; i++)
-        for (int j = 0; j < count && weights[i] != 0; j++)
-            sums[j] +=
-                weights[i] * element_or_zero(rows, w.tokens[i], first + j * THREADS + local_id());
-    bool finite = true;
-    for (int j = 0; j < count; j++)
-        finite &= is_finite(sums[j]);
-    return finite;
+    return p != 0;
 }
 
 // The row of an output, which has no features if it is not wanted.
@@ -131,7 +119,7 @@ typedef struct output_row {
 FUNCTION output_row open_output(attention_arguments shape, GLOBAL u8 *memory, attention_view view,
                                 int slice, int token, int features) {
     int heads = OWNS_KEYS ? shape.heads / shape.group : shape.heads;
-    output_row row = {target_in(shape.dtype, memory, view, heads, slice, 0), token,
+    output_row row = {target_in(DTYPE_OF(shape), memory, view, heads, slice, 0), token,
                       view.present ? features : 0};
     return row;
 }
@@ -141,11 +129,36 @@ FUNCTION float stored_value(output_row row, int feature) {
                       target_offset(row.target, row.token, feature));
 }
 
+FUNCTION bool is_spoilt_at(output_row row, int feature) {
+    return feature < row.features && !is_finite(stored_value(row, feature));
+}
+
 FUNCTION bool is_spoilt(output_row row) {
-    bool finite = true;
+    bool spoilt = false;
     for (int feature = local_id(); feature < row.features; feature += THREADS)
-        finite &= is_finite(stored_value(row, feature));
-    return !finite;
+        spoilt |= is_spoilt_at(row, feature);
+    return spoilt;
+}
+
+// Adds a batch to the sums. Returns whether one of them would still mend the row: it is finite, and
+// the tier's is not. No load waits for a weight, so that many can be on their way.
+FUNCTION bool add_rows(workspace w, LOCAL const float *weights, token_rows rows, output_row row,
+                       int first, float *sums) {
+    bool mends = false;
+#pragma unroll 8
+    for (int j = 0; j < OWN_FEATURES; j++) {
+        int feature = first + j * THREADS + local_id();
+        if (feature >= row.features)
+            SKIP_THE_REST;
+#pragma unroll 8
+        for (int i = 0; i < THREADS; i++) {
+            float value =
+                load_float(rows.dtype, rows.memory, element_offset(rows, w.tokens[i], feature));
+            sums[j] += weights[i] == 0 ? 0 : weights[i] * value;
+        }
+        mends = mends || (is_finite(sums[j]) && is_spoilt_at(row, feature));
+    }
+    return mends;
 }
 
 FUNCTION void store_part(output_row row, int first, const float *sums, bool adds) {
@@ -160,54 +173,55 @@ FUNCTION void store_part(output_row row, int first, const float *sums, bool adds
 typedef struct row_task {
     output_row first, second; // Which add up the other side's first and second tensors.
     bool is_spoilt;           // Otherwise only the share of extreme queries is added.
-    bool is_extreme;          // The own query, or some query of the own key's slices.
+    bool is_extreme;          // The own query, or maybe some query of the own key's slices.
     query_softmax softmax;    // Of an own query.
 } row_task;
 
-// Adds one slice's pairs to the sums. Returns false if those spoil the row themselves, so that the
-// tier's result can stand.
+// Adds one slice's pairs to the sums, or with `is_sparing` only those with unusual queries. Returns
+// false once they spoil all that the tier has spoilt, whose result is then right.
 FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row,
-                    const row_task *task, int first, float *first_sums, float *second_sums) {
+                    const row_task *task, bool is_sparing, int first, float *first_sums,
+                    float *second_sums) {
     scorer s = row->scoring;
     int least = 0, end = NO_TOKEN;
-    if (OWNS_KEYS && !task->is_spoilt) {
-        GLOBAL const int *span = extreme_span(alarm_of(shape, s.scratch), s.slice);
+    if (is_sparing) {
+        GLOBAL const int *span = unusual_span(alarm_of(shape, s.scratch), s.slice);
         least = shape.queries - span[1];
         end = span[0];
     }
-    bool passes_on = PASS == PASS_GRAD_Q && task->is_extreme && first == 0, stands = false;
-    for (int at = 0; at < row->path.count && !stands; at += THREADS) {
-        if (walk_token(shape, row->path, at) >= end ||
-            walk_token(shape, row->path, min(at + THREADS, row->path.count) - 1) < least)
+    bool passes_on = PASS == PASS_GRAD_Q && task->is_extreme && first == 0, mends = true;
+    for (int at = 0; at < row->path.count && mends; at += THREADS) {
+        if (walk_token(shape, row->path, at) >= end)
+            break;
+        if (walk_token(shape, row->path, min(at + THREADS, row->path.count) - 1) < least)
             continue;
         int index = at + local_id();
         int other = index < row->path.count ? walk_token(shape, row->path, index) : NO_TOKEN;
         query_softmax softmax = task->softmax;
         if (OWNS_KEYS && other != NO_TOKEN)
             softmax = softmax_of(shape, s, other);
-        if (OWNS_KEYS && !task->is_spoilt && softmax.extreme.y == 0)
+        if (is_sparing && softmax.extreme.y == 0 &&
+            (task->is_extreme || is_finite(softmax.statistics.y)))
             other = NO_TOKEN;
-        weigh(shape, w, row, other, softmax, passes_on);
-        group_barrier();
-        bool finite = true;
-        if (task->first.features)
-            finite &= add_rows(w, w.of_first, row->rows.other_first, first, first_sums);
-        if (task->second.features)
-            finite &= add_rows(w, w.of_second, row->rows.other_second, first, second_sums);
+        if (!any_in_team(w.vote, weigh(shape, w, row, other, softmax, passes_on)))
+            continue;
+        mends = add_rows(w, w.of_first, row->rows.other_first, task->first, first, first_sums) |
+                add_rows(w, w.of_second, row->rows.other_second, task->second, first, second_sums);
         for (int i = 0; i < (passes_on && local_id() == 0 ? THREADS : 0); i++)
             if (w.of_score[i] != 0)
                 add_relative_gradient(s, row->token, w.tokens[i], w.of_score[i]);
-        stands = any_in_team(w.vote, !finite) && !task->is_extreme;
+        mends = any_in_team(w.vote, mends) || task->is_extreme;
     }
-    return !stands;
+    return mends;
 }
 
 // The rest serves a kernel that has ATTENTION_PARAMETERS and FEATURE_PARAMETERS.
-#define OPEN_ROW(row, slice, own)                                                                \
-    sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);          \
-    row_pairs row = {                                                                            \
-        own, OPEN_SCORER(slice), open_sides(shape, shape.dtype, q, k, v, grad_o, tokens, slice), \
-        reach_of(shape, tokens, own), open_walk(shape, schedule, tokens, slice, own, 1, 0)}
+#define OPEN_ROW(row, slice, own)                                                        \
+    sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);  \
+    row_pairs row = {own, OPEN_SCORER(slice),                                            \
+                     open_sides(shape, DTYPE_OF(shape), q, k, v, grad_o, tokens, slice), \
+                     reach_of(shape, tokens, own),                                       \
+                     open_walk(shape, schedule, tokens, slice, own, 1, 0)}
 
 // The launch has `shape.items` groups.
 KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
@@ -215,7 +229,9 @@ KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
     LOCAL_ARRAY(float, weights, 3 * THREADS);
     workspace w = {words + THREADS, words, weights, weights + THREADS, weights + 2 * THREADS};
     GLOBAL int *alarm = alarm_of(shape, scratch);
-    if (!alarm[ALARM_NOT_FINITE] && !alarm[ALARM_EXTREME])
+    bool has_spoilt = alarm[ALARM_NOT_FINITE] && shape.hides_pairs,
+         has_extreme = alarm[ALARM_EXTREME];
+    if (!has_spoilt && !has_extreme)
         return;
     int heads = OWNS_KEYS ? shape.group : 1, extent = OWNS_KEYS ? shape.keys : shape.queries;
     for (i64 index = group_id(); index < (i64)(shape.slices / heads) * extent;
@@ -233,9 +249,9 @@ KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
             task.is_extreme = task.softmax.extreme.y != 0;
         }
         for (int head = 0; head < (OWNS_KEYS ? heads : 0); head++)
-            task.is_extreme |= *extreme_span(alarm, slice * heads + head) != 0;
-        task.is_spoilt = any_in_team(w.vote, alarm[ALARM_NOT_FINITE] &&
-                                                 (is_spoilt(task.first) || is_spoilt(task.second)));
+            task.is_extreme |= has_extreme && *unusual_span(alarm, slice * heads + head) != 0;
+        task.is_spoilt =
+            any_in_team(w.vote, has_spoilt && (is_spoilt(task.first) || is_spoilt(task.second)));
         if (!task.is_spoilt && !task.is_extreme)
             continue;
 
@@ -252,11 +268,18 @@ KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS, FEATURE_PARAMETERS) {
         }
         for (int first = 0; first < max(max(task.first.features, task.second.features), 1);
              first += PART) {
-            float first_sums[OWN_FEATURES] = {0}, second_sums[OWN_FEATURES] = {0};
-            bool mends = true;
-            for (int head = 0; head < heads && mends; head++) {
-                OPEN_ROW(row, slice * heads + head, token);
-                mends = sweep(shape, w, &row, &task, first, first_sums, second_sums);
+            // A key's unusual queries come first. Mostly they show that nothing can be mended.
+            bool mends = true, is_sparing = OWNS_KEYS && !(task.is_spoilt && task.is_extreme);
+            float first_sums[OWN_FEATURES], second_sums[OWN_FEATURES];
+            for (int round = is_sparing && task.is_spoilt; round >= 0 && mends; round--) {
+                for (int j = 0; j < OWN_FEATURES; j++)
+                    first_sums[j] = second_sums[j] = 0;
+                for (int head = 0; head < heads && mends; head++) {
+                    OPEN_ROW(row, slice * heads + head, token);
+                    mends =
+                        sweep(shape, w, &row, &task, is_sparing, first, first_sums, second_sums);
+                }
+                is_sparing = false;
             }
             if (mends) {
                 store_part(task.first, first, first_sums, !task.is_spoilt);

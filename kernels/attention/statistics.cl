@@ -51,7 +51,6 @@ attention_statistics(const attention_arguments shape, const attention_view o_vie
             if (delta != 0 || !is_zero_row(grads, query)) {
                 statistics.y = delta;
                 extreme.y = 1;
-                alarm_for_extreme(shape, scratch, slice, query);
             }
         } else if (logarithm != MINUS_INFINITY) {
             UNROLL
@@ -59,6 +58,8 @@ attention_statistics(const attention_arguments shape, const attention_view o_vie
                 delta += shares[local_id() + i];
             statistics = make_float2(logarithm * LOG2_E, delta);
         }
+        if (extreme.y != 0 || !is_finite(statistics.y))
+            note_unusual(shape, scratch, slice, query, extreme.y != 0);
         *statistics_at(shape, scratch, slice, query) = statistics;
         *extreme_at(shape, scratch, slice, query) = extreme;
     }

@@ -91,6 +91,14 @@ def test_lengths(device, inputs):
     assert_close(o, dense_attention(*inputs, visible)[0])
 
 
+@pytest.mark.parametrize("shape", [(2, 0, 8, 16), (0, 2, 8, 16), (2, 2, 0, 16)])
+def test_lengths_of_empty_tensors(device, shape):
+    q = torch.randn(shape, device=device, requires_grad=True)
+    lengths = torch.full(shape[:1], 8, device=device)
+    bs.attention(q, q, q, key_lengths=lengths).sum().backward()
+    assert q.grad.shape == shape
+
+
 def test_documents(device, inputs):
     queries, keys = torch.tensor([[0, 25, 40], [0, 10, 56]], device=device)
     in_first = torch.arange(KEYS, device=device)

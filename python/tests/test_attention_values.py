@@ -35,6 +35,19 @@ def test_an_infinity_stays_in_its_document(device, dtype, spoilt):
         assert_close(x[:, :, others], expected[:, :, others], DTYPES[dtype])
 
 
+def test_a_document_with_an_infinity_gets_no_nan_from_the_next(device):
+    inputs = torch.randn(3, 1, 1, 32, 16, device=device)
+    starts = torch.tensor([0, 10, 32], device=device)
+
+    def attend(q, k, v):
+        return bs.attention(q, k, v, query_documents=starts)
+
+    clean = attend(*inputs)[:, :, :10]
+    inputs[2, :, :, 3, 2], inputs[2, :, :, 20, 5] = torch.inf, torch.nan
+    clean[..., 2] = torch.inf
+    assert_close(attend(*inputs)[:, :, :10], clean)
+
+
 def dense_in_f32(q, k, v, bias=0):
     return (q.float() @ k.float().mT * q.shape[-1] ** -0.5 + bias).softmax(-1) @ v.float()
 

@@ -224,3 +224,14 @@ def test_bad_relative_terms(case, device, change, error, message):
     moved = {key: x.to(device) if torch.is_tensor(x) else x for key, x in options.items()}
     with pytest.raises(error, match=message):
         bs.ops.flash_attention_relative_embeddings(*case.arguments(), **moved)
+
+
+def test_the_overhang_of_a_floating_mask_is_not_validated(device):
+    tokens, pairs = (bs.Layout.full((1, 20, n), S) for n in (S, 20))
+    q = bs.ops.to_sparse(torch.randn(1, 20, S, device=device), tokens, S)
+    ones = bs.ops.to_sparse(torch.ones(1, 20, 20, device=device), pairs, S)
+    operands = (q, tokens) * 3
+    o = bs.ops.flash_attention(
+        *operands, pairs, S, attention_mask=ones.log(), sparsity_layout_mask=pairs
+    )
+    assert_close(o, bs.ops.flash_attention(*operands, pairs, S))

@@ -100,7 +100,7 @@ static void write_small_kernels(writer *out) {
         write_kernel(out, &spec, "");
     }
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
-        bsp_kernel_spec spec = bsp_repair_spec(pass);
+        bsp_kernel_spec spec = bsp_repair_spec(pass, dtype);
         write_kernel(out, &spec, passes[pass]);
     }
 }

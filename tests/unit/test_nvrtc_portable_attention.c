@@ -7,10 +7,15 @@
 
 static void the_small_kernels_compile(void **state) {
     (void)state;
-    const bsp_kernel_spec specs[] = {
-        BSP_TEAM_SPEC(statistics),     BSP_TEAM_SPEC(sink_gradient), BSP_TEAM_SPEC(bounds_check),
-        bsp_repair_spec(PASS_FORWARD), bsp_repair_spec(PASS_GRAD_Q), bsp_repair_spec(PASS_GRAD_KV),
-        BSP_HELPER_SPEC(join),         BSP_TEAM_SPEC(product),       BSP_HELPER_SPEC(sum)};
+    const bsp_kernel_spec specs[] = {BSP_TEAM_SPEC(statistics),
+                                     BSP_TEAM_SPEC(sink_gradient),
+                                     BSP_TEAM_SPEC(bounds_check),
+                                     bsp_repair_spec(PASS_FORWARD, BLKSP_F32),
+                                     bsp_repair_spec(PASS_GRAD_Q, BLKSP_F16),
+                                     bsp_repair_spec(PASS_GRAD_KV, BLKSP_BF16),
+                                     BSP_HELPER_SPEC(join),
+                                     BSP_TEAM_SPEC(product),
+                                     BSP_HELPER_SPEC(sum)};
     for (size_t target = 0; target < BSP_COUNT(nvrtc_targets); target++)
         for (size_t i = 0; i < BSP_COUNT(specs); i++)
             assert_nvrtc_compiles(&specs[i], nvrtc_targets[target]);

@@ -26,6 +26,7 @@ from blksp._operands import (
 from blksp._switches import switches
 from blksp._tensor import BlksprsTensor, wrap_new
 from blksp.ops._attention_op import Problem, attend
+from blksp.ops._conversion import without_overhang
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
 from blksp.ops._value_checks import read_lengths, read_mask
 
@@ -116,8 +117,8 @@ def _read_problem(
         check_output_layout("sparsity_layout_o", layout_o, (batch, queries, layout_v.shape[2]))
 
     hidden, layout_mask = mask[0], _read_pairs("mask", mask, layout, _MASKS)
-    if hidden is not None and hidden.dtype != torch.bool:
-        hidden = read_mask(hidden.detach(), switches.validation)
+    if hidden is not None and layout_mask and hidden.dtype != torch.bool:
+        hidden = read_mask(without_overhang(hidden.detach(), layout_mask), switches.validation)
     lengths = _read_causal_lengths(causal_lengths, layout, q)
     fill_cache(cache, layout_q, layout_k, layout_v, layout, layout_o)
     if cache is not None:

@@ -64,8 +64,8 @@ static blksp_status launch_check(const bsp_attention_run *run, const bsp_attenti
 
 blksp_status bsp_plan_bounds_check(bsp_attention_planner *planner) {
     const bsp_attention_call *call = planner->call;
-    if (!call->given[bsp_attention_bounds_role(call, false)] &&
-        !call->given[bsp_attention_bounds_role(call, true)])
+    if (call->slices == 0 || (!call->given[bsp_attention_bounds_role(call, false)] &&
+                              !call->given[bsp_attention_bounds_role(call, true)]))
         return BLKSP_OK;
     return bsp_plan_step(planner, &BSP_TEAM_SPEC(bounds_check),
                          (bsp_attention_step){.launch = launch_check});

@@ -96,6 +96,9 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .causal = options->causal,
         .window = (i32)bsp_min(options->window, INT32_MAX),
         .sink_tokens = options->window ? (i32)bsp_min(options->sink_tokens, call->keys) : 0,
+        .hides_pairs = (options->causal && call->queries > 1) || options->window ||
+                       call->given[BSP_QUERY_DOCUMENTS] || call->given[BSP_MASK] ||
+                       call->given[BSP_BIAS],
         .documents = (i32)bsp_max(call->arrays[BSP_QUERY_DOCUMENTS].shape[3] - 1, 0),
         .sinks_map = map_of(call, call->arrays[BSP_SINKS].shape[3], false),
         .block_shift = bsp_log2(call->block ? call->block : LARGEST_BLOCK),

@@ -5,30 +5,23 @@
 #include "watchdog.h"
 
 enum {
-    GROUPS_PER_UNIT = 8,
+    GROUPS_PER_UNIT = 16,
     SLOWDOWN = 8 // Against the portable tier, if every row needs repair.
 };
-
-// Whether a tile can hold a token that one of its rows must not meet. Padding is read as zeros.
-static bool hides_pairs(const bsp_attention_problem *problem) {
-    const attention_arguments *shape = &problem->passes[PASS_FORWARD];
-    bool has_later_keys = shape->causal && !shape->packed && shape->queries > 1;
-    return has_later_keys || shape->window || shape->documents || problem->has_mask ||
-           problem->has_bias;
-}
 
 blksp_status bsp_reserve_alarm(bsp_attention_planner *planner) {
     const bsp_attention_call *call = planner->call;
     planner->plan->alarm_at = -1;
-    if (!call->is_backward && !hides_pairs(&planner->problem))
+    if (!call->is_backward && !planner->problem.passes[PASS_FORWARD].hides_pairs)
         return BLKSP_OK;
     return bsp_reserve_zeros(planner, 1, ALARM_WORDS + (call->is_backward ? 2 * call->slices : 0),
                              sizeof(i32), &planner->plan->alarm_at);
 }
 
-bsp_kernel_spec bsp_repair_spec(int pass) {
+bsp_kernel_spec bsp_repair_spec(int pass, int dtype) {
     bsp_kernel_spec spec = BSP_TEAM_SPEC(repair);
     bsp_define(&spec, "PASS", pass);
+    bsp_define(&spec, "DTYPE", dtype);
     static const char *const features[] = {"HAS_MASK",    "HAS_BIAS",     "HAS_GRAD_BIAS",
                                            "HAS_DROPOUT", "HAS_RELATIVE", "HAS_SOFT_CAP"};
     for (size_t i = 0; i < BSP_COUNT(features); i++)
@@ -66,6 +59,6 @@ blksp_status bsp_plan_repair(bsp_attention_planner *planner, int pass) {
         bsp_min(rows_per_launch, (int64_t)GROUPS_PER_UNIT * traits->info.compute_units);
     repair->groups = repair->groups_per_launch * bsp_ceil_div(rows, rows_per_launch);
     shape->items = (i32)repair->groups;
-    bsp_kernel_spec spec = bsp_repair_spec(pass);
+    bsp_kernel_spec spec = bsp_repair_spec(pass, traits->info.is_gpu ? shape->dtype : 0);
     return bsp_plan_step(planner, &spec, (bsp_attention_step){launch_repair, .subject = pass});
 }

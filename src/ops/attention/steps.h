@@ -65,7 +65,8 @@ double bsp_rough_flops(const blksp_layout *layout, const attention_arguments *sh
 
 // Sets the alarm aside, if the plan needs one.
 blksp_status bsp_reserve_alarm(bsp_attention_planner *planner);
-bsp_kernel_spec bsp_repair_spec(int pass);
+// A `dtype` of 0 gives one program for all.
+bsp_kernel_spec bsp_repair_spec(int pass, int dtype);
 blksp_status bsp_plan_repair(bsp_attention_planner *planner, int pass);
 
 // bounds.c
