@@ -17,7 +17,7 @@
 //   PARTS                     2 if separate work-groups give the gradients of k and v, else 1.
 //   STAGES                    Steps that the ring in local memory holds.
 //   POOL_BYTES                Local memory of a work-group.
-//   RESIDENTS                 Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                 Occupancy: work-groups that must fit a compute unit.
 #include "kernels/attention/matrix/load.h"
 
 #if PASS == PASS_FORWARD
@@ -74,7 +74,7 @@ FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {
     close_pass(work, &state);
 }
 
-MATRIX_KERNEL(THREADS, RESIDENTS) attention_matrix(ATTENTION_PARAMETERS) {
+MATRIX_KERNEL(THREADS, OCCUPANCY) attention_matrix(ATTENTION_PARAMETERS) {
     LOCAL_POOL(pool, POOL_BYTES);
     WAVE_EXCHANGE(exchange, THREADS, OWN_FRAGMENTS + 1);
     job work = {

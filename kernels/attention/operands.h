@@ -2,7 +2,7 @@
 #ifndef ATTENTION_OPERANDS_H
 #define ATTENTION_OPERANDS_H
 
-#include "kernels/attention/features.h"
+#include "kernels/attention/score_arguments.h"
 
 // Each macro gets a type and a name. FIRST and VALUE are for structs, which are passed by value, IN
 // for memory that is only read, and OUT for other memory. Memory that a problem lacks is NULL. Each
@@ -16,7 +16,7 @@
     IN(int, query_bounds) IN(int, key_bounds) IN(float, sinks)                                     \
     OUT(float, lse) OUT(u8, scratch) OUT(u8, out) OUT(u8, out_v)                                   \
     IN(u8, q) IN(u8, k) IN(u8, v) IN(u8, grad_o)                                                   \
-    VALUE(feature_arguments, features)                                                             \
+    VALUE(score_arguments, features)                                                             \
     IN(u8, mask) IN(int, mask_blocks) IN(u8, bias) IN(int, bias_blocks)                            \
     OUT(u8, grad_bias) IN(int, grad_bias_blocks)                                                   \
     IN(relative_terms, terms) IN(u8, query_relations) IN(u8, key_relations)                        \

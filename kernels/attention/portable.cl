@@ -8,7 +8,7 @@
 //   DTYPE          The dtype of q, k and v, or 0 to take it from the arguments.
 //   HEIGHT, WIDTH  Own tokens of a tile, and other tokens of a step.
 //   PART           Features of the output that a work item computes.
-//   RESIDENTS      Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY      Occupancy: work-groups that must fit a compute unit.
 #include "kernels/attention/sides.h"
 
 #define RUN 4
@@ -333,7 +333,7 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
 
 #endif
 
-OCCUPANCY_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 attention_portable(ATTENTION_PARAMETERS) {
     LOCAL_ARRAY(float, panel, PANEL_FLOATS);
     LOCAL_ARRAY(float, weights, WIDTH *OWN_PITCH);

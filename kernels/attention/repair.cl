@@ -10,8 +10,8 @@
 // thread weighs one pair of a batch, and then adds up some features of all.
 //
 // Options: those of score.h, and
-//   PASS  One of the PASS_ values of arguments.h.
-//   DTYPE   That of the tensors, or 0 to read it from the arguments.
+//   PASS   One of the PASS_ values of arguments.h.
+//   DTYPE  That of the tensors, or 0 to read it from the arguments.
 #define THREADS WORK_ITEMS(REPAIR_THREADS)
 
 #include "kernels/attention/reduce.h"

@@ -12,8 +12,8 @@
 #include "kernels/attention/elements.h"
 
 // These need the dialect's integer types.
-#include "kernels/attention/features.h"
 #include "kernels/attention/reach.h"
+#include "kernels/attention/score_arguments.h"
 
 #ifndef HAS_MASK
 #define HAS_MASK 0
@@ -33,7 +33,7 @@
 
 // Those tensors, for one slice of the queries.
 typedef struct scorer {
-    feature_arguments features;
+    score_arguments features;
     GLOBAL const u8 *mask, *bias;
     GLOBAL u8 *grad_bias;
     GLOBAL const int *mask_blocks, *bias_blocks, *grad_bias_blocks;

@@ -7,16 +7,16 @@
 // `coordinates` and `edges`, and their overhang does not count.
 //
 // Options:
-//   UNIT_BYTES       Bytes that one load or store moves.
-//   RAGGED           1 for a compressed tensor with an overhang.
-//   IN_FLIGHT        Units that a thread loads before it uses any.
-//   THREADS          Threads in a work-group.
-//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   RAGGED      1 for a compressed tensor with an overhang.
+//   IN_FLIGHT   Units that a thread loads before it uses any.
+//   THREADS     Threads in a work-group.
+//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/common/edges.h"
 #include "kernels/common/grid.h"
 #include "kernels/common/unit.h"
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 block_mask(GLOBAL const u8 *RESTRICT dense_memory, dense_view dense, strip_grid grid,
            u64 value_bits, GLOBAL u8 *RESTRICT mask, i64 mask_offset, i32 block_columns,
            GLOBAL const int4 *RESTRICT coordinates, matrix_edges edges) {

@@ -8,7 +8,7 @@
 //   SOURCE_DTYPE, TARGET_DTYPE  The two dtypes.
 //   IN_FLIGHT                   Quads of a thread.
 //   THREADS                     Threads in a work-group.
-//   RESIDENT_GROUPS             Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/common/half.h"
 #include "kernels/convert/cast_lines.h"
 
@@ -62,7 +62,7 @@ FUNCTION target_quad narrow_quad(float4 values) {
 }
 #endif
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 cast_floats(GLOBAL const u8 *RESTRICT source_memory, cast_view source,
             GLOBAL u8 *RESTRICT target_memory, cast_view target, cast_shape shape, line_grid grid) {
     i64 line = grid_line(grid), first = first_item(grid), whole_quads = shape.columns >> 2;

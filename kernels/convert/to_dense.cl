@@ -3,15 +3,15 @@
 // A thread owns one unit of each row of a strip. They all lie in one block, which it looks up once.
 //
 // Options:
-//   UNIT_BYTES       Bytes that one load or store moves.
-//   IN_FLIGHT        Units that a thread loads before it uses any.
-//   THREADS          Threads in a work-group.
-//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   IN_FLIGHT   Units that a thread loads before it uses any.
+//   THREADS     Threads in a work-group.
+//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/common/block_search.h"
 #include "kernels/common/grid.h"
 #include "kernels/common/unit.h"
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 to_dense(GLOBAL const u8 *RESTRICT sparse_memory, i64 sparse_offset,
          GLOBAL const i32 *RESTRICT rows, u64 fill, GLOBAL u8 *RESTRICT dense_memory,
          dense_view dense, strip_grid grid, i32 kinds) {

@@ -4,12 +4,12 @@
 // so y may be an input. Where FORMULA and WALK are not defined, one program serves them all.
 //
 // Options:
-//   DTYPE            The floating dtype of the elements.
-//   UNIT_BYTES       Bytes that one load or store moves.
-//   FORMULA, WALK    Optional: a formula_kind and a walk_kind of arguments.h.
-//   IN_FLIGHT        Units that a thread loads before it uses any.
-//   THREADS          Threads in a work-group.
-//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
+//   DTYPE          The floating dtype of the elements.
+//   UNIT_BYTES     Bytes that one load or store moves.
+//   FORMULA, WALK  Optional: a formula_kind and a walk_kind of arguments.h.
+//   IN_FLIGHT      Units that a thread loads before it uses any.
+//   THREADS        Threads in a work-group.
+//   OCCUPANCY      Occupancy: work-groups that must fit a compute unit.
 #include "kernels/common/philox.h"
 #include "kernels/elementwise/formulas.h"
 #include "kernels/elementwise/walk.h"
@@ -55,7 +55,7 @@ FUNCTION real_unit clear_from(real_unit values, i32 first) {
 #define EACH_ELEMENT NO_UNROLL
 #endif
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 map(const elementwise_arguments task, real alpha, real beta, GLOBAL u8 *y, GLOBAL const u8 *a,
     GLOBAL const u8 *b, GLOBAL const u8 *c, GLOBAL const int4 *RESTRICT y_coordinates,
     GLOBAL const i32 *RESTRICT a_rows, GLOBAL const i32 *RESTRICT b_rows,

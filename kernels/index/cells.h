@@ -32,7 +32,7 @@ FUNCTION void add_words(cell_pointer sum, int words, u64 bits, u32 extension) {
     }
 }
 
-FUNCTION u64 join_words(cell_pointer words, int count) {
+FUNCTION u64 reduction_words(cell_pointer words, int count) {
     return count == 1 ? words[0] : (u64)words[1] << 32 | words[0];
 }
 
@@ -49,7 +49,7 @@ FUNCTION void deposit(cell_pointer cell, int pass, u64 bits, u32 rank) {
 }
 
 FUNCTION u64 finish(cell_pointer cell) {
-    return join_words(cell + 1, CELL_WORDS - 1);
+    return reduction_words(cell + 1, CELL_WORDS - 1);
 }
 
 #elif COMBINE == ADD_INTEGERS
@@ -59,7 +59,7 @@ FUNCTION void deposit(cell_pointer cell, int pass, u64 bits, u32 rank) {
 }
 
 FUNCTION u64 finish(cell_pointer cell) {
-    return join_words(cell, CELL_WORDS);
+    return reduction_words(cell, CELL_WORDS);
 }
 
 #elif COMBINE == ADD_FLOATS
@@ -147,7 +147,7 @@ FUNCTION void deposit(cell_pointer cell, int pass, u64 bits, u32 rank) {
 }
 
 FUNCTION u64 finish(cell_pointer cell) {
-    real sum = (real)(i64)join_words(cell + CELL_WORDS - 2, 2);
+    real sum = (real)(i64)reduction_words(cell + CELL_WORDS - 2, 2);
 #if DTYPE == DTYPE_F64
     sum = sum * 4294967296.0 + (real)cell[1];
 #endif

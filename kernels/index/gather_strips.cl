@@ -9,7 +9,7 @@
 //   MAP_COLUMNS                   The most block columns that the map in local memory covers.
 //   IN_FLIGHT                     Quads that a thread loads before it uses any.
 //   THREADS                       Threads in a work-group.
-//   RESIDENT_GROUPS               Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/index/strips.h"
 
 FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL const u8 *source,
@@ -27,7 +27,7 @@ FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL con
     return values;
 }
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 gather_strips(INDEX_PARAMETERS) {
     LOCAL_ARRAY(u16, map, MAP_ENTRIES);
     strip own = find_strip(call, call.index, call.index, index_table);

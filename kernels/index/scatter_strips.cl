@@ -15,7 +15,7 @@
 //   MAP_COLUMNS                       The most block columns that the map in local memory covers.
 //   IN_FLIGHT                         Quads that a thread loads before it uses any.
 //   THREADS                           Threads in a work-group.
-//   RESIDENT_GROUPS                   Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                         Occupancy: work-groups that must fit a compute unit.
 #include "kernels/index/cells.h"
 #include "kernels/index/strips.h"
 
@@ -79,7 +79,7 @@ FUNCTION void write_window(index_call call, strip window, cell_pointer cells, GL
     }
 }
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 scatter_strips(INDEX_PARAMETERS) {
     LOCAL_ARRAY(u16, map, MAP_ENTRIES);
     LOCAL_ARRAY(u32, cells, CELLS * CELL_WORDS);

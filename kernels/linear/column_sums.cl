@@ -5,10 +5,10 @@
 // its team's strips, and the teams are then added in order.
 //
 // Options:
-//   DTYPE            The floating dtype of the elements.
-//   UNIT_BYTES       Bytes that one load or store moves.
-//   THREADS          Threads in a work-group.
-//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
+//   DTYPE       The floating dtype of the elements.
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   THREADS     Threads in a work-group.
+//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/elementwise/locate.h"
 
 #define TEAMS (THREADS / COLUMN_LANES)
@@ -55,7 +55,7 @@ FUNCTION void store_sum(GLOBAL u8 *target, i32 dtype, real beta, real sum) {
     }
 }
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 column_sums(const column_sum_arguments task, real beta, GLOBAL const u8 *RESTRICT x,
             GLOBAL const i32 *RESTRICT x_rows, GLOBAL u8 *RESTRICT sums) {
     LOCAL_ARRAY(real, team_sums, TEAMS * GROUP_COLUMNS);

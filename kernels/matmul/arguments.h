@@ -6,7 +6,7 @@
 // lie apart when C is sparse. A step adds the products of `step_depth` values of k to a tile, and a
 // panel is a step's part of X or Y in fast memory. The schedule is an array of words that lists the
 // tiles and their steps. With split-K, several tiles share the steps of one part of C: each leaves
-// a partial sum in scratch, and join.cl reduces those.
+// a partial sum in scratch, and reduce.cl reduces those.
 #ifndef MATMUL_ARGUMENTS_H
 #define MATMUL_ARGUMENTS_H
 
@@ -17,13 +17,13 @@
 #define STEP_X_BLOCK 3
 // A Hopper step may have room for several blocks of X: block row by block row, along the depth. It
 // then has a word for each, which list the present blocks, and a bit for each in this word.
-#define STEP_PLACES STEP_Y_BLOCK
+#define STEP_X_MASK STEP_Y_BLOCK
 
 // The words of a tile.
 #define TILE_FIRST_STEP 0
 #define TILE_STEP_COUNT 1
 #define TILE_BATCH 2
-#define TILE_SLOT 3 // Which partial sum of split-K this is, or -1 if it goes to C.
+#define TILE_PARTIAL 3 // Which partial sum of split-K this is, or -1 if it goes to C.
 #define TILE_ROW 4
 #define TILE_COLUMN(segment) (5 + (segment)) // -1 if the segment is unused.
 #define TILE_C_BLOCK(segments, segment) (5 + (segments) + (segment))
@@ -38,13 +38,13 @@
     ((c_rows) > 1 ? TALL_C_BLOCK(segments, c_rows, (segments) * (c_rows)) \
                   : TILE_LISTED_ROW(segments, (group) * (segments)))
 
-// In TILE_SLOT: the tile stores nothing, and only does its half of a cluster's multicast loads.
-#define SLOT_UNWANTED (-2)
+// In TILE_PARTIAL: the tile stores nothing, and only does its half of a cluster's multicast loads.
+#define PARTIAL_UNWANTED (-2)
 
 // An entry of the split-K reduction has the words of a tile of one block row, with partial sums in
 // place of steps. A tile of several block rows leaves a partial sum for each, so those of one entry
-// lie JOIN_STRIDE apart.
-#define JOIN_STRIDE TILE_SLOT
+// lie PARTIAL_STRIDE apart.
+#define PARTIAL_STRIDE TILE_PARTIAL
 
 // How the matrix tier reads an input.
 #define READ_ELEMENTS 0 // One by one, at any strides.
@@ -81,9 +81,9 @@ typedef struct matmul_arguments {
     i32 stored_rows, stored_columns; // Of C, with the overhang of its edge blocks.
     i32 block_shift;
     i32 height, width, segment, step_depth;
-    i32 tiles_at, joins_at; // In words of the schedule.
-    i32 shares_at;          // Work-group g runs the tiles from word g here up to word g + 1.
-    i32 step_limit;         // 0 when alpha is, so that X and Y stay unread.
+    i32 tiles_at, reductions_at; // In words of the schedule.
+    i32 tile_lists_at;           // Work-group g runs the tiles from word g here up to word g + 1.
+    i32 step_limit;              // 0 when alpha is, so that X and Y stay unread.
 } matmul_arguments;
 
 // How a position in an operand becomes the coordinates of its tensor map.

@@ -14,7 +14,7 @@
 //   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
 //   STAGES                        Steps that the ring in local memory holds.
 //   POOL_BYTES                    Local memory of a work-group.
-//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
 #define THREADS (WAVE * SLICES)
 #define COPIERS WAVE
 #define IS_NARROW 1
@@ -57,7 +57,7 @@ FUNCTION void store_sum_of_slices(matmul_arguments shape, output out, LOCAL cons
     }
 }
 
-MATRIX_KERNEL(THREADS, RESIDENTS)
+MATRIX_KERNEL(THREADS, OCCUPANCY)
 matmul_matrix_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                      GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_POOL(pool, POOL_BYTES);

@@ -22,7 +22,7 @@ typedef struct output {
 
 FUNCTION output open_output(OUTPUT_PARAMETERS, int tile_at, int width, int segment) {
     GLOBAL const int *tile = schedule + tile_at;
-    int number = tile[TILE_SLOT];
+    int number = tile[TILE_PARTIAL];
     output result = {c,
                      partials + (i64)max(number, 0) * shape.height * width,
                      tile,

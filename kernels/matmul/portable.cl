@@ -9,7 +9,7 @@
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SEGMENT                       Columns of the tile that are neighbours in C.
 //   DOWN, ACROSS                  Threads down and across the tile.
-//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/matmul/output.h"
 #include "kernels/matmul/square.h"
 
@@ -140,7 +140,7 @@ FUNCTION void store_square(matmul_arguments shape, output out, int r, int n, con
         store_run(shape, out, along_row ? r + i : r, along_row ? n : n + i, a);
 }
 
-OCCUPANCY_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                 GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, x_panel, DEPTH * PITCH(HEIGHT));

@@ -9,7 +9,7 @@
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SLICES                        Teams of threads that share out the steps.
-//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/matmul/output.h"
 #include "kernels/matmul/square.h"
 
@@ -94,7 +94,7 @@ FUNCTION void store_sum_of_sharers(matmul_arguments shape, output out, int n,
     }
 }
 
-OCCUPANCY_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                        GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, buffer, Y_ELEMENTS > THREADS * 16 ? Y_ELEMENTS : THREADS * 16);

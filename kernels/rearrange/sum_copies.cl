@@ -5,11 +5,11 @@
 // the first slice adds up their sums.
 //
 // Options:
-//   DTYPE            The floating dtype of the elements.
-//   UNIT_BYTES       Bytes that one load or store moves.
-//   IN_FLIGHT        Units that a thread loads before it uses any.
-//   THREADS          Threads in a work-group.
-//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
+//   DTYPE       The floating dtype of the elements.
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   IN_FLIGHT   Units that a thread loads before it uses any.
+//   THREADS     Threads in a work-group.
+//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/common/floats.h"
 #include "kernels/rearrange/arguments.h"
 
@@ -25,7 +25,7 @@ typedef struct own_place {
 
 typedef real_unit half_sums[HALVES];
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 sum_copies(GLOBAL const u8 *RESTRICT y_memory, i64 y_offset, GLOBAL u8 *RESTRICT x_memory,
            block_storage x, GLOBAL const i32 *RESTRICT list_offsets, i32 slice_shift) {
     LOCAL_ARRAY(real, partial, (HALVES * UNIT_ELEMENTS * THREADS));

@@ -19,7 +19,7 @@
 //   RAGGED_UNITS                1 if a row may end within a unit.
 //   IN_FLIGHT, IN_FLIGHT_SHIFT  The most units that a thread holds, and the log2 of that.
 //   THREADS                     The most threads in a work-group.
-//   RESIDENT_GROUPS             Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                   Occupancy: work-groups that must fit a compute unit.
 #ifndef ROWS_KERNEL_H
 #define ROWS_KERNEL_H
 
@@ -71,7 +71,7 @@ FUNCTION void find_sums(const row_call *call, const row_piece *piece, const held
 }
 #endif
 
-FLEXIBLE_KERNEL(THREADS, RESIDENT_GROUPS)
+FLEXIBLE_KERNEL(THREADS, OCCUPANCY)
 ENTRY(row_arguments arguments, GLOBAL const u8 *first, GLOBAL const u8 *second,
       GLOBAL const u8 *RESTRICT weight, GLOBAL const u8 *RESTRICT bias, GLOBAL u8 *output,
       GLOBAL u8 *RESTRICT values, GLOBAL const i32 *RESTRICT row_offsets,

@@ -5,11 +5,11 @@
 // stored there, THREADS at a time. A thread owns one unit across, in every few rows of the list.
 //
 // Options:
-//   DTYPE            The floating dtype of the elements.
-//   UNIT_BYTES       Bytes that one load or store moves.
-//   IN_FLIGHT        Units that a thread loads before it uses any.
-//   THREADS          Threads in a work-group.
-//   RESIDENT_GROUPS  Occupancy: work-groups that must fit a compute unit.
+//   DTYPE       The floating dtype of the elements.
+//   UNIT_BYTES  Bytes that one load or store moves.
+//   IN_FLIGHT   Units that a thread loads before it uses any.
+//   THREADS     Threads in a work-group.
+//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
 #include "kernels/common/block_search.h"
 #include "kernels/rows/call.h"
 #include "kernels/rows/standardise.h"
@@ -71,7 +71,7 @@ FUNCTION void write_tile(PER_THREAD(real_unit, sums, THREADS), column_grid grid,
     group_barrier();
 }
 
-OCCUPANCY_KERNEL(THREADS, RESIDENT_GROUPS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 norm_columns(row_geometry geometry, column_grid grid, GLOBAL const u8 *RESTRICT x_memory,
              dense_view x, GLOBAL const u8 *RESTRICT gradient_memory, dense_view gradient,
              GLOBAL const row_moments *RESTRICT moments, GLOBAL const i32 *RESTRICT row_offsets,

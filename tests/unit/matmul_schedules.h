@@ -24,7 +24,7 @@ static inline planned plan_problem(test_problem made, const blksp_matmul_options
     assert_ok(bsp_schedule_build(&made.problem, bsp_tile_of(&choice), choice.workers, &schedule));
     int tile_words = (int)bsp_tile_words(&made.problem, bsp_tile_of(&choice));
     return (planned){made, choice, schedule, tile_words,
-                     (schedule.joins_at - schedule.tiles_at) / tile_words};
+                     (schedule.reductions_at - schedule.tiles_at) / tile_words};
 }
 
 static inline planned plan_for_hopper(problem_spec spec) {

@@ -139,7 +139,7 @@ static void persistent_groups_get_even_shares(void **state) {
     planned p = plan_for_hopper(
         (problem_spec){"a", 128, BLKSP_BF16, .batch = 1, .m = 8192, .n = 4096, .k = 8192});
     assert_int_equal(p.schedule.groups, p.choice.workers);
-    const int32_t *shares = p.schedule.words.data + p.schedule.shares_at;
+    const int32_t *shares = p.schedule.words.data + p.schedule.tile_lists_at;
     assert_int_equal(shares[p.schedule.groups], p.tile_count);
     int least = INT32_MAX, most = 0;
     for (int g = 0; g < p.schedule.groups; g++) {
@@ -161,7 +161,7 @@ static void a_long_sum_is_split_into_parts_that_cover_it(void **state) {
     assert_in_range(p.schedule.partial_count, p.choice.workers / 2, p.choice.workers);
     int next = 0;
     for (int i = 0; i < p.tile_count; i++) {
-        assert_int_equal(tile_at(&p, i)[TILE_SLOT], i);
+        assert_int_equal(tile_at(&p, i)[TILE_PARTIAL], i);
         assert_int_equal(tile_at(&p, i)[TILE_FIRST_STEP], next);
         next += tile_at(&p, i)[TILE_STEP_COUNT];
     }
@@ -174,27 +174,28 @@ static void a_long_sum_is_split_into_parts_that_cover_it(void **state) {
     release_planned(&p);
 }
 
-// Each part has a slot of its own, and a join for each block row finds that row's part in it.
-static void a_split_group_is_joined_row_by_row(void **state) {
+// Each part has a slot of its own, and a reduction for each block row finds that row's part in it.
+static void a_split_group_is_reduced_row_by_row(void **state) {
     (void)state;
     planned p = plan_for_hopper((problem_spec){"a", 32, BLKSP_BF16, .batch = 1, .m = 7 * 32,
                                                .n = 64, .k = 1 << 16, .options.tile = "group=4"});
     assert_int_equal(p.schedule.reduction_count, 7);
-    int joined = 0;
+    int reduced = 0;
     for (ptrdiff_t j = 0; j < 7; j++) {
-        const int32_t *join = p.schedule.words.data + p.schedule.joins_at + j * TILE_WORDS(1);
+        const int32_t *reduction =
+            p.schedule.words.data + p.schedule.reductions_at + j * TILE_WORDS(1);
         int parts = 0;
         for (int i = 0; i < p.tile_count * 4; i++) {
             const int32_t *tile = tile_at(&p, i / 4);
-            if (tile[TILE_LISTED_ROW(1, i % 4)] == join[TILE_ROW])
-                assert_int_equal(tile[TILE_SLOT] * 4 + i % 4,
-                                 join[TILE_FIRST_STEP] + parts++ * join[JOIN_STRIDE]);
+            if (tile[TILE_LISTED_ROW(1, i % 4)] == reduction[TILE_ROW])
+                assert_int_equal(tile[TILE_PARTIAL] * 4 + i % 4,
+                                 reduction[TILE_FIRST_STEP] + parts++ * reduction[PARTIAL_STRIDE]);
         }
         assert_true(parts > 1);
-        assert_int_equal(parts, join[TILE_STEP_COUNT]);
-        joined |= 1 << join[TILE_ROW] / 32;
+        assert_int_equal(parts, reduction[TILE_STEP_COUNT]);
+        reduced |= 1 << reduction[TILE_ROW] / 32;
     }
-    assert_int_equal(joined, 0x7f);
+    assert_int_equal(reduced, 0x7f);
     release_planned(&p);
 }
 
@@ -202,14 +203,14 @@ static void a_split_group_is_joined_row_by_row(void **state) {
 static void a_short_last_round_is_split_if_its_sums_are_long(void **state) {
     (void)state;
     const struct {
-        int batch, k, joins, slots;
+        int batch, k, reductions, slots;
     } cases[] = {{256 + 8, 4096, 8, 32}, {256 + 40, 8192, 40, 120}, {256 + 8, 2048, 0, 0},
                  {256 + 65, 8192, 0, 0}, {256, 8192, 0, 0},         {13 * 128 + 8, 8192, 0, 0}};
     for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++) {
         planned p = plan_for_hopper((problem_spec){"", 0, BLKSP_BF16, .batch = cases[i].batch,
                                                    .m = 128, .n = 256, .k = cases[i].k,
                                                    .options.tile = "height=128,width=256"});
-        assert_int_equal(p.schedule.reduction_count, cases[i].joins);
+        assert_int_equal(p.schedule.reduction_count, cases[i].reductions);
         assert_int_equal(p.schedule.partial_count, cases[i].slots);
         int64_t steps = 0;
         for (int t = 0; t < p.tile_count; t++)
@@ -345,7 +346,7 @@ int main(void) {
         cmocka_unit_test(narrow_doubles_get_a_wide_tile_only_with_more_rows),
         cmocka_unit_test(persistent_groups_get_even_shares),
         cmocka_unit_test(a_long_sum_is_split_into_parts_that_cover_it),
-        cmocka_unit_test(a_split_group_is_joined_row_by_row),
+        cmocka_unit_test(a_split_group_is_reduced_row_by_row),
         cmocka_unit_test(a_short_last_round_is_split_if_its_sums_are_long),
         cmocka_unit_test(the_table_of_two_sparse_inputs_is_counted_to_the_byte),
         cmocka_unit_test(a_table_beyond_4_gib_is_refused_at_once),

@@ -133,7 +133,7 @@ static void deep_steps_list_the_blocks_at_their_places(void **state) {
                         ? blksp_layout_find(p.made.layouts[0], 0,
                                             tile[TILE_LISTED_ROW(1, place / 4)] / 16, column)
                         : -1;
-                assert_int_equal((uint32_t)step[STEP_PLACES] >> place & 1 ? *next++ : -1, wanted);
+                assert_int_equal((uint32_t)step[STEP_X_MASK] >> place & 1 ? *next++ : -1, wanted);
             }
             listed += next - (step + STEP_X_BLOCK);
         }
@@ -157,7 +157,7 @@ static void pairs_share_their_columns_and_store_each_tile_once(void **state) {
             const int32_t *tile = tile_at(&p, t), *partner = tile_at(&p, t ^ 1);
             assert_int_equal(tile[TILE_BATCH], partner[TILE_BATCH]);
             assert_int_equal(tile[TILE_COLUMN(0)], partner[TILE_COLUMN(0)]);
-            stored += tile[TILE_SLOT] != SLOT_UNWANTED;
+            stored += tile[TILE_PARTIAL] != PARTIAL_UNWANTED;
         }
         assert_int_equal(stored, single.tile_count);
         // Only within blocks of 256 does every tile have a partner.

@@ -50,7 +50,7 @@ static void broadcasts_compile(void **state) {
     for (blksp_dtype dtype = BLKSP_F16; dtype <= BLKSP_F64; dtype++) {
         assert_compiles(bsp_broadcast_tile_sums_spec(dtype, false));
         assert_compiles(bsp_broadcast_tile_sums_spec(dtype, true));
-        assert_compiles(bsp_broadcast_join_spec(dtype));
+        assert_compiles(bsp_broadcast_reduce_spec(dtype));
     }
 }
 

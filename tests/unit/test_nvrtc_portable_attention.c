@@ -12,7 +12,7 @@ static void the_small_kernels_compile(void **state) {
                                      bsp_repair_spec(PASS_FORWARD, BLKSP_F32),
                                      bsp_repair_spec(PASS_GRAD_Q, BLKSP_F16),
                                      bsp_repair_spec(PASS_GRAD_KV, BLKSP_BF16),
-                                     BSP_HELPER_SPEC(join),
+                                     BSP_HELPER_SPEC(reduce),
                                      BSP_TEAM_SPEC(product),
                                      BSP_HELPER_SPEC(sum)};
     for (size_t target = 0; target < BSP_COUNT(nvrtc_targets); target++)

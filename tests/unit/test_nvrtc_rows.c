@@ -34,9 +34,9 @@ static void column_sums_compile(void **state) {
     for (size_t i = 0; i < BSP_COUNT(variants); i++) {
         int sm = next_target();
         bsp_kernel_spec sums = bsp_norm_columns_spec(variants[i].dtype, variants[i].unit_bytes);
-        bsp_kernel_spec join = bsp_norm_join_spec(variants[i].dtype);
+        bsp_kernel_spec reduction = bsp_norm_reduce_spec(variants[i].dtype);
         assert_nvrtc_compiles(&sums, sm);
-        assert_nvrtc_compiles(&join, sm);
+        assert_nvrtc_compiles(&reduction, sm);
     }
 }
 

@@ -12,12 +12,12 @@
 //   HEIGHT, WIDTH             Own tokens of a tile, and other tokens of a step.
 //   GRANULE                   Tokens of a step that are neighbours.
 //   STAGES                    Stages of the two rings together.
-//   TURNS                     1 for ping-pong scheduling of two consumers.
+//   PING_PONG                 1 for ping-pong scheduling of two consumers.
 //   FUSED                     1 if PASS_GRAD_KV also gives the gradient of q.
 //   PRODUCER_REGISTERS        Registers of a thread of the producer, after setmaxnreg.
 //   CONSUMER_REGISTERS        The same for a consumer.
 //   POOL_BYTES                Local memory of a work-group.
-//   RESIDENTS                 Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                 Occupancy: work-groups that must fit a compute unit.
 #include "kernels/attention/sm90/producer.cuh"
 #if PASS == PASS_FORWARD
 #include "kernels/attention/sm90/forward.cuh"
@@ -26,7 +26,7 @@
 #endif
 
 // A lone consumer on a multiprocessor has all the registers that it can address.
-#define SHARES_REGISTERS (CONSUMERS * RESIDENTS > 1)
+#define SHARES_REGISTERS (CONSUMERS * OCCUPANCY > 1)
 
 FUNCTION void consume(const job &work, int warpgroup) {
     consumer self = {work, warpgroup, {0, 0}, {0, 0}, 0, 0};
@@ -46,7 +46,7 @@ FUNCTION void consume(const job &work, int warpgroup) {
 #define ALIASED_PARAMETER(type, name) , type *name
 
 // The inputs are reached through their maps.
-OCCUPANCY_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN_PARAMETER,
                                     ALIASED_PARAMETER),
                  const __grid_constant__ input_maps maps) {

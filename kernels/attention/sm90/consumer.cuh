@@ -64,14 +64,14 @@ template <bool is_first> FUNCTION void release_stage(consumer &self, ring<is_fir
     advance(position);
 }
 
-// Ping-pong scheduling: with TURNS, one warpgroup's softmax runs during the other's wgmma.
+// Ping-pong scheduling: with PING_PONG, one warpgroup's softmax runs during the other's wgmma.
 FUNCTION void begin_turn(const consumer &self) {
-    if (TURNS)
+    if (PING_PONG)
         named_barrier_sync(TURN_BARRIER + self.warpgroup);
 }
 
 FUNCTION void end_turn(const consumer &self) {
-    if (TURNS)
+    if (PING_PONG)
         named_barrier_arrive(TURN_BARRIER + 1 - self.warpgroup);
 }
 

@@ -13,7 +13,7 @@
 #define IS_ROW_BIAS (BIAS_AXIS == BIAS_PER_ROW)
 #define BIAS_ALONG_M (IS_ROW_BIAS == X_ON_M)
 // The rows or columns of the tile that one consumer has.
-#define BIAS_LENGTH (!IS_ROW_BIAS ? OWN_WIDTH : X_ON_M ? 64 : GROUP * HEIGHT)
+#define BIAS_LENGTH (!IS_ROW_BIAS ? OWN_WIDTH : X_ON_M ? 64 : ROW_GROUP * HEIGHT)
 #define BIAS_PAIRS ((BIAS_LENGTH + 63) / 64)
 
 // As loaded: converting them would wait for the loads.

@@ -1,7 +1,7 @@
 // Matmul on Hopper, warp-specialised. A persistent work-group works through its list of tiles, each
-// GROUP x HEIGHT rows by WIDTH. One producer warp walks the steps and fills a ring of STAGES with
-// TMA; it runs ahead into the next tile. DOWN x ACROSS consumer warpgroups multiply each stage with
-// wgmma.
+// ROW_GROUP x HEIGHT rows by WIDTH. One producer warp walks the steps and fills a ring of STAGES
+// with TMA; it runs ahead into the next tile. DOWN x ACROSS consumer warpgroups multiply each stage
+// with wgmma.
 //
 // Options:
 //   X_DTYPE, C_DTYPE              The dtypes of both inputs, and of C.
@@ -11,7 +11,7 @@
 //   C_DEPTH_MAJOR                 1 if C is row-major.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SEGMENT                       Columns of the tile that are neighbours in C.
-//   GROUP                         Block rows of a sparse X, of HEIGHT each, that share a load of Y.
+//   ROW_GROUP                     Block rows of a sparse X, of HEIGHT each, that share a load of Y.
 //   BLOCKS_DEEP                   Blocks of X along the depth of a step.
 //   C_ROWS                        Block rows of a sparse C in a tile.
 //   X_PIECE                       Rows of the tile that are neighbours in X.
@@ -20,10 +20,10 @@
 //   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
 //   X_EDGE_DEPTH, Y_EDGE_DEPTH    The depth of a TMA box near the overhang, or 0: see shape.cuh.
 //   C_SPAN, C_BOX_OUTER           The contiguous and the other side of a TMA box of C.
-//   PATCHES, PATCH_SIDE           A consumer's epilogue subtiles, and their side along wgmma's n.
+//   EPILOGUE_STAGES, SUBTILE_N    A consumer's epilogue subtiles, and their side along wgmma's n.
 //   STAGES                        Steps that the ring in local memory holds.
 //   POOL_BYTES                    Local memory of a work-group.
-//   RESIDENTS                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
 #include "kernels/matmul/sm90/output.cuh"
 
 // A warp holds 32 steps, one in each lane.
@@ -225,7 +225,7 @@ FUNCTION void multiply_stage(float (&sums)[FRAGMENTS][FRAGMENT_N / 2], u32 stage
                                          panel_offset(X_PANEL, own.r % HEIGHT, 0));
     u64 y = smem_descriptor(Y_PANEL, stage + panel_offset(Y_PANEL, own.n, 0));
     UNROLL
-    for (int g = 0; g < (X_ON_M ? 1 : GROUP); g++) {
+    for (int g = 0; g < (X_ON_M ? 1 : ROW_GROUP); g++) {
         u32 row = mask >> (X_ON_M ? own.r / HEIGHT : g * BLOCKS_DEEP) & (1 << BLOCKS_DEEP) - 1;
         if (X_BLOCKS > 1 && !row)
             continue;
@@ -291,10 +291,10 @@ FUNCTION void consume(writer &out, float *partials, tile_list tiles) {
         pin_sums(sums);
         release_stage(pool, held);
 
-        int partial = from_lane(tile, TILE_SLOT);
+        int partial = from_lane(tile, TILE_PARTIAL);
         if (!IS_TALL && CLUSTER == 1 && partial >= 0)
-            write_partial(out, partials + (i64)partial * (GROUP * HEIGHT * WIDTH), sums);
-        else if (CLUSTER == 1 || partial != SLOT_UNWANTED)
+            write_partial(out, partials + (i64)partial * (ROW_GROUP * HEIGHT * WIDTH), sums);
+        else if (CLUSTER == 1 || partial != PARTIAL_UNWANTED)
             write_tile(out, tile, sums, bias);
     }
     if (out.warp < STORE_WARPS && elect_one())
@@ -308,7 +308,7 @@ FUNCTION void consume(writer &out, float *partials, tile_list tiles) {
 #endif
 
 // The parameters of every family. C, X and Y are reached through their tensor maps instead.
-OCCUPANCY_KERNEL(THREADS, RESIDENTS)
+OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 IN_CLUSTERS
 matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
               float alpha, float beta, float *RESTRICT partials, const u8 *c,

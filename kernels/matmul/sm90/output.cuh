@@ -1,15 +1,15 @@
-// A consumer's epilogue. Its sums leave in subtiles of 64 x PATCH_SIDE through a ring of PATCHES in
-// shared memory, so that the next tile starts while TMA still stores this one.
+// A consumer's epilogue. Its sums leave in subtiles of 64 x SUBTILE_N through a ring of
+// EPILOGUE_STAGES in shared memory, so that the next tile starts while TMA still stores this one.
 #ifndef MATMUL_SM90_OUTPUT_CUH
 #define MATMUL_SM90_OUTPUT_CUH
 
 #include "kernels/matmul/sm90/bias.cuh"
 #include "kernels/tile/ldmatrix.h"
 
-#define SUBTILE_SUMS (PATCH_SIDE / 2)
+#define SUBTILE_SUMS (SUBTILE_N / 2)
 #define C_ALONG_N (X_ON_M == C_DEPTH_MAJOR)
-#define SUBTILE_INNER (C_ALONG_N ? PATCH_SIDE : 64)
-#define SUBTILE_OUTER (C_ALONG_N ? 64 : PATCH_SIDE)
+#define SUBTILE_INNER (C_ALONG_N ? SUBTILE_N : 64)
+#define SUBTILE_OUTER (C_ALONG_N ? 64 : SUBTILE_N)
 #define BOXES_OUTER (SUBTILE_OUTER / C_BOX_OUTER)
 #define BOXES (SUBTILE_INNER / C_SPAN * BOXES_OUTER)
 #define STORE_WARPS (BOXES >= 4 ? 4 : 1) // The warps that share out the TMA stores of a subtile.
@@ -63,7 +63,7 @@ FUNCTION int matrix_at(const writer &out, int tile, int r, int n) {
 FUNCTION bool is_wanted(const writer &out, int tile, int n) {
     if (!IS_TALL)
         return SEGMENTS == 1 || column_at(tile, n) >= 0;
-    int first = n / SEGMENT * OWN_C_ROWS, count = max(1, PATCH_SIDE / SEGMENT) * OWN_C_ROWS;
+    int first = n / SEGMENT * OWN_C_ROWS, count = max(1, SUBTILE_N / SEGMENT) * OWN_C_ROWS;
     u32 present = __ballot_sync(0xffffffffu, out.tall_blocks[first / 32] >= 0);
     return present >> first % 32 & (1u << count) - 1;
 }
@@ -114,7 +114,7 @@ FUNCTION void add_old_c(writer &out, int tile, tile_position origin, u8 *subtile
     mbarrier_wait(old_c_barrier(out), out.old_c_parity);
     out.old_c_parity ^= 1;
     UNROLL
-    for (int square = 0; square < PATCH_SIDE / 16; square++) {
+    for (int square = 0; square < SUBTILE_N / 16; square++) {
         uint4 loaded = make_uint4(0, 0, 0, 0);
         if (IS_HALF(C_DTYPE))
             loaded =
@@ -136,7 +136,7 @@ FUNCTION void clear_overhang(const writer &out, int tile, tile_position origin,
     tile_position own = moved(origin, out.warp * 16, 0);
     int rows = out.shape.rows - row_at(tile, own.r);
     UNROLL
-    for (int square = 0; square < PATCH_SIDE / 16; square++) {
+    for (int square = 0; square < SUBTILE_N / 16; square++) {
         // In a tall tile, each square may lie in another segment.
         int skipped = IS_TALL ? square * 16 : 0;
         int columns = out.shape.columns - column_at(tile, own.n + skipped) + skipped;
@@ -149,15 +149,16 @@ FUNCTION void clear_overhang(const writer &out, int tile, tile_position origin,
 
 FUNCTION void write_subtile(writer &out, int tile, tile_position origin,
                             float (&values)[SUBTILE_SUMS]) {
-    u8 *subtile = out.pool + SUBTILES_AT + (out.consumer * PATCHES + out.subtile) * SUBTILE_BYTES;
-    out.subtile = out.subtile + 1 == PATCHES ? 0 : out.subtile + 1;
+    u8 *subtile =
+        out.pool + SUBTILES_AT + (out.consumer * EPILOGUE_STAGES + out.subtile) * SUBTILE_BYTES;
+    out.subtile = out.subtile + 1 == EPILOGUE_STAGES ? 0 : out.subtile + 1;
     if (out.finish.beta != 0)
         add_old_c(out, tile, origin, subtile, values);
     if (out.shape.rows < out.shape.stored_rows || out.shape.columns < out.shape.stored_columns)
         clear_overhang(out, tile, origin, values);
 
     UNROLL
-    for (int square = 0; square < PATCH_SIDE / 16; square++) {
+    for (int square = 0; square < SUBTILE_N / 16; square++) {
         if (IS_HALF(C_DTYPE)) {
             u32 pairs[4];
             UNROLL
@@ -175,7 +176,7 @@ FUNCTION void write_subtile(writer &out, int tile, tile_position origin,
     fence_async_proxy();
     // One barrier says both that this subtile is complete and that the next one is free.
     if (out.warp < STORE_WARPS && elect_one())
-        WAIT_FOR_BULK_STORES(PATCHES - 2);
+        WAIT_FOR_BULK_STORES(EPILOGUE_STAGES - 2);
     warpgroup_barrier(out.consumer);
     if (out.warp < STORE_WARPS)
         move_boxes(out, tile, origin, shared_address(subtile), false);

@@ -13,7 +13,7 @@
 // For SDDMM, a "tall" tile covers several block rows of the sparse C, and stores only the blocks
 // that C has.
 #define IS_TALL (C_ROWS > 1)
-#define WORDS WORDS_OF_TILE(SEGMENTS, C_ROWS, GROUP)
+#define WORDS WORDS_OF_TILE(SEGMENTS, C_ROWS, ROW_GROUP)
 #define CLUSTER (MULTICAST ? 2 : 1)
 
 // wgmma's m is always 64, so shorter blocks of X lie along its n, and Y along its m.
@@ -24,10 +24,10 @@
 #define FRAGMENTS 1
 #else
 #define FRAGMENT_N HEIGHT
-#define FRAGMENTS (GROUP * OWN_WIDTH / 64)
+#define FRAGMENTS (ROW_GROUP * OWN_WIDTH / 64)
 #endif
 
-#define X_BLOCKS (GROUP * BLOCKS_DEEP) // The most in one step.
+#define X_BLOCKS (ROW_GROUP * BLOCKS_DEEP) // The most in one step.
 #define X_DEPTH (DEPTH / BLOCKS_DEEP)
 #define X_PANEL (panel{HEIGHT, X_DEPTH, X_SPAN, X_DEPTH_MAJOR})
 #define Y_PANEL (panel{WIDTH, DEPTH, Y_SPAN, Y_DEPTH_MAJOR})
@@ -37,9 +37,9 @@
 #define Y_BYTES (WIDTH * DEPTH * 2)
 #define STAGE_BYTES (Y_BYTES + (X_BLOCKS * X_BYTES + 1023) / 1024 * 1024)
 #define C_BYTES ELEMENT_BYTES(C_DTYPE)
-#define SUBTILE_BYTES (64 * PATCH_SIDE * C_BYTES)
+#define SUBTILE_BYTES (64 * SUBTILE_N * C_BYTES)
 #define SUBTILES_AT (STAGES * STAGE_BYTES)
-#define FULL_AT (SUBTILES_AT + CONSUMERS * PATCHES * SUBTILE_BYTES)
+#define FULL_AT (SUBTILES_AT + CONSUMERS * EPILOGUE_STAGES * SUBTILE_BYTES)
 #define EMPTY_AT (FULL_AT + 8 * STAGES)
 #define OLD_C_AT (EMPTY_AT + 8 * STAGES)    // A barrier for each consumer.
 #define MASKS_AT (OLD_C_AT + 8 * CONSUMERS) // Which of its X_BLOCKS each stage has.
@@ -106,7 +106,7 @@ struct tile_list {
 };
 
 FUNCTION tile_list open_tile_list(const matmul_arguments &shape, const int *schedule) {
-    const int *bounds = schedule + shape.shares_at + group_id() / CLUSTER;
+    const int *bounds = schedule + shape.tile_lists_at + group_id() / CLUSTER;
     return {schedule + shape.tiles_at + (bounds[0] * CLUSTER + cluster_rank()) * WORDS,
             bounds[1] - bounds[0]};
 }
@@ -126,7 +126,7 @@ FUNCTION void drop_tile(tile_list &tiles) {
 // The row of C at row `r` of the tile. Negative if that is unused.
 FUNCTION int row_at(int tile, int r) {
     const int together = IS_TALL ? SEGMENT : HEIGHT;
-    if (C_ROWS * GROUP == 1)
+    if (C_ROWS * ROW_GROUP == 1)
         return from_lane(tile, TILE_ROW) + r;
     int first = from_lane(tile, TILE_LISTED_ROW(SEGMENTS, r / together));
     return first < 0 ? -1 : first + r % together;

@@ -187,8 +187,8 @@ static pair_matrix pair_matrix_of(const bsp_attention_call *call, bsp_role role,
         0, sharing.batch > 1 ? batch : 0, strides[1], strides[2], strides[3], .map = map};
 }
 
-feature_arguments bsp_attention_features(const bsp_attention_call *call) {
-    return (feature_arguments){
+score_arguments bsp_attention_features(const bsp_attention_call *call) {
+    return (score_arguments){
         .mask = pair_matrix_of(call, BSP_MASK, call->sharing.mask),
         .bias = pair_matrix_of(call, BSP_BIAS, call->sharing.bias),
         .grad_bias = pair_matrix_of(call, BSP_GRAD_BIAS, (bsp_sharing){call->batch, call->heads}),

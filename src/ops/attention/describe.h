@@ -5,7 +5,7 @@
 #include "ops/attention/call.h"
 
 // This needs the integer types of the above.
-#include "kernels/attention/features.h"
+#include "kernels/attention/score_arguments.h"
 
 // Compressed q, k, v, o and their gradients pass through scratch in dense form.
 static inline bool bsp_attention_has_dense_copy(const bsp_attention_call *call, bsp_role role) {
@@ -26,7 +26,7 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call);
 void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_problem *out);
 
 // Without the places in scratch.
-feature_arguments bsp_attention_features(const bsp_attention_call *call);
+score_arguments bsp_attention_features(const bsp_attention_call *call);
 relative_terms bsp_attention_relative_terms(const bsp_attention_call *call);
 
 #endif

@@ -22,7 +22,7 @@ typedef struct bsp_attention_pass {
 // A plan's `state`.
 typedef struct bsp_attention_state {
     bsp_attention_pass passes[3], repairs[3];
-    feature_arguments features;
+    score_arguments features;
     bsp_memory terms;
     bool is_fused; // Whether PASS_GRAD_KV also gives the gradient of q.
     int64_t dense_copy_at[BSP_ROLES], statistics_at, alarm_at; // Places in scratch.

@@ -38,8 +38,8 @@ bsp_kernel_spec bsp_broadcast_tile_sums_spec(blksp_dtype dtype, bool ragged) {
     return spec;
 }
 
-bsp_kernel_spec bsp_broadcast_join_spec(blksp_dtype dtype) {
-    return spec_for("kernels/broadcast/join.cl", "broadcast_join", dtype);
+bsp_kernel_spec bsp_broadcast_reduce_spec(blksp_dtype dtype) {
+    return spec_for("kernels/broadcast/reduce.cl", "broadcast_reduce", dtype);
 }
 
 static blksp_status check_matrix(const blksp_context *context, const blksp_tensor *tensor,
@@ -131,8 +131,8 @@ static blksp_status sum_tiles(blksp_context *context, const bsp_matrix *source, 
     return bsp_movement_launch(context, &spec, groups, arguments, BSP_COUNT(arguments));
 }
 
-static blksp_status join(blksp_context *context, const bsp_matrix *source, bsp_memory sums,
-                         i32 side, i32 sign, const bsp_matrix *target) {
+static blksp_status reduce(blksp_context *context, const bsp_matrix *source, bsp_memory sums,
+                           i32 side, i32 sign, const bsp_matrix *target) {
     if (target->bytes == 0)
         return BLKSP_OK;
     bsp_memory lines;
@@ -145,7 +145,7 @@ static blksp_status join(blksp_context *context, const bsp_matrix *source, bsp_m
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(sums), BSP_ARGUMENT(blocks),         BSP_ARGUMENT(lines), BSP_ARGUMENT(side),
         BSP_ARGUMENT(sign), BSP_ARGUMENT(target->memory), BSP_ARGUMENT(view),  BSP_ARGUMENT(grid)};
-    bsp_kernel_spec spec = bsp_broadcast_join_spec(source->dtype);
+    bsp_kernel_spec spec = bsp_broadcast_reduce_spec(source->dtype);
     return bsp_movement_launch(context, &spec, groups, arguments, BSP_COUNT(arguments));
 }
 
@@ -167,9 +167,9 @@ static blksp_status backward(blksp_context *context, const blksp_tensor *grad_y,
     BSP_TRY(bsp_scratch_acquire(context, count * bsp_real_bytes(source.dtype), false, &sums));
     blksp_status status = sum_tiles(context, &source, sums.memory);
     if (status == BLKSP_OK)
-        status = join(context, &source, sums.memory, ROW_SUMS, 1, &first);
+        status = reduce(context, &source, sums.memory, ROW_SUMS, 1, &first);
     if (status == BLKSP_OK)
-        status = join(context, &source, sums.memory, COLUMN_SUMS, b_sign, &second);
+        status = reduce(context, &source, sums.memory, COLUMN_SUMS, b_sign, &second);
     bsp_scratch_release(context, &sums);
     return status;
 }

@@ -6,6 +6,6 @@
 
 bsp_kernel_spec bsp_broadcast_outer_spec(blksp_dtype dtype);
 bsp_kernel_spec bsp_broadcast_tile_sums_spec(blksp_dtype dtype, bool ragged);
-bsp_kernel_spec bsp_broadcast_join_spec(blksp_dtype dtype);
+bsp_kernel_spec bsp_broadcast_reduce_spec(blksp_dtype dtype);
 
 #endif

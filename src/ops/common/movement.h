@@ -23,7 +23,7 @@ bsp_kernel_spec bsp_cast_floats_spec(blksp_dtype source, blksp_dtype target);
 
 // Defines THREADS, and IN_FLIGHT: the loads that a thread issues before it waits for any. Left to
 // itself, NVIDIA's assembler delays loads to save registers; a kernel that suffers from that also
-// takes RESIDENT_GROUPS, which sets its share of them.
+// takes OCCUPANCY, which sets its share of them.
 bsp_kernel_spec bsp_movement_spec(const char *file, const char *entry, int in_flight);
 
 // Defines DTYPE and UNIT_BYTES, for kernels/common/floats.h.

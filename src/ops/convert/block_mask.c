@@ -13,14 +13,14 @@
 enum {
     STRIP_ROWS = 64, // The taller a strip, the more of a present block is left unread.
     ROWS_IN_FLIGHT = 8,
-    RESIDENT_GROUPS = 4
+    OCCUPANCY = 4
 };
 
 bsp_kernel_spec bsp_block_mask_spec(int unit_bytes, bool ragged) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/convert/block_mask.cl", "block_mask", ROWS_IN_FLIGHT);
     bsp_define(&spec, "UNIT_BYTES", unit_bytes);
-    bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     bsp_define(&spec, "RAGGED", ragged);
     return spec;
 }

@@ -9,7 +9,7 @@
 
 enum {
     ITEMS_PER_THREAD = 4,
-    RESIDENT_GROUPS = 6,
+    OCCUPANCY = 6,
     QUAD = 4 // The elements in an item of cast_floats.cl.
 };
 
@@ -22,7 +22,7 @@ bsp_kernel_spec bsp_cast_floats_spec(blksp_dtype source, blksp_dtype target) {
         bsp_movement_spec("kernels/convert/cast_floats.cl", "cast_floats", ITEMS_PER_THREAD);
     bsp_define(&spec, "SOURCE_DTYPE", source);
     bsp_define(&spec, "TARGET_DTYPE", target);
-    bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     return spec;
 }
 

@@ -12,7 +12,7 @@
 enum {
     STRIP_ROWS = 16,    // The rows that share one search of the layout.
     ROWS_IN_FLIGHT = 4, // Must divide the smallest block.
-    RESIDENT_GROUPS = 6,
+    OCCUPANCY = 6,
     CACHE_LINE = 128
 };
 
@@ -20,7 +20,7 @@ bsp_kernel_spec bsp_to_dense_spec(int unit_bytes) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/convert/to_dense.cl", "to_dense", ROWS_IN_FLIGHT);
     bsp_define(&spec, "UNIT_BYTES", unit_bytes);
-    bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     return spec;
 }
 

@@ -12,10 +12,10 @@ enum {
     RESIDENT_GROUPS_THREE_INPUTS = 3
 };
 
-static bsp_kernel_spec general_spec(blksp_dtype dtype, int unit_bytes, int resident_groups) {
+static bsp_kernel_spec general_spec(blksp_dtype dtype, int unit_bytes, int occupancy) {
     bsp_kernel_spec spec = bsp_movement_spec("kernels/elementwise/map.cl", "map", STRIP_ROWS);
     bsp_define_floats(&spec, dtype, unit_bytes);
-    bsp_define(&spec, "RESIDENT_GROUPS", resident_groups);
+    bsp_define(&spec, "OCCUPANCY", occupancy);
     return spec;
 }
 

@@ -5,8 +5,8 @@
 enum {
     STRIP_BYTES = 16384, // Of the output, and so about what a work-group needs of the cache.
     QUADS_IN_FLIGHT = 2,
-    RESIDENT_GROUPS = 6,
-    WIDE_RESIDENT_GROUPS = 4 // With 8-byte elements or indices.
+    OCCUPANCY = 6,
+    WIDE_OCCUPANCY = 4 // With 8-byte elements or indices.
 };
 
 bsp_kernel_spec bsp_gather_spec(blksp_dtype dtype, blksp_dtype index, bool only_winners) {
@@ -21,7 +21,7 @@ bsp_kernel_spec bsp_gather_strips_spec(blksp_dtype dtype, blksp_dtype index) {
         bsp_index_spec("kernels/index/gather_strips.cl", "gather_strips", index, QUADS_IN_FLIGHT);
     bool wide = blksp_dtype_size(dtype) == 8 || index == BLKSP_I64;
     bsp_define(&spec, "VALUE_BYTES", (int64_t)blksp_dtype_size(dtype));
-    bsp_define(&spec, "RESIDENT_GROUPS", wide ? WIDE_RESIDENT_GROUPS : RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", wide ? WIDE_OCCUPANCY : OCCUPANCY);
     spec.serial_on_cpu = true;
     return spec;
 }

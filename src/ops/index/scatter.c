@@ -5,8 +5,8 @@
 enum {
     LOCAL_WORDS = 6144, // Of cells. With the map that makes 28 KB.
     QUADS_IN_FLIGHT = 2,
-    RESIDENT_GROUPS = 5,
-    WIDE_RESIDENT_GROUPS = 4, // With 8-byte elements or indices.
+    OCCUPANCY = 5,
+    WIDE_OCCUPANCY = 4, // With 8-byte elements or indices.
     WORD_BYTES = 4
 };
 
@@ -55,7 +55,7 @@ bsp_kernel_spec bsp_scatter_strips_spec(blksp_dtype dtype, blksp_dtype index, in
     bool wide = blksp_dtype_size(dtype) == 8 || index == BLKSP_I64;
     define_cells(&spec, dtype, combine, true);
     bsp_define(&spec, "CELLS", local_cells(dtype, combine));
-    bsp_define(&spec, "RESIDENT_GROUPS", wide ? WIDE_RESIDENT_GROUPS : RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", wide ? WIDE_OCCUPANCY : OCCUPANCY);
     spec.serial_on_cpu = true;
     return spec;
 }

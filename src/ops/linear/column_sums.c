@@ -4,7 +4,7 @@
 #include "base/host.h"
 
 enum {
-    RESIDENT_GROUPS = 5,
+    OCCUPANCY = 5,
     // The rows are cut into as many parts as fill the device once, within these limits.
     LEAST_STRIPS_PER_THREAD = 4,
     MOST_PARTS = 256
@@ -16,7 +16,7 @@ bsp_kernel_spec bsp_column_sums_spec(blksp_dtype dtype, int unit_bytes) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/linear/column_sums.cl", "column_sums", STRIP_ROWS);
     bsp_define_floats(&spec, dtype, unit_bytes);
-    bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     spec.serial_on_cpu = true;
     return spec;
 }
@@ -31,7 +31,7 @@ static int64_t count_tiles(const bsp_matrix *x) {
 }
 
 static int64_t count_parts(const bsp_traits *traits, const bsp_matrix *x) {
-    int64_t by_device = traits->info.compute_units * RESIDENT_GROUPS / count_tiles(x);
+    int64_t by_device = traits->info.compute_units * OCCUPANCY / count_tiles(x);
     int64_t by_rows =
         x->batch * bsp_ceil_div(x->rows, STRIP_ROWS) / (TEAMS * LEAST_STRIPS_PER_THREAD);
     return bsp_max(1, bsp_min(MOST_PARTS, bsp_min(by_device, by_rows)));

@@ -67,7 +67,7 @@ static blksp_status enqueue_reduction(bsp_run *run, const bsp_command *command) 
 }
 
 bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
-    bsp_kernel_spec spec = {.file = "kernels/matmul/join.cl", .entry = "matmul_join"};
+    bsp_kernel_spec spec = {.file = "kernels/matmul/reduce.cl", .entry = "matmul_reduce"};
     bsp_define(&spec, "C_DTYPE", c_dtype);
     bsp_define(&spec, "THREADS", REDUCTION_THREADS);
     return spec;
@@ -140,8 +140,8 @@ static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const 
         .segment = bsp_tile_segment(problem, tile),
         .step_depth = tile->depth,
         .tiles_at = schedule->tiles_at,
-        .joins_at = schedule->joins_at,
-        .shares_at = schedule->shares_at,
+        .reductions_at = schedule->reductions_at,
+        .tile_lists_at = schedule->tile_lists_at,
     };
 }
 

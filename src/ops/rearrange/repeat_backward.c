@@ -7,7 +7,7 @@
 
 enum {
     SUM_IN_FLIGHT = 4, // Even: a thread loads two units of each copy.
-    SUM_RESIDENT_GROUPS = 6,
+    SUM_OCCUPANCY = 6,
     // Lists are shared among slices until there are this many threads. It is no property of the
     // device, so that the order of a sum is the same on each.
     ENOUGH_THREADS = 1 << 17,
@@ -19,7 +19,7 @@ bsp_kernel_spec bsp_sum_copies_spec(blksp_dtype dtype) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/rearrange/sum_copies.cl", "sum_copies", SUM_IN_FLIGHT);
     bsp_define_floats(&spec, dtype, BSP_WIDEST_UNIT);
-    bsp_define(&spec, "RESIDENT_GROUPS", SUM_RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", SUM_OCCUPANCY);
     spec.serial_on_cpu = true;
     return spec;
 }

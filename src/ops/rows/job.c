@@ -8,8 +8,8 @@
 
 static const struct {
     const char *file, *entry;
-    int held_units;      // Of each input, by a thread. A power of two.
-    int resident_groups; // Of the largest size, on a multiprocessor.
+    int held_units; // Of each input, by a thread. A power of two.
+    int occupancy;  // Of the largest size, on a multiprocessor.
 } kernels[BSP_ROW_KERNELS] = {
     [BSP_ROW_SOFTMAX] = {"kernels/rows/softmax.cl", "softmax", 8, 4},
     [BSP_ROW_SOFTMAX_BACKWARD] = {"kernels/rows/softmax_backward.cl", "softmax_backward", 8, 3},
@@ -38,7 +38,7 @@ bsp_kernel_spec bsp_row_spec(const bsp_traits *traits, bsp_row_kernel kernel, bl
     bsp_kernel_spec spec =
         bsp_movement_spec(kernels[kernel].file, kernels[kernel].entry, held_units);
     bsp_define(&spec, "IN_FLIGHT_SHIFT", bsp_log2(held_units));
-    bsp_define(&spec, "RESIDENT_GROUPS", kernels[kernel].resident_groups);
+    bsp_define(&spec, "OCCUPANCY", kernels[kernel].occupancy);
     // A CPU is spared the second program.
     bsp_define(&spec, "RAGGED_UNITS", ragged_units || !traits->info.is_gpu);
     bsp_define_floats(&spec, dtype, unit_bytes);

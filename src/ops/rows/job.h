@@ -20,7 +20,7 @@ typedef enum bsp_row_kernel {
 bsp_kernel_spec bsp_row_spec(const bsp_traits *traits, bsp_row_kernel kernel, blksp_dtype dtype,
                              int unit_bytes, bool ragged_units);
 bsp_kernel_spec bsp_norm_columns_spec(blksp_dtype dtype, int unit_bytes);
-bsp_kernel_spec bsp_norm_join_spec(blksp_dtype dtype);
+bsp_kernel_spec bsp_norm_reduce_spec(blksp_dtype dtype);
 
 // One checked call. An operand that it lacks is NULL, or zeroed.
 typedef struct bsp_row_job {

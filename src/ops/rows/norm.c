@@ -11,23 +11,23 @@ enum {
     TILE_UNITS = 32, // At most THREADS / 8, so that a thread can write each column.
     BAND_ROWS = 32,
     ROWS_IN_FLIGHT = 4,
-    RESIDENT_GROUPS = 3,
+    OCCUPANCY = 3,
     GROUPS_PER_COMPUTE_UNIT = 12,
-    JOIN_COLUMNS = 8
+    REDUCE_COLUMNS = 8
 };
 
 bsp_kernel_spec bsp_norm_columns_spec(blksp_dtype dtype, int unit_bytes) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/rows/norm_columns.cl", "norm_columns", ROWS_IN_FLIGHT);
-    bsp_define(&spec, "RESIDENT_GROUPS", RESIDENT_GROUPS);
+    bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     bsp_define_floats(&spec, dtype, unit_bytes);
     spec.serial_on_cpu = true;
     return spec;
 }
 
-bsp_kernel_spec bsp_norm_join_spec(blksp_dtype dtype) {
-    bsp_kernel_spec spec = bsp_movement_spec("kernels/rows/norm_join.cl", "norm_join", 1);
-    bsp_define(&spec, "LANES", JOIN_COLUMNS);
+bsp_kernel_spec bsp_norm_reduce_spec(blksp_dtype dtype) {
+    bsp_kernel_spec spec = bsp_movement_spec("kernels/rows/norm_reduce.cl", "norm_reduce", 1);
+    bsp_define(&spec, "LANES", REDUCE_COLUMNS);
     spec.serial_on_cpu = true;
     bsp_define_floats(&spec, dtype, (int)blksp_dtype_size(dtype));
     return spec;
@@ -123,9 +123,9 @@ static blksp_status sum_parts(blksp_context *context, const bsp_row_job *job, bs
                                BSP_COUNT(arguments));
 }
 
-static blksp_status join_parts(blksp_context *context, const bsp_matrix *x, bsp_memory sums,
-                               i32 parts, const bsp_matrix *grad_weight,
-                               const bsp_matrix *grad_bias) {
+static blksp_status reduce_parts(blksp_context *context, const bsp_matrix *x, bsp_memory sums,
+                                 i32 parts, const bsp_matrix *grad_weight,
+                                 const bsp_matrix *grad_bias) {
     i32 columns = (i32)x->columns;
     column_values_view weight = bsp_column_values_view(if_given(grad_weight));
     column_values_view bias = bsp_column_values_view(if_given(grad_bias));
@@ -133,8 +133,8 @@ static blksp_status join_parts(blksp_context *context, const bsp_matrix *x, bsp_
                                       BSP_ARGUMENT(columns), BSP_ARGUMENT(grad_weight->memory),
                                       BSP_ARGUMENT(weight),  BSP_ARGUMENT(grad_bias->memory),
                                       BSP_ARGUMENT(bias)};
-    bsp_kernel_spec spec = bsp_norm_join_spec(x->dtype);
-    return bsp_movement_launch(context, &spec, 2 * bsp_ceil_div(columns, JOIN_COLUMNS), arguments,
+    bsp_kernel_spec spec = bsp_norm_reduce_spec(x->dtype);
+    return bsp_movement_launch(context, &spec, 2 * bsp_ceil_div(columns, REDUCE_COLUMNS), arguments,
                                BSP_COUNT(arguments));
 }
 
@@ -143,7 +143,7 @@ static blksp_status run_with_column_sums(blksp_context *context, bsp_row_job job
                                          const bsp_matrix *grad_bias) {
     const bsp_matrix *x = job.first;
     if (x->bytes == 0)
-        return join_parts(context, x, NULL, 0, grad_weight, grad_bias);
+        return reduce_parts(context, x, NULL, 0, grad_weight, grad_bias);
     i64 row_bytes = MOMENT_REALS * (i64)bsp_real_bytes(x->dtype);
     bsp_scratch moments, sums = {0};
     BSP_TRY(
@@ -156,7 +156,7 @@ static blksp_status run_with_column_sums(blksp_context *context, bsp_row_job job
     if (status == BLKSP_OK)
         status = sum_parts(context, &job, &sums, &parts);
     if (status == BLKSP_OK)
-        status = join_parts(context, x, sums.memory, parts, grad_weight, grad_bias);
+        status = reduce_parts(context, x, sums.memory, parts, grad_weight, grad_bias);
     bsp_scratch_release(context, &sums);
     bsp_scratch_release(context, &moments);
     return status;

@@ -22,8 +22,8 @@ attention_arguments bsp_placed_shape(const bsp_run *run, const bsp_attention_pas
     return shape;
 }
 
-static feature_arguments placed_features(const bsp_run *run) {
-    feature_arguments features = bsp_state_of(run->plan)->features;
+static score_arguments placed_features(const bsp_run *run) {
+    score_arguments features = bsp_state_of(run->plan)->features;
     features.mask.origin = run->origin[BSP_MASK];
     features.bias.origin = run->origin[BSP_BIAS];
     features.grad_bias.origin = run->origin[BSP_GRAD_BIAS];
@@ -101,7 +101,7 @@ static blksp_status enqueue_reduction(bsp_run *run, const bsp_command *command) 
 static blksp_status plan_reduction(bsp_planner *planner, attention_arguments *shape) {
     // It is compiled even without splits, so that a later, longer sequence waits for no compiler.
     bsp_command command = {.enqueue = enqueue_reduction};
-    BSP_TRY(bsp_kernel_get(planner->context, &BSP_HELPER_SPEC(join), &command.kernel));
+    BSP_TRY(bsp_kernel_get(planner->context, &BSP_HELPER_SPEC(reduce), &command.kernel));
     if (shape->splits == 1)
         return BLKSP_OK;
     int64_t rows = (int64_t)shape->slices * shape->queries;

@@ -31,7 +31,7 @@ static attention_view scratch_view(const bsp_attention_call *call, int64_t at, i
 
 static blksp_status enqueue_product(bsp_run *run, const bsp_command *command) {
     const bsp_attention_call *call = run->call;
-    const feature_arguments *features = &bsp_state_of(run->plan)->features;
+    const score_arguments *features = &bsp_state_of(run->plan)->features;
     i32 dtype = call->arrays[BSP_Q].matrix.dtype, widths = features->widths;
     attention_view q = bsp_placed_view(run, BSP_Q);
     attention_view embeddings = bsp_placed_view(run, BSP_EMBEDDINGS);

@@ -234,7 +234,7 @@ static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel
     bsp_define(spec, "STAGES", tile->stages);
     bsp_define(spec, "HELD", tile->held);
     bsp_define(spec, "PARTS", tile->base.parts);
-    bsp_define(spec, "RESIDENTS", tile->occupancy);
+    bsp_define(spec, "OCCUPANCY", tile->occupancy);
     bsp_define(spec, "LISTED", listed(d));
     bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
     bsp_define(spec, "POSITIVE_SCALE", d->shape->scale > 0);

@@ -111,7 +111,7 @@ static blksp_status complete_gpu(const bsp_query *query, bsp_choice *choice) {
     define_variant(problem, pass, is_narrow ? GPU_WIDTH : 2 * GPU_WIDTH, traits->emulated, choice);
     bsp_define(&choice->spec, "EMULATED", traits->emulated);
     bsp_define(&choice->spec, "HEIGHT", height);
-    bsp_define(&choice->spec, "RESIDENTS", own->occupancy);
+    bsp_define(&choice->spec, "OCCUPANCY", own->occupancy);
     if (pass != PASS_FORWARD)
         bsp_ask_for_registers(traits, &choice->spec);
     return BLKSP_OK;

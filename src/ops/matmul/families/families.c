@@ -25,7 +25,7 @@ void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem 
     bsp_define(spec, "WIDTH", tile->width);
     bsp_define(spec, "DEPTH", tile->depth);
     bsp_define(spec, "SEGMENT", bsp_tile_segment(problem, tile));
-    bsp_define(spec, "RESIDENTS", occupancy);
+    bsp_define(spec, "OCCUPANCY", occupancy);
     bsp_define(spec, "X_DEPTH_MAJOR", problem->x.access.depth_major);
     bsp_define(spec, "Y_DEPTH_MAJOR", problem->y.access.depth_major);
     bsp_define(spec, "BIAS_AXIS", bsp_bias_axis(problem));

@@ -31,7 +31,7 @@ static void pair_lines(line upper, line lower, size_t size, int segments, bsp_wo
         if (is_pair)
             lower.next += size;
         else if (tiles->status == BLKSP_OK)
-            tiles->data[tiles->count - size + TILE_SLOT] = SLOT_UNWANTED;
+            tiles->data[tiles->count - size + TILE_PARTIAL] = PARTIAL_UNWANTED;
     }
 }
 

@@ -35,7 +35,7 @@ static void append_reductions(const tile_list *list, const int32_t *record, int6
         memcpy(reduction, record, (size_t)TILE_WORDS(list->segments) * sizeof *reduction);
         reduction[TILE_FIRST_STEP] = (int32_t)(first_partial * band_rows + g);
         reduction[TILE_STEP_COUNT] = (int32_t)parts;
-        reduction[JOIN_STRIDE] = band_rows;
+        reduction[PARTIAL_STRIDE] = band_rows;
         if (band_rows > 1) {
             reduction[TILE_ROW] = record[TILE_LISTED_ROW(1, g)];
             reduction[TILE_C_BLOCK(1, 0)] = 0;
@@ -79,7 +79,7 @@ static void append_split(const tile_list *list, const bsp_words *tiles, bsp_word
             int64_t begin = count * part / parts, end = count * (part + 1) / parts;
             record[TILE_FIRST_STEP] = (int32_t)(first + begin);
             record[TILE_STEP_COUNT] = (int32_t)(end - begin);
-            record[TILE_SLOT] = (int32_t)out->partial_count++;
+            record[TILE_PARTIAL] = (int32_t)out->partial_count++;
             bsp_words_append(&out->words, record, size);
         }
     }
@@ -205,11 +205,11 @@ blksp_status bsp_schedule_build(const bsp_matmul_problem *problem, const bsp_til
     if (status == BLKSP_OK) {
         out->tiles_at = (int32_t)out->words.count;
         append_split(&list, &tiles, &reductions, out);
-        out->joins_at = (int32_t)out->words.count;
-        out->groups = (out->joins_at - out->tiles_at) / (int64_t)size;
+        out->reductions_at = (int32_t)out->words.count;
+        out->groups = (out->reductions_at - out->tiles_at) / (int64_t)size;
         out->reduction_count = (int64_t)reductions.count / TILE_WORDS(list.segments);
         bsp_words_append(&out->words, reductions.data, reductions.count);
-        out->shares_at = (int32_t)out->words.count;
+        out->tile_lists_at = (int32_t)out->words.count;
         status = reductions.status != BLKSP_OK ? reductions.status : out->words.status;
     }
     if (status == BLKSP_OK)

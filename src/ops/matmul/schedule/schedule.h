@@ -7,7 +7,7 @@
 
 typedef struct bsp_schedule {
     bsp_words words; // Steps, tiles, reductions, shares: see kernels/matmul/arguments.h.
-    int32_t tiles_at, joins_at, shares_at;
+    int32_t tiles_at, reductions_at, tile_lists_at;
     int64_t reduction_count, partial_count;
     int64_t groups; // To launch.
     double flops;

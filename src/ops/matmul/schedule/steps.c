@@ -38,7 +38,7 @@ bsp_step_list bsp_steps_for_all(const bsp_step_writer *writer) {
 
 // `blocks` is read only at the bits of `places`.
 static void list_places(uint32_t places, const int32_t *blocks, int count, int32_t *step) {
-    step[STEP_PLACES] = count > 1 ? (int32_t)places : 0;
+    step[STEP_X_MASK] = count > 1 ? (int32_t)places : 0;
     for (int32_t *word = step + STEP_X_BLOCK; places; places &= places - 1)
         *word++ = blocks[__builtin_ctz(places)];
 }
@@ -142,7 +142,7 @@ int32_t *bsp_add_tile(bsp_words *tiles, size_t size, int64_t batch, int32_t row,
     words[TILE_FIRST_STEP] = steps.first;
     words[TILE_STEP_COUNT] = steps.count;
     words[TILE_BATCH] = (int32_t)batch;
-    words[TILE_SLOT] = -1;
+    words[TILE_PARTIAL] = -1;
     words[TILE_ROW] = row;
     for (size_t i = TILE_COLUMN(0); i < size; i++)
         words[i] = -1;

@@ -246,8 +246,8 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     bsp_define(spec, "WIDTH", tile->base.width);
     bsp_define(spec, "GRANULE", granule(shape, tile));
     bsp_define(spec, "STAGES", tile->stages);
-    bsp_define(spec, "RESIDENTS", tile->occupancy);
-    bsp_define(spec, "TURNS", tile->turns);
+    bsp_define(spec, "OCCUPANCY", tile->occupancy);
+    bsp_define(spec, "PING_PONG", tile->turns);
     bsp_define(spec, "FUSED", tile->fused > 0);
     bsp_define(spec, "PRODUCER_REGISTERS", producer_registers(&d));
     bsp_define(spec, "CONSUMER_REGISTERS",

@@ -207,14 +207,14 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     bsp_matmul_define_shape(traits, problem, own->occupancy, choice);
     bsp_define(spec, "DOWN", own->down);
     bsp_define(spec, "ACROSS", own->across);
-    bsp_define(spec, "GROUP", tile->band_rows);
+    bsp_define(spec, "ROW_GROUP", tile->band_rows);
     bsp_define(spec, "C_ROWS", bsp_tile_c_rows(problem, tile));
     bsp_define(spec, "X_PIECE", bsp_x_piece(problem, tile));
     bsp_define(spec, "MULTICAST", tile->multicast);
     bsp_define(spec, "BLOCKS_DEEP", bsp_tile_blocks_deep(problem, tile));
     bsp_define(spec, "STAGES", own->stages);
-    bsp_define(spec, "PATCHES", own->epilogue_buffers);
-    bsp_define(spec, "PATCH_SIDE", boxes.epilogue_side);
+    bsp_define(spec, "EPILOGUE_STAGES", own->epilogue_buffers);
+    bsp_define(spec, "SUBTILE_N", boxes.epilogue_side);
     bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
     bsp_define(spec, "X_SPAN", boxes.x.span);
     bsp_define(spec, "Y_SPAN", boxes.y.span);

@@ -6,13 +6,13 @@
 //   THREADS  Threads in a work-group.
 #include "kernels/matmul/output.h"
 
-KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
+KERNEL(THREADS) matmul_reduce(OUTPUT_PARAMETERS) {
     int area = shape.height * shape.width;
     int groups = (area / 4 + THREADS - 1) / THREADS;
     int index = group_id() % groups * THREADS + local_id();
     if (index >= area / 4)
         return;
-    int at = shape.joins_at + group_id() / groups * TILE_WORDS(shape.width / shape.segment);
+    int at = shape.reductions_at + group_id() / groups * TILE_WORDS(shape.width / shape.segment);
     output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, shape.width,
                              shape.segment);
     out.is_split_k = false;
@@ -23,7 +23,7 @@ KERNEL(THREADS) matmul_join(OUTPUT_PARAMETERS) {
     GLOBAL const real *part =
         partials + (i64)out.tile[TILE_FIRST_STEP] * area + r * shape.width + n;
     run sums = make_run(0, 0, 0, 0);
-    for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area * out.tile[JOIN_STRIDE])
+    for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area * out.tile[PARTIAL_STRIDE])
         sums = add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));
     store_run(shape, out, r, n, sums);
 }

@@ -6,8 +6,8 @@
 #include "kernels/attention/helpers.h"
 
 KERNEL(HELPER_THREADS)
-attention_join(const attention_arguments shape, GLOBAL const float *RESTRICT sinks,
-               GLOBAL float *RESTRICT lse, GLOBAL u8 *RESTRICT scratch, GLOBAL u8 *RESTRICT out) {
+attention_reduce(const attention_arguments shape, GLOBAL const float *RESTRICT sinks,
+                 GLOBAL float *RESTRICT lse, GLOBAL u8 *RESTRICT scratch, GLOBAL u8 *RESTRICT out) {
     i64 index = (i64)group_id() * HELPER_THREADS + local_id();
     i64 rows = (i64)shape.slices * shape.queries, row = index / max(shape.value_features, 1);
     if (row >= rows)

@@ -21,8 +21,8 @@ FUNCTION void store_column_value(GLOBAL u8 *memory, column_values_view view, i32
 }
 
 KERNEL(THREADS)
-norm_join(GLOBAL const real *RESTRICT sums, i32 parts, i32 columns, GLOBAL u8 *weight_memory,
-          column_values_view weight, GLOBAL u8 *bias_memory, column_values_view bias) {
+norm_reduce(GLOBAL const real *RESTRICT sums, i32 parts, i32 columns, GLOBAL u8 *weight_memory,
+            column_values_view weight, GLOBAL u8 *bias_memory, column_values_view bias) {
     LOCAL_ARRAY(real, exchange, THREADS);
     PER_THREAD(real, sum, THREADS);
     i32 side = group_id() & 1, first_column = (group_id() >> 1) * LANES;

@@ -1,7 +1,7 @@
 // What the host tells a kernel of the mask, the bias, dropout and the relative terms. Both sides
 // include this file. A problem that has any of them is never `packed`.
-#ifndef ATTENTION_FEATURES_H
-#define ATTENTION_FEATURES_H
+#ifndef ATTENTION_SCORE_ARGUMENTS_H
+#define ATTENTION_SCORE_ARGUMENTS_H
 
 #include "kernels/attention/arguments.h"
 
@@ -28,7 +28,7 @@ typedef struct relative_terms {
     i32 wide_queries, wide_keys;    // Whether those relations are i64 rather than i32.
 } relative_terms;
 
-typedef struct feature_arguments {
+typedef struct score_arguments {
     // PASS_GRAD_Q writes `grad_bias` where a pair counts. The host fills it with zeros first.
     pair_matrix mask, bias, grad_bias;
     i64 query_relations_origin, key_relations_origin, query_validity_origin, key_validity_origin;
@@ -40,6 +40,6 @@ typedef struct feature_arguments {
     i32 bias_dtype;        // Also that of its gradient.
     i32 dropout_threshold; // The share to drop in units of 2^-16, rounded to nearest.
     float dropout_scale;   // 1 / (1 - share), and so 1 without dropout.
-} feature_arguments;
+} score_arguments;
 
 #endif

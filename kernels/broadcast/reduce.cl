@@ -14,8 +14,9 @@
 #include "kernels/broadcast/arguments.h"
 
 KERNEL(THREADS)
-broadcast_join(GLOBAL const real *RESTRICT sums, blocks_view view, GLOBAL const i32 *RESTRICT lines,
-               i32 side, i32 sign, GLOBAL u8 *RESTRICT memory, vector_view target, line_grid grid) {
+broadcast_reduce(GLOBAL const real *RESTRICT sums, blocks_view view,
+                 GLOBAL const i32 *RESTRICT lines, i32 side, i32 sign, GLOBAL u8 *RESTRICT memory,
+                 vector_view target, line_grid grid) {
     i64 batch = grid_line(grid);
     i32 at = (grid_tile(grid) << grid.lane_shift) + grid_lane(grid);
     if (batch >= target.batch || at >= target.length)
