@@ -1,8 +1,7 @@
 # Everything but main(), so that the tests can link it too.
-file(GLOB bench_parts CONFIGURE_DEPENDS commands/*.c files/*.c page/*.c peers/*.c sweep/*.c tune/*.c
-     workloads/*.c)
-add_library(blksp_bench_parts STATIC ${bench_parts} numbers.c operand.c options.c outcome.c
-            pattern.c product.c report.c session.c subject.c timing.c verify.c)
+file(GLOB bench_parts CONFIGURE_DEPENDS */*.c)
+list(FILTER bench_parts EXCLUDE REGEX "/numa_[a-z]+.c$")
+add_library(blksp_bench_parts STATIC ${bench_parts})
 target_include_directories(blksp_bench_parts PUBLIC .)
 target_compile_definitions(blksp_bench_parts PUBLIC _XOPEN_SOURCE=700)
 target_link_libraries(blksp_bench_parts PUBLIC blksp Threads::Threads ${CMAKE_DL_LIBS} m)
@@ -10,12 +9,12 @@ target_link_libraries(blksp_bench_parts PUBLIC blksp Threads::Threads ${CMAKE_DL
 find_path(HWLOC_INCLUDE_DIR hwloc.h)
 find_library(HWLOC_LIBRARY hwloc)
 if(BLKSP_USE_HWLOC AND HWLOC_INCLUDE_DIR AND HWLOC_LIBRARY)
-  target_sources(blksp_bench_parts PRIVATE numa_hwloc.c)
+  target_sources(blksp_bench_parts PRIVATE measure/numa_hwloc.c)
   target_include_directories(blksp_bench_parts SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
   target_link_libraries(blksp_bench_parts PRIVATE ${HWLOC_LIBRARY})
 else()
   message(STATUS "No hwloc: blksp-bench will not report NUMA nodes or bind its thread")
-  target_sources(blksp_bench_parts PRIVATE numa_absent.c)
+  target_sources(blksp_bench_parts PRIVATE measure/numa_absent.c)
 endif()
 
 add_executable(blksp-bench main.c)

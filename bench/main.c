@@ -1,6 +1,6 @@
 // blksp-bench: lists devices, multiplies matrices from files, times, sweeps, tunes and reports.
+#include "base/outcome.h"
 #include "commands/commands.h"
-#include "outcome.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef BENCH_COMMANDS_H
 #define BENCH_COMMANDS_H
 
-#include "options.h"
+#include "commands/options.h"
 
 #define EXIT_USAGE 2
 

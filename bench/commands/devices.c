@@ -1,7 +1,7 @@
 // blksp-bench devices: what this machine has, and why it lacks the rest.
+#include "base/outcome.h"
 #include "commands/commands.h"
-#include "numa.h"
-#include "outcome.h"
+#include "measure/numa.h"
 #include "peers/peer.h"
 
 #include <stdio.h>

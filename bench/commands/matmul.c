@@ -1,10 +1,10 @@
 // blksp-bench matmul: the product of matrices from files.
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "commands/commands.h"
 #include "files/matrix.h"
 #include "files/save.h"
-#include "numbers.h"
-#include "outcome.h"
-#include "product.h"
+#include "measure/product.h"
 
 #include <inttypes.h>
 #include <math.h>

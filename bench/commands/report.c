@@ -1,7 +1,7 @@
 // blksp-bench report: merges runs into one page, or draws their charts.
+#include "base/outcome.h"
 #include "commands/commands.h"
 #include "files/save.h"
-#include "outcome.h"
 #include "page/chart.h"
 #include "page/page.h"
 

@@ -1,6 +1,6 @@
 // blksp-bench run: the chosen workloads on the chosen devices.
+#include "base/outcome.h"
 #include "commands/commands.h"
-#include "outcome.h"
 #include "workloads/selection.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 // blksp-bench sweep: many kinds of product, ranked by how far each is from its floor.
+#include "base/outcome.h"
 #include "commands/commands.h"
-#include "outcome.h"
 #include "sweep/ranking.h"
 #include "sweep/traffic.h"
 #include "sweep/yardsticks.h"

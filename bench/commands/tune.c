@@ -1,6 +1,6 @@
 // blksp-bench tune: searches tiles, and saves rules that the library then follows.
+#include "base/outcome.h"
 #include "commands/commands.h"
-#include "outcome.h"
 #include "tune/tuner.h"
 
 #include <math.h>

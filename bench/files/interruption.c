@@ -1,6 +1,6 @@
 #include "files/interruption.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <limits.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 #include "files/json.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <math.h>
 #include <stdlib.h>

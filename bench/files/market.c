@@ -1,8 +1,8 @@
 // Matrix Market: a banner, a line of sizes, then entries as "row column value" or as bare values
 // column by column. A symmetric or skew-symmetric file holds one triangle.
+#include "base/outcome.h"
 #include "files/matrix.h"
 #include "files/text.h"
-#include "outcome.h"
 
 #include <errno.h>
 #include <inttypes.h>

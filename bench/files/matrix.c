@@ -1,6 +1,6 @@
 #include "files/matrix.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,10 +1,10 @@
 // .npy: a magic string, a version, a Python dictionary of dtype, order and shape, then the data.
 #include "files/npy.h"
 
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "blksp/dtype.h"
 #include "files/matrix.h"
-#include "numbers.h"
-#include "outcome.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,9 +1,9 @@
 #include "files/save.h"
 
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "files/interruption.h"
 #include "files/npy.h"
-#include "numbers.h"
-#include "outcome.h"
 
 #include <errno.h>
 #include <inttypes.h>

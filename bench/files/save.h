@@ -2,7 +2,7 @@
 #ifndef BENCH_FILES_SAVE_H
 #define BENCH_FILES_SAVE_H
 
-#include "operand.h"
+#include "data/operand.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 #ifndef BENCH_PAGE_MARKUP_H
 #define BENCH_PAGE_MARKUP_H
 
-#include "outcome.h"
+#include "base/outcome.h"
 #include "page/runs.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "page/runs.h"
 
+#include "base/outcome.h"
 #include "files/json.h"
-#include "outcome.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 // CLBlast: the dense product of the same logical shape.
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "peers/declarations.h"
 #include "peers/library.h"
 #include "peers/peer.h"

@@ -1,5 +1,5 @@
 // cuBLAS: the dense product of the same logical shape.
-#include "outcome.h"
+#include "base/outcome.h"
 #include "peers/library.h"
 #include "peers/nvidia.h"
 

@@ -1,5 +1,5 @@
 // cuSPARSE: Blocked-ELL times dense. The format needs rows of equal length.
-#include "outcome.h"
+#include "base/outcome.h"
 #include "peers/library.h"
 #include "peers/nvidia.h"
 

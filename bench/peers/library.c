@@ -2,7 +2,7 @@
 
 #include "peers/library.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <dlfcn.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 #include "peers/nvidia.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 #include "peers/library.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "peers/peer.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 #include "peers/library.h"
 
 #include <math.h>

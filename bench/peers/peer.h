@@ -2,7 +2,7 @@
 #ifndef BENCH_PEERS_PEER_H
 #define BENCH_PEERS_PEER_H
 
-#include "product.h"
+#include "measure/product.h"
 #include "workloads/workload.h"
 
 // What a peer multiplies: random values, like the workload's.

@@ -1,6 +1,6 @@
 #include "sweep/cases.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 #include "workloads/workload.h"
 
 #include <fnmatch.h>

@@ -2,7 +2,7 @@
 #ifndef BENCH_SWEEP_CASES_H
 #define BENCH_SWEEP_CASES_H
 
-#include "options.h"
+#include "commands/options.h"
 
 typedef struct sweep_case {
     char name[64];

@@ -1,6 +1,6 @@
 #include "sweep/ranking.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "sweep/traffic.h"
 
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "blksp/layout_algebra.h"
-#include "numbers.h"
-#include "outcome.h"
 
 // An operand's blocks as the product sees them, and transposed.
 typedef struct sides {

@@ -2,7 +2,7 @@
 #ifndef BENCH_SWEEP_TRAFFIC_H
 #define BENCH_SWEEP_TRAFFIC_H
 
-#include "product.h"
+#include "measure/product.h"
 
 // All of C, and each element of A and B that some term of C reads, once.
 bool product_traffic(const product *p, double *bytes);

@@ -1,9 +1,9 @@
 #include "sweep/yardsticks.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
+#include "measure/subject.h"
 #include "peers/peer.h"
-#include "subject.h"
-#include "workloads/bandwidth.h"
+#include "workloads/stage.h"
 
 #include <math.h>
 #include <stdlib.h>

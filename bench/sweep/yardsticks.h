@@ -2,7 +2,7 @@
 #ifndef BENCH_SWEEP_YARDSTICKS_H
 #define BENCH_SWEEP_YARDSTICKS_H
 
-#include "session.h"
+#include "measure/session.h"
 #include "sweep/cases.h"
 
 enum {

@@ -2,8 +2,8 @@
 
 #include "tune/planning.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <pthread.h>
 #include <sched.h>

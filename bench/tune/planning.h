@@ -2,7 +2,7 @@
 #ifndef BENCH_TUNE_PLANNING_H
 #define BENCH_TUNE_PLANNING_H
 
-#include "subject.h"
+#include "measure/subject.h"
 #include "tune/search.h"
 #include "workloads/workload.h"
 

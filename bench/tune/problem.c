@@ -1,6 +1,6 @@
 #include "tune/problem.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 #include "workloads/selection.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "tune/search.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef BENCH_TUNE_TILE_TEXT_H
 #define BENCH_TUNE_TILE_TEXT_H
 
-#include "report.h"
+#include "measure/report.h"
 
 typedef struct tile_item {
     char name[32]; // With the prefix of its pass, if it has one.

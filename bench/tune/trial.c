@@ -1,6 +1,6 @@
 #include "tune/trial.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <math.h>
 #include <stdio.h>

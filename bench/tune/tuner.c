@@ -1,7 +1,7 @@
 #include "tune/tuner.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "tune/planning.h"
 #include "tune/trial.h"
 

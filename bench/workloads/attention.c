@@ -1,10 +1,10 @@
 // Attention and its backward. A workload's batch, m, n and k are its query heads over all
 // sequences, its queries, its keys and its head size.
-#include "numbers.h"
-#include "outcome.h"
-#include "subject.h"
-#include "workloads/attention_check.h"
-#include "workloads/bandwidth.h"
+#include "check/attention.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
+#include "measure/subject.h"
+#include "workloads/stage.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // What the report holds the other workloads against: the device's own peaks, and the dense product.
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/outcome.h"
 #include "workloads/matmul.h"
+#include "workloads/stage.h"
 
 static expectation expect_source(const void *user, position at) {
     return (expectation){value_at(user, at), 0};

@@ -1,6 +1,6 @@
 // Conversions between dense and compressed storage, and finding a dense tensor's layout.
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/outcome.h"
+#include "workloads/stage.h"
 
 #include <string.h>
 

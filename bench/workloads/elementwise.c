@@ -1,8 +1,8 @@
 // Element-wise operations, dropout and the linear layer, forward and backward.
-#include "numbers.h"
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 #include "workloads/linear.h"
+#include "workloads/stage.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Gather, scatter and the outer sum.
-#include "numbers.h"
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
+#include "workloads/stage.h"
 
 #include <math.h>
 #include <stdio.h>

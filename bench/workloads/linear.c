@@ -1,8 +1,8 @@
 #include "workloads/linear.h"
 
-#include "numbers.h"
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
+#include "workloads/stage.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,10 +1,10 @@
 // Products, in each form, storage and tile that was asked for, and then by the peers.
 #include "workloads/matmul.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
+#include "measure/product.h"
+#include "measure/subject.h"
 #include "peers/peer.h"
-#include "product.h"
-#include "subject.h"
 
 enum {
     A,

@@ -1,7 +1,7 @@
 // Transposing, repeating, splitting, merging and reblocking. Each is timed from x to y, or back.
-#include "numbers.h"
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
+#include "workloads/stage.h"
 
 #include <math.h>
 

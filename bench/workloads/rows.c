@@ -1,7 +1,7 @@
 // Softmax, row reductions and norms, forward and backward.
-#include "numbers.h"
-#include "outcome.h"
-#include "workloads/bandwidth.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
+#include "workloads/stage.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "workloads/selection.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <fnmatch.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "workloads/workload.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef BENCH_WORKLOAD_H
 #define BENCH_WORKLOAD_H
 
-#include "report.h"
+#include "measure/report.h"
 
 enum {
     SPARSE_A = 1,

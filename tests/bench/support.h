@@ -2,8 +2,8 @@
 #ifndef TESTS_BENCH_SUPPORT_H
 #define TESTS_BENCH_SUPPORT_H
 
+#include "base/outcome.h"
 #include "blksp/device.h"
-#include "outcome.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

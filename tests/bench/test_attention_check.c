@@ -1,7 +1,7 @@
 // The benchmark's check of attention must pass the library's results, and catch those of a problem
 // that differs only slightly.
+#include "check/attention.h"
 #include "support.h"
-#include "workloads/attention_check.h"
 
 enum {
     HEADS = 4,

@@ -1,7 +1,7 @@
 // The benchmark's check must pass a right product and catch the ways in which kernels go wrong.
 // The products are made on the host, so no kernel is compiled.
-#include "numbers.h"
-#include "product.h"
+#include "base/numbers.h"
+#include "measure/product.h"
 #include "support.h"
 
 enum {

@@ -1,6 +1,6 @@
 // The layouts that workloads are timed on.
-#include "numbers.h"
-#include "report.h"
+#include "base/numbers.h"
+#include "measure/report.h"
 #include "support.h"
 
 #include <math.h>

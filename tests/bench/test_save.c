@@ -1,7 +1,7 @@
 // Saving a result, and what happens to the files that are there.
+#include "base/numbers.h"
 #include "files/matrix.h"
 #include "files/save.h"
-#include "numbers.h"
 #include "support.h"
 
 #include <glob.h>

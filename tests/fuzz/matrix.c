@@ -1,8 +1,8 @@
 // Any bytes give a sound matrix or one line of plain text, whichever reader gets them.
 #include "files/matrix.h"
 
+#include "base/outcome.h"
 #include "fuzz.h"
-#include "outcome.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "numa.h"
+#include "measure/numa.h"
 
 #include <hwloc.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
-#include "operand.h"
+#include "data/operand.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <stdlib.h>
 #include <string.h>

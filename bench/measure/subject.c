@@ -1,4 +1,4 @@
-#include "subject.h"
+#include "measure/subject.h"
 
 void examine(session *s, const subject *what, const measurement *blank) {
     if (s->examiner.examine) {

@@ -2,7 +2,7 @@
 #ifndef BENCH_VERIFY_H
 #define BENCH_VERIFY_H
 
-#include "operand.h"
+#include "data/operand.h"
 
 typedef struct expectation {
     double value, tolerance;

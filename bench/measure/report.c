@@ -1,6 +1,6 @@
-#include "report.h"
+#include "measure/report.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <assert.h>
 #include <math.h>

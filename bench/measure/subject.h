@@ -2,7 +2,7 @@
 #ifndef BENCH_SUBJECT_H
 #define BENCH_SUBJECT_H
 
-#include "report.h"
+#include "measure/report.h"
 
 typedef struct subject {
     void *self;

@@ -3,7 +3,7 @@
 #define BENCH_OPTIONS_H
 
 #include "blksp/blksp.h"
-#include "pattern.h"
+#include "data/pattern.h"
 
 typedef enum command {
     COMMAND_HELP = 0,

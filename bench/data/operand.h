@@ -2,7 +2,7 @@
 #ifndef BENCH_OPERAND_H
 #define BENCH_OPERAND_H
 
-#include "session.h"
+#include "measure/session.h"
 
 typedef struct position {
     int64_t batch, row, column;

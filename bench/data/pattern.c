@@ -1,7 +1,7 @@
-#include "pattern.h"
+#include "data/pattern.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
-#include "workloads/attention_check.h"
+#include "check/attention.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <float.h>
 #include <math.h>

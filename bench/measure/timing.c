@@ -1,6 +1,6 @@
-#include "timing.h"
+#include "measure/timing.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <math.h>
 #include <stdlib.h>

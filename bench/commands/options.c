@@ -1,6 +1,6 @@
-#include "options.h"
+#include "commands/options.h"
 
-#include "outcome.h"
+#include "base/outcome.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef BENCH_PRODUCT_H
 #define BENCH_PRODUCT_H
 
-#include "report.h"
+#include "measure/report.h"
 
 // The operands share one batch and dtype.
 typedef struct product {

@@ -2,7 +2,7 @@
 #ifndef BENCH_SESSION_H
 #define BENCH_SESSION_H
 
-#include "options.h"
+#include "commands/options.h"
 
 struct subject;
 struct measurement;

@@ -2,8 +2,8 @@
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
-#include "timing.h"
-#include "verify.h"
+#include "check/verify.h"
+#include "measure/timing.h"
 
 typedef struct figure {
     const char *name; // With its unit, such as "host_us".

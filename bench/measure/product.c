@@ -1,7 +1,7 @@
-#include "product.h"
+#include "measure/product.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 // What a build without hwloc knows about NUMA nodes: nothing.
-#include "numa.h"
+#include "measure/numa.h"
 
 #include <stdio.h>
 

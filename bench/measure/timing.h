@@ -2,7 +2,7 @@
 #ifndef BENCH_TIMING_H
 #define BENCH_TIMING_H
 
-#include "session.h"
+#include "measure/session.h"
 
 // The work to time, which goes to the session's queue.
 typedef struct call {

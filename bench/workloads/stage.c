@@ -1,7 +1,7 @@
-#include "workloads/bandwidth.h"
+#include "workloads/stage.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef BENCH_ATTENTION_CHECK_H
 #define BENCH_ATTENTION_CHECK_H
 
-#include "verify.h"
+#include "check/verify.h"
 
 // Dense operands of slices x tokens x features. k and v may have fewer slices.
 typedef struct attention_problem {

@@ -1,7 +1,7 @@
-#include "verify.h"
+#include "check/verify.h"
 
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,8 +1,8 @@
-#include "session.h"
+#include "measure/session.h"
 
-#include "numa.h"
-#include "numbers.h"
-#include "outcome.h"
+#include "base/numbers.h"
+#include "base/outcome.h"
+#include "measure/numa.h"
 
 #include <stdio.h>
 
