@@ -1,4 +1,4 @@
-#define _GNU_SOURCE // For dladdr, flock, mkostemp and secure_getenv.
+#define _GNU_SOURCE // For dladdr, flock and secure_getenv.
 
 #include "base/os.h"
 
@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +17,6 @@
 #include <unistd.h>
 
 enum {
-    MOST_LINKS = 40,  // As in Linux.
-    NOT_REGULAR = -1, // No errno says this.
     LARGEST_OWN_FILE = 256 << 20
 };
 
@@ -92,24 +89,13 @@ const char *bsp_library_bind(void *library, const bsp_symbol *symbols, size_t co
     return missing;
 }
 
-// Adds the result of a read or write to `done`. False if another call would be of no use.
-static bool advance(ssize_t result, size_t *done) {
-    if (result > 0)
-        *done += (size_t)result;
-    return result > 0 || (result < 0 && errno == EINTR);
-}
-
 static bool read_all(int file, char *data, size_t bytes) {
-    for (size_t done = 0; done < bytes;)
-        if (!advance(read(file, data + done, bytes - done), &done))
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(file, data + done, bytes - done));
+        if (count <= 0)
             return false;
-    return true;
-}
-
-static bool write_all(int file, const char *data, size_t bytes) {
-    for (size_t done = 0; done < bytes;)
-        if (!advance(write(file, data + done, bytes - done), &done))
-            return false;
+        done += (size_t)count;
+    }
     return true;
 }
 
@@ -118,7 +104,7 @@ static int read_open_file(int file, size_t most, bool from_anyone, void **data, 
     if (fstat(file, &info) != 0)
         return errno;
     if (!S_ISREG(info.st_mode))
-        return NOT_REGULAR;
+        return BSP_NOT_REGULAR;
     bool is_trusted = info.st_uid == geteuid() || info.st_uid == 0;
     if (!from_anyone && (!is_trusted || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0))
         return EPERM;
@@ -154,49 +140,27 @@ int bsp_file_load(const char *path, size_t most, void **data, size_t *bytes) {
     return read_file(path, most, true, data, bytes);
 }
 
-const char *bsp_file_problem(int error) {
-    return error == NOT_REGULAR ? "not a regular file" : strerror(error);
-}
-
 // A failure shows when the file is created.
-static void create_parent_folders(char *path) {
-    for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
+static void create_parent_folders(const char *path) {
+    char folder[BSP_PATH_SIZE];
+    for (const char *slash = strchr(path, '/'); slash != NULL; slash = strchr(slash + 1, '/'))
+        if (bsp_format(folder, sizeof folder, "%.*s", (int)(slash - path), path))
+            mkdir(folder, 0700);
 }
 
-static bool name_draft(const char *path, char draft[BSP_PATH_SIZE]) {
-    return bsp_format(draft, BSP_PATH_SIZE, "%s.XXXXXX", path);
-}
+typedef struct contents {
+    const void *data;
+    size_t bytes;
+} contents;
 
-// A user's file keeps its permissions and survives a loss of power. Any other is private.
-static int write_and_rename(char *draft, const char *path, const void *data, size_t bytes,
-                            bool is_users) {
-    int file = mkostemp(draft, O_CLOEXEC);
-    if (file < 0)
-        return errno;
-    struct stat old;
-    if (is_users)
-        (void)fchmod(file, stat(path, &old) == 0 ? old.st_mode & 0777 : 0644);
-    errno = EIO; // A write of no bytes sets none.
-    int error = write_all(file, data, bytes) && (!is_users || fsync(file) == 0) ? 0 : errno;
-    if (close(file) != 0 && !error)
-        error = errno;
-    if (!error && rename(draft, path) != 0)
-        error = errno;
-    if (error)
-        unlink(draft);
-    return error;
+static bool write_contents(FILE *file, const void *user) {
+    const contents *all = user;
+    return all->bytes == 0 || fwrite(all->data, all->bytes, 1, file) == 1;
 }
 
 bool bsp_file_publish(const char *path, const void *data, size_t bytes) {
-    char draft[BSP_PATH_SIZE];
-    if (!name_draft(path, draft))
-        return false;
-    create_parent_folders(draft);
-    return write_and_rename(draft, path, data, bytes, false) == 0;
+    create_parent_folders(path);
+    return bsp_file_write(path, 0, write_contents, &(contents){data, bytes}) == 0;
 }
 
 void bsp_file_touch(const char *path) {
@@ -225,36 +189,13 @@ void bsp_folder_list(const char *folder, bsp_text *out) {
     closedir(listing);
 }
 
-// Unlike realpath(), this follows a link to a file that is yet to be made.
-static int follow_links(const char *path, char out[BSP_PATH_SIZE]) {
-    if (access(path, F_OK) != 0 && errno != ENOENT)
-        return errno;
-    char target[BSP_PATH_SIZE];
-    size_t kept = 0;
-    for (int links = 0; links <= MOST_LINKS; links++) {
-        if (!bsp_format(out + kept, BSP_PATH_SIZE - kept, "%s", links ? target : path))
-            return ENAMETOOLONG;
-        ssize_t length = readlink(out, target, sizeof target - 1);
-        if (length < 0)
-            return 0;
-        target[length] = '\0';
-        const char *slash = strrchr(out, '/');
-        kept = target[0] == '/' || slash == NULL ? 0 : (size_t)(slash + 1 - out);
-    }
-    return ELOOP;
-}
-
 int bsp_file_claim_for_writing(const char *path, bsp_file_claim *out) {
-    if (!path[0] || path[strlen(path) - 1] == '/')
-        return NOT_REGULAR;
-    int error = follow_links(path, out->path);
+    int error = bsp_file_find_target(path, 0644, &out->target);
     if (error)
         return error;
-    char copy[BSP_PATH_SIZE];
-    memcpy(copy, out->path, sizeof copy);
-    create_parent_folders(copy);
-    const char *folder = dirname(copy);
-    if (access(folder, W_OK | X_OK) != 0 || (access(out->path, W_OK) != 0 && errno != ENOENT))
+    create_parent_folders(out->target.path);
+    const char *folder = out->target.folder;
+    if (access(folder, W_OK | X_OK) != 0)
         return errno;
     // The folder is locked because the file is replaced. Some file systems have no such locks.
     out->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -271,10 +212,8 @@ void bsp_file_unclaim(bsp_file_claim *claim) {
 }
 
 int bsp_file_replace(const bsp_file_claim *claim, const void *data, size_t bytes) {
-    char draft[BSP_PATH_SIZE];
-    if (!name_draft(claim->path, draft))
-        return ENAMETOOLONG;
-    return write_and_rename(draft, claim->path, data, bytes, true);
+    const bsp_file_target *to = &claim->target;
+    return bsp_file_write(to->path, to->mode, write_contents, &(contents){data, bytes});
 }
 
 void bsp_call_once(bsp_once *once, void (*function)(void)) {

@@ -2,11 +2,10 @@
 #ifndef BSP_OS_H
 #define BSP_OS_H
 
+#include "base/atomic_file.h"
 #include "blksp/status.h"
 
 #include <pthread.h>
-
-#define BSP_PATH_SIZE 4096
 
 // NULL if the variable is unset or empty, or if the process runs with raised privileges.
 const char *bsp_environment(const char *name);
@@ -67,14 +66,13 @@ typedef struct bsp_file_info {
 struct bsp_text;
 void bsp_folder_list(const char *folder, struct bsp_text *out);
 
-// The functions below give 0, or an errno that this puts into words.
-const char *bsp_file_problem(int error);
+// The functions below give 0, or an errno for bsp_file_problem().
 
 // Reads a regular file of any owner, of up to `most` bytes. Release with free().
 int bsp_file_load(const char *path, size_t most, void **data, size_t *bytes);
 
 typedef struct bsp_file_claim {
-    char path[BSP_PATH_SIZE]; // With links followed.
+    bsp_file_target target;
     int folder;
 } bsp_file_claim;
 

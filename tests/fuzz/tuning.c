@@ -20,7 +20,11 @@ static void check_rule(const bsp_rule *rule, const bsp_section *section) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     bsp_text text = {0};
     bool exists;
-    DEMAND(bsp_tuning_read_file(input_file(data, bytes), &text, &exists) == BLKSP_OK);
+    if (bsp_tuning_read_file(input_file(data, bytes), &text, &exists) != BLKSP_OK) {
+        DEMAND(strstr(blksp_last_error(), "not UTF-8 text"));
+        free(text.data);
+        return 0;
+    }
     DEMAND(strlen(text.data) == text.length);
     bsp_tuning_reader reader = {.rest = text.data};
     for (const char *end = text.data; bsp_tuning_next_line(&reader); end = reader.rest) {

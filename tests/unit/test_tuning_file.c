@@ -118,14 +118,19 @@ static void rules_stay_with_their_device_and_driver(void **state) {
     const blksp_device_info odd = {.backend = BLKSP_BACKEND_CUDA, .name = " GPU #2\n\xc2\xae"};
     assert_ok(blksp_tuning_save(tuning_file.text, &odd, "matmul -> auto width=5"));
     assert_tile(plan_on(&odd, BLKSP_TIER_AUTO, NULL), "width=5");
+
+    const blksp_device_info intel = {.backend = BLKSP_BACKEND_CUDA, .name = "Arc [0x56a0] ?\\"};
+    assert_ok(blksp_tuning_save(tuning_file.text, &intel, "matmul -> auto width=6"));
+    assert_tile(plan_on(&intel, BLKSP_TIER_AUTO, NULL), "width=6");
+    assert_tile(plan_with(HEADER "device opencl Card(R) ?\nmatmul -> auto width=7\n"), "untuned");
 }
 
 static void files_are_read_as_editors_save_them(void **state) {
     (void)state;
     const char *const texts[] = {
         "\xef\xbb\xbf"
-        "blksp-tuning 1\r\ndevice opencl *\r\nmatmul -> auto width=8\r\n\x1a",
-        "# Mine\r\rblksp-tuning 1\rdevice opencl *\rmatmul -> auto width=8",
+        "blksp-tuning 1\r\ndevice opencl *\r\nmatmul -> auto width=8\r\n",
+        "# Mine\n\nblksp-tuning 1\ndevice opencl *\nmatmul -> auto width=8",
         "BLKSP-TUNING\t1 \n  Device  OpenCL\tCard(R)\xc2\xa0"
         "9 # \xe9\n\tMatmul N = 65 .. 256, k=9.. M=3..->AUTO, Width = 8\n",
         HEADER "device cuda *\n\xef\xbb\xbf" HEADER SECTION "matmul -> auto width=8\n",
@@ -135,12 +140,32 @@ static void files_are_read_as_editors_save_them(void **state) {
         assert_string_equal(seen.problem, "");
         assert_string_equal(seen.tile, "width=8");
     }
-    const uint16_t wide[] = u"\ufeff" HEADER SECTION "matmul -> auto width=8 # \u00b5 \U0001f600";
-    assert_true(bsp_file_publish(tuning_file.text, wide, sizeof wide - sizeof *wide));
-    assert_tile(plan_on(&card, BLKSP_TIER_AUTO, NULL), "width=8");
-    assert_ok(blksp_tuning_save(tuning_file.text, &card, "attention -> auto"));
-    assert_file_is(
-        HEADER SECTION u8"matmul -> auto width=8 # \u00b5 \U0001f600\nattention -> auto\n");
+#define TYPED "\xef\xbb\xbf" HEADER SECTION "matmul -> auto width=8 # \xc2\xb5\r\n# No newline"
+    write_tuning(TYPED);
+    assert_ok(blksp_tuning_save(tuning_file.text, &card, "matmul m=1 -> auto"));
+    assert_file_is("\xef\xbb\xbf" HEADER SECTION
+                   "matmul -> auto width=8 # \xc2\xb5\r\nmatmul m=1 -> auto\n# No newline\n");
+}
+
+static void assert_is_refused_and_kept(const void *text, size_t bytes) {
+    assert_true(bsp_file_publish(tuning_file.text, text, bytes));
+    outcome seen = plan_on(&card, BLKSP_TIER_AUTO, NULL);
+    assert_contains(seen.problem, "/tuning.txt: not UTF-8 text with LF or CRLF");
+    assert_invalid(blksp_tuning_save(tuning_file.text, &card, "matmul -> auto"), "not UTF-8");
+    void *kept;
+    size_t kept_bytes;
+    assert_true(bsp_file_read(tuning_file.text, &kept, &kept_bytes));
+    assert_int_equal(kept_bytes, bytes);
+    assert_memory_equal(kept, text, bytes);
+    free(kept);
+}
+
+static void other_encodings_and_line_endings_are_named(void **state) {
+    (void)state;
+    const uint16_t wide[] = u"\ufeff" HEADER SECTION "matmul -> auto width=8\n";
+    assert_is_refused_and_kept(wide, sizeof wide - sizeof *wide);
+    const char old_mac[] = "# Mine\rblksp-tuning 1\rdevice opencl *\rmatmul -> auto width=8\r";
+    assert_is_refused_and_kept(old_mac, strlen(old_mac));
 }
 
 static void a_faulty_line_is_named_and_costs_no_sound_rule(void **state) {
@@ -348,6 +373,7 @@ int main(void) {
         FILE_TEST(the_last_rule_that_covers_and_works_counts),
         FILE_TEST(rules_stay_with_their_device_and_driver),
         FILE_TEST(files_are_read_as_editors_save_them),
+        FILE_TEST(other_encodings_and_line_endings_are_named),
         FILE_TEST(a_faulty_line_is_named_and_costs_no_sound_rule),
         FILE_TEST(what_is_no_tuning_file_is_neither_used_nor_overwritten),
         FILE_TEST(saving_replaces_one_rule_and_keeps_the_rest),

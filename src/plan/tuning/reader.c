@@ -2,12 +2,13 @@
 
 #include "base/error.h"
 #include "base/os.h"
-#include "plan/tuning/encoding.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 enum {
@@ -21,7 +22,7 @@ static bool copy_words(const char *text, size_t length, char *out, size_t size) 
     for (size_t at = 0; at < length && text[at] != '#' && used + 2 < size; at++) {
         bool is_wide_space = strncmp(text + at, NO_BREAK_SPACE, 2) == 0;
         at += is_wide_space;
-        bool is_space = is_wide_space || strchr(" \t\n\f\v", text[at]);
+        bool is_space = is_wide_space || strchr(" \t\r\n\f\v", text[at]);
         if (!is_space && after_space && used > 0)
             out[used++] = ' ';
         if (!is_space)
@@ -98,7 +99,9 @@ bool bsp_tuning_next_line(bsp_tuning_reader *reader) {
     reader->number++;
     reader->kind = BSP_LINE_BLANK;
     char line[LONGEST_LINE];
-    bool fits = copy_words(reader->start, length, line, sizeof line);
+    // Files that were joined have marks on later lines too.
+    size_t mark = strncmp(reader->start, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    bool fits = copy_words(reader->start + mark, length - mark, line, sizeof line);
     if (!line[0])
         return true;
     blksp_status status = read_statement(reader, line);
@@ -126,9 +129,16 @@ blksp_status bsp_tuning_read_file(const char *path, bsp_text *out, bool *exists)
         return BSP_FAIL(BLKSP_ERROR_HOST_MEMORY, "%s: out of host memory", path);
     if (error && *exists)
         return BSP_INVALID("%s: %s", path, bsp_file_problem(error));
-    bsp_text_decode(data, bytes, out);
+    bsp_text_append(out, data ? data : "", bytes);
+    if (out->length > 0 && out->data[out->length - 1] != '\n')
+        bsp_text_append(out, "\n", 1);
     free(data);
-    return out->status;
+    BSP_TRY(out->status);
+    for (const char *at = out->data; at < out->data + out->length; at++)
+        if (*at == '\0' || (*at == '\r' && at[1] != '\n'))
+            return BSP_INVALID("%s: not UTF-8 text with LF or CRLF line endings; save it as that",
+                               path);
+    return BLKSP_OK;
 }
 
 // What a file could not hold becomes a '*'.
@@ -148,22 +158,17 @@ bsp_section bsp_section_of(const blksp_device_info *device) {
     return section;
 }
 
+// Only '*' is special: Intel's names have brackets. FNM_CASEFOLD would follow the locale.
 static bool matches(const char *pattern, const char *text) {
-    const char *after_star = NULL, *resume = NULL;
-    while (*text) {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            resume = text;
-        } else if (bsp_fold(*pattern) == bsp_fold(*text)) {
-            pattern++, text++;
-        } else if (after_star) {
-            pattern = after_star;
-            text = ++resume;
-        } else {
-            return false;
-        }
+    char quoted[2 * BSP_PATTERN_TEXT] = "", folded[BSP_PATTERN_TEXT] = "";
+    for (char *next = quoted; *pattern; pattern++) {
+        if (*pattern != '*')
+            *next++ = '\\';
+        *next++ = (char)bsp_fold(*pattern);
     }
-    return !pattern[strspn(pattern, "*")];
+    for (size_t i = 0; text[i]; i++)
+        folded[i] = (char)bsp_fold(text[i]);
+    return fnmatch(quoted, folded, 0) == 0;
 }
 
 bool bsp_section_has_device(const bsp_section *section, const blksp_device_info *device) {

@@ -28,7 +28,7 @@ typedef enum bsp_line_kind {
     BSP_LINE_FAULTY // The error message has the cause.
 } bsp_line_kind;
 
-// Start with `rest` at a text from bsp_text_decode(), and all else zeroed.
+// Start with `rest` at a text whose lines all end in "\n", and all else zeroed.
 typedef struct bsp_tuning_reader {
     const char *rest;
     const char *start; // Of the latest line, which ends at `rest`.
@@ -43,7 +43,8 @@ typedef struct bsp_tuning_reader {
 // False at the end.
 bool bsp_tuning_next_line(bsp_tuning_reader *reader);
 
-// Decodes the file into `out`, which is "" if there is none.
+// Appends the file to `out`, which is "" if there is none. Refuses one that is not UTF-8 with LF or
+// CRLF line endings.
 blksp_status bsp_tuning_read_file(const char *path, bsp_text *out, bool *exists);
 
 // The section for this device and driver alone.
