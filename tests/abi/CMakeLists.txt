@@ -1,10 +1,4 @@
-find_package(Python3 3.9 COMPONENTS Interpreter QUIET)
-set(abi_command ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/abi.py --cc ${CMAKE_C_COMPILER}
-                --nm ${CMAKE_NM} $<TARGET_FILE:blksp> $<TARGET_FILE:blksp_static>)
-if(Python3_FOUND)
-  add_test(NAME abi COMMAND ${abi_command})
-  add_custom_target(update-abi COMMAND ${abi_command} --update DEPENDS blksp blksp_static VERBATIM)
-else()
-  add_test(NAME abi COMMAND sh -c "echo 'Skipped: no Python' && exit 77")
-endif()
-set_tests_properties(abi PROPERTIES LABELS abi SKIP_RETURN_CODE 77)
+add_test(NAME abi-exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports.sh ${CMAKE_NM}
+                                  $<TARGET_FILE:blksp> $<TARGET_FILE:blksp_static>)
+add_test(NAME abi-compare COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compare.sh ${CMAKE_C_COMPILER})
+set_tests_properties(abi-exports abi-compare PROPERTIES LABELS abi SKIP_RETURN_CODE 77)
