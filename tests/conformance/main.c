@@ -5,20 +5,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    EXIT_USAGE = 2
-};
-
 static void add_cases(case_registry *registry) {
     add_self_test_cases(registry);
+    add_tier_cases(registry);
     add_layout_product_cases(registry);
-    add_conversion_cases(registry);
+    add_convert_cases(registry);
     add_block_mask_cases(registry);
     add_cast_cases(registry);
     add_rearrange_cases(registry);
     add_rows_cases(registry);
     add_index_cases(registry);
+    add_broadcast_cases(registry);
     add_elementwise_cases(registry);
+    add_linear_cases(registry);
     add_matmul_forward_cases(registry);
     add_matmul_value_cases(registry);
     add_matmul_kernel_cases(registry);
@@ -49,12 +48,7 @@ int main(int argc, char **argv) {
     // What was printed to a pipe then survives a crash in a driver.
     setvbuf(stdout, NULL, _IOLBF, 0);
     run_options options;
-    if (!options_parse(argc, argv, &options))
-        return EXIT_USAGE;
-    if (options.help) {
-        options_print_help();
-        return EXIT_SUCCESS;
-    }
+    options_parse(argc, argv, &options);
     case_registry registry = {.full = options.full};
     add_cases(&registry);
     int status = list_or_run(&registry, &options, argv[0]);

@@ -5,14 +5,17 @@
 #include "harness/registry.h"
 
 void add_self_test_cases(case_registry *registry);
+void add_tier_cases(case_registry *registry);
 void add_layout_product_cases(case_registry *registry);
-void add_conversion_cases(case_registry *registry);
+void add_convert_cases(case_registry *registry);
 void add_block_mask_cases(case_registry *registry);
 void add_cast_cases(case_registry *registry);
 void add_rearrange_cases(case_registry *registry);
 void add_rows_cases(case_registry *registry);
 void add_index_cases(case_registry *registry);
+void add_broadcast_cases(case_registry *registry);
 void add_elementwise_cases(case_registry *registry);
+void add_linear_cases(case_registry *registry);
 void add_matmul_forward_cases(case_registry *registry);
 void add_matmul_value_cases(case_registry *registry);
 void add_matmul_kernel_cases(case_registry *registry);

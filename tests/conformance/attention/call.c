@@ -177,6 +177,8 @@ blksp_attention_plan *attention_plan(test_trial *trial, const attention_call *ca
 
     const blksp_attention_plan_info *info = blksp_attention_plan_get_info(plan);
     expect_planned_tier(trial, info->tier, info->kernel, info->tile, info->scratch_bytes);
+    if (!info->rule[0] && !call->options.tile && matrix_must_accept(call))
+        expect_no_slower(trial, info->tier, BLKSP_TIER_MATRIX, call->problem->recipe.dtype);
     return plan;
 }
 

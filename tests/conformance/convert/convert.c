@@ -212,7 +212,7 @@ static void add_direction(case_registry *registry, bool to_dense, const char *na
                  "%s/invalid/tensors", name);
 }
 
-void add_conversion_cases(case_registry *registry) {
+void add_convert_cases(case_registry *registry) {
     static const conversion_case widest = {true, BLKSP_I64, 4, NEAR, NEAR};
     add_direction(registry, false, "to_sparse");
     add_direction(registry, true, "to_dense");

@@ -6,5 +6,4 @@ void add_elementwise_cases(case_registry *registry) {
     add_elementwise_reference_cases(registry);
     add_elementwise_value_cases(registry);
     add_elementwise_validation_cases(registry);
-    add_linear_cases(registry);
 }

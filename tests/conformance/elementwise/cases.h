@@ -7,6 +7,5 @@
 void add_elementwise_reference_cases(case_registry *registry);
 void add_elementwise_value_cases(case_registry *registry);
 void add_elementwise_validation_cases(case_registry *registry);
-void add_linear_cases(case_registry *registry);
 
 #endif

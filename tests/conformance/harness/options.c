@@ -1,43 +1,62 @@
 #include "harness/options.h"
 
-#include "harness/arena.h"
-
+#include <argp.h>
 #include <ctype.h>
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 const char *const emulated_units[] = {"nvidia", "cdna",    "rdna3", "rdna4",
                                       "intel8", "intel16", NULL};
 
-void options_print_help(void) {
-    puts("Usage: blksp-conformance [OPTION...]\n"
-         "Checks blksp's operations against a double-precision reference, by default on every\n"
-         "usable device, on each of its tiers and with the automatic choice of tier.\n"
-         "\n"
-         "  --device D     Only this device: auto, cuda, opencl, or a selector such as cuda:0.\n"
-         "  --tier T       Only auto, portable, matrix or hopper. Operations that have no tiers\n"
-         "                 run under auto.\n"
-         "  --emulate E    A CPU device also runs the GPU kernels, in software. A matrix unit\n"
-         "                 (nvidia, cdna, rdna3, rdna4, intel8 or intel16) runs only those, and\n"
-         "                 more of them on that unit; 'none' leaves them out.\n"
-         "  --full         Every combination of options: thousands of programs, meant for a GPU\n"
-         "                 and --shard.\n"
-         "  --once         Matmul and attention leave out the calls that only repeat a launch.\n"
-         "                 Meant for race checkers, under which a launch takes seconds.\n"
-         "  --seed N       Other random shapes, layouts and values. The default is 1.\n"
-         "  --filter TEXT  The case of this name, or else those whose name contains TEXT.\n"
-         "  --except TEXT  Leave out the cases whose name contains TEXT.\n"
-         "  --tile SPEC    Tile parameters for matmul, such as width=128,stages=3.\n"
-         "  --shard I/N    Part I of N, counted from 1. Cases that share programs stay together.\n"
-         "  --list         Print the names of the cases instead of running them.\n"
-         "  --verbose      Print every result, with its kernel, time and reason for a skip.\n"
-         "  --help         Print this text.\n"
-         "\n"
-         "Exit status: 0 if all that ran passed, 1 if a case failed or none ran, 2 for a wrong\n"
-         "command line.");
-}
+static const char summary[] =
+    "Checks blksp's operations against a double-precision reference, by default on every usable "
+    "device, on each of its tiers and with the automatic choice of tier.\v"
+    "Exit status: 0 if all that ran passed, 1 if a case failed or none ran, 2 for a wrong command "
+    "line.";
+
+enum {
+    HELP = 'h',
+    DEVICE = 256,
+    TIER,
+    EMULATE,
+    FULL,
+    ONCE,
+    SEED,
+    FILTER,
+    EXCEPT,
+    TILE,
+    SHARD,
+    LIST,
+    VERBOSE
+};
+
+static const struct argp_option flags[] = {
+    {"device", DEVICE, "D",
+     .doc = "Only this device: auto, cuda, opencl, or a selector such as cuda:0."},
+    {"tier", TIER, "T",
+     .doc = "Only auto, portable, matrix or hopper. Operations that have no tiers run under auto."},
+    {"emulate", EMULATE, "E",
+     .doc =
+         "A CPU device also runs the GPU kernels, in software. A matrix unit (nvidia, cdna, rdna3, "
+         "rdna4, intel8 or intel16) runs only those, and more of them on that unit; 'none' leaves "
+         "them out."},
+    {"full", FULL,
+     .doc = "Every combination of options: thousands of programs, meant for a GPU and --shard."},
+    {"once", ONCE,
+     .doc = "Matmul and attention leave out the calls that only repeat a launch. Meant for race "
+            "checkers, under which a launch takes seconds."},
+    {"seed", SEED, "N", .doc = "Other random shapes, layouts and values. The default is 1."},
+    {"filter", FILTER, "TEXT",
+     .doc = "The case of this name, or else those whose name contains TEXT."},
+    {"except", EXCEPT, "TEXT", .doc = "Leave out the cases whose name contains TEXT."},
+    {"tile", TILE, "SPEC", .doc = "Tile parameters for matmul, such as width=128,stages=3."},
+    {"shard", SHARD, "I/N",
+     .doc = "Part I of N, counted from 1. Cases that share programs stay together."},
+    {"list", LIST, .doc = "Print the names of the cases instead of running them."},
+    {"verbose", VERBOSE, .doc = "Print every result, with its kernel, time and reason for a skip."},
+    {NULL, HELP, .flags = OPTION_HIDDEN},
+    {0}};
 
 // Reads digits that must be followed by `terminator`. Returns the text after that, or NULL.
 static const char *read_number(const char *text, char terminator, uint64_t *number) {
@@ -45,26 +64,6 @@ static const char *read_number(const char *text, char terminator, uint64_t *numb
     errno = 0;
     *number = strtoull(text, &end, 10);
     return isdigit((unsigned char)*text) && !errno && *end == terminator ? end + 1 : NULL;
-}
-
-static bool set_device(run_options *options, const char *value) {
-    options->device = value;
-    return *value;
-}
-
-static bool set_filter(run_options *options, const char *value) {
-    options->filter = value;
-    return true;
-}
-
-static bool set_except(run_options *options, const char *value) {
-    options->except = value;
-    return *value;
-}
-
-static bool set_tile(run_options *options, const char *value) {
-    options->tile = value;
-    return *value;
 }
 
 static bool set_tier(run_options *options, const char *value) {
@@ -84,66 +83,63 @@ static bool set_emulation(run_options *options, const char *value) {
     return options->native || options->emulated;
 }
 
-static bool set_seed(run_options *options, const char *value) {
-    return read_number(value, '\0', &options->seed) != NULL;
-}
-
 static bool set_shard(run_options *options, const char *value) {
     const char *count = read_number(value, '/', &options->shard);
     return count && read_number(count, '\0', &options->shard_count) && options->shard >= 1 &&
            options->shard <= options->shard_count;
 }
 
-typedef struct valued_option {
-    const char *name, *expected;
-    bool (*set)(run_options *options, const char *value);
-} valued_option;
-
-static const valued_option *find_valued_option(const char *name) {
-    static const valued_option known[] = {
-        {"--device", "a device, such as cuda:0", set_device},
-        {"--filter", "part of a case's name", set_filter},
-        {"--except", "part of a case's name", set_except},
-        {"--tile", "tile parameters, such as width=128", set_tile},
-        {"--tier", "auto, portable, matrix or hopper", set_tier},
-        {"--emulate", "nvidia, cdna, rdna3, rdna4, intel8, intel16 or none", set_emulation},
-        {"--seed", "a whole number from 0 to 2^64 - 1", set_seed},
-        {"--shard", "I/N, with I from 1 to N", set_shard},
-    };
-    for (int i = 0; i < COUNT_OF(known); i++)
-        if (strcmp(name, known[i].name) == 0)
-            return &known[i];
-    return NULL;
+// Gives the rule that the value breaks, or NULL.
+static const char *set_value(run_options *options, int key, const char *value) {
+    switch (key) {
+    case DEVICE:
+        options->device = value;
+        return *value ? NULL : "--device needs a device, such as cuda:0";
+    case FILTER:
+        options->filter = value;
+        return NULL;
+    case EXCEPT:
+        options->except = value;
+        return *value ? NULL : "--except needs part of a case's name";
+    case TILE:
+        options->tile = value;
+        return *value ? NULL : "--tile needs tile parameters, such as width=128";
+    case TIER:
+        return set_tier(options, value) ? NULL : "--tier needs auto, portable, matrix or hopper";
+    case EMULATE:
+        return set_emulation(options, value)
+                   ? NULL
+                   : "--emulate needs nvidia, cdna, rdna3, rdna4, intel8, intel16 or none";
+    case SEED:
+        return read_number(value, '\0', &options->seed)
+                   ? NULL
+                   : "--seed needs a whole number from 0 to 2^64 - 1";
+    case SHARD:
+        return set_shard(options, value) ? NULL : "--shard needs I/N, with I from 1 to N";
+    default:
+        return "every argument is an option";
+    }
 }
 
-static bool *find_switch(run_options *options, const char *name) {
-    if (strcmp(name, "--full") == 0)
-        return &options->full;
-    if (strcmp(name, "--once") == 0)
-        return &options->once;
-    if (strcmp(name, "--list") == 0)
-        return &options->list;
-    if (strcmp(name, "--verbose") == 0)
-        return &options->verbose;
-    return strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 ? &options->help : NULL;
+// NOLINTNEXTLINE(readability-non-const-parameter): argp fixes the type.
+static error_t take(int key, char *value, struct argp_state *state) {
+    run_options *options = state->input;
+    if (key == HELP)
+        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+    options->full |= key == FULL;
+    options->once |= key == ONCE;
+    options->list |= key == LIST;
+    options->verbose |= key == VERBOSE;
+    const char *rule = value ? set_value(options, key, value) : NULL;
+    if (rule)
+        argp_error(state, "%s, but got '%s'", rule, value);
+    return 0;
 }
 
-bool options_parse(int argc, char **argv, run_options *options) {
+void options_parse(int argc, char **argv, run_options *options) {
     *options =
         (run_options){.native = true, .emulated = true, .seed = 1, .shard = 1, .shard_count = 1};
-    for (int i = 1; i < argc; i++) {
-        bool *flag = find_switch(options, argv[i]);
-        const valued_option *option = find_valued_option(argv[i]);
-        if (flag) {
-            *flag = true;
-        } else if (!option) {
-            fprintf(stderr, "blksp-conformance: unknown option '%s'; see --help\n", argv[i]);
-            return false;
-        } else if (++i == argc || !option->set(options, argv[i])) {
-            fprintf(stderr, "blksp-conformance: %s needs %s, but got '%s'\n", option->name,
-                    option->expected, i < argc ? argv[i] : "");
-            return false;
-        }
-    }
-    return true;
+    argp_err_exit_status = EXIT_USAGE;
+    if (argp_parse(&(struct argp){flags, take, .doc = summary}, argc, argv, 0, NULL, options) != 0)
+        exit(EXIT_FAILURE);
 }

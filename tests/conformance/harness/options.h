@@ -7,6 +7,10 @@
 // The names of the matrix units that the library emulates, and then NULL.
 extern const char *const emulated_units[];
 
+enum {
+    EXIT_USAGE = 2
+};
+
 typedef struct run_options {
     const char *device;          // NULL for every usable one.
     const char *filter, *except; // NULL for every case.
@@ -15,14 +19,12 @@ typedef struct run_options {
     blksp_tier tier;
     bool native, emulated; // Which kinds of context take part.
     const char *unit;      // The one matrix unit to emulate, or NULL for each.
-    bool full, once, list, verbose, help;
+    bool full, once, list, verbose;
     uint64_t seed;
     uint64_t shard, shard_count; // `shard` counts from 1.
 } run_options;
 
-// Prints what is wrong and returns false if the command line is not valid.
-bool options_parse(int argc, char **argv, run_options *options);
-
-void options_print_help(void);
+// Ends the program after --help, and with EXIT_USAGE after a fault.
+void options_parse(int argc, char **argv, run_options *options);
 
 #endif

@@ -3,6 +3,7 @@
 #include "harness/host_tensor.h"
 
 #include <stdio.h>
+#include <string.h>
 
 void expect_accepted(test_trial *trial, blksp_status status, blksp_dtype dtype, bool must_accept) {
     skip_if_device_lacks(trial, dtype, status);
@@ -25,6 +26,17 @@ void expect_planned_tier(test_trial *trial, blksp_tier tier, const char *kernel,
            forced ? tier == forced
                   : tier != BLKSP_TIER_AUTO && tier <= trial->target->device->best_tier,
            "the plan's tier is %s", blksp_tier_name(tier));
+}
+
+void expect_no_slower(test_trial *trial, blksp_tier tier, blksp_tier least, blksp_dtype dtype) {
+    const blksp_device_info *device = trial->target->device;
+    bool unit_flushes = dtype == BLKSP_F16 && strcmp(device->architecture, "gfx90a") == 0;
+    if (trial->target->tier != BLKSP_TIER_AUTO || least > device->best_tier || unit_flushes)
+        return;
+    const char *notice = blksp_context_notice(trial->context);
+    EXPECT(trial, tier >= least,
+           "the automatic choice fell to the %s tier, but the %s tier must accept this. %s",
+           blksp_tier_name(tier), blksp_tier_name(least), notice ? notice : "");
 }
 
 static blksp_status allocate_scratch(void *user, blksp_context *context, size_t bytes,

@@ -61,15 +61,13 @@ static bool add_emulators(target_list *list, const char *selector) {
     return true;
 }
 
-// Says why not. Asking for a unit by name is an error there.
-static bool can_emulate(const char *selector) {
-    blksp_context_options options = {.emulate = emulated_units[0]};
-    blksp_context *context = NULL;
-    bool refuses = blksp_context_create(selector, &options, &context) == BLKSP_ERROR_UNSUPPORTED;
-    if (refuses)
-        printf("Leaving out emulation: %s\n", blksp_last_error());
-    blksp_context_release(context);
-    return !refuses;
+// Those versions miscompile barriers, so the library refuses. Any other refusal is a failure.
+static bool can_emulate(const blksp_device_info *device) {
+    bool is_faulty = strstr(device->driver, "Portable Computing Language 5.") ||
+                     strstr(device->driver, "Portable Computing Language 6.");
+    if (is_faulty)
+        printf("Leaving out emulation: %s runs on PoCL 5 or 6\n", device->selector);
+    return !is_faulty;
 }
 
 static bool add_device(target_list *list, const char *selector) {
@@ -82,7 +80,7 @@ static bool add_device(target_list *list, const char *selector) {
                   (test_target){.place = device->is_gpu ? ON_GPU : ON_CPU, .context = context});
     // A GPU emulates only if asked to. Oclgrind, which finds the emulated kernels' races, is one.
     bool emulates = list->options->emulated &&
-                    (list->options->unit || (!device->is_gpu && can_emulate(device->selector)));
+                    (list->options->unit || (!device->is_gpu && can_emulate(device)));
     return !emulates || add_emulators(list, device->selector);
 }
 

@@ -118,5 +118,4 @@ void add_index_cases(case_registry *registry) {
     add_index_validation_cases(registry);
     add_index_gradient_cases(registry);
     add_distribution_cases(registry);
-    add_broadcast_cases(registry);
 }

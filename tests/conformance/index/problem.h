@@ -76,6 +76,5 @@ void add_index_far_cases(case_registry *registry);
 void add_index_validation_cases(case_registry *registry);
 void add_index_gradient_cases(case_registry *registry);
 void add_distribution_cases(case_registry *registry);
-void add_broadcast_cases(case_registry *registry);
 
 #endif

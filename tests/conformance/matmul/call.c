@@ -26,6 +26,9 @@ blksp_matmul_plan *call_plan(test_trial *trial, const matmul_call *call) {
 
     const blksp_matmul_plan_info *info = blksp_matmul_plan_get_info(plan);
     expect_planned_tier(trial, info->tier, info->kernel, info->tile, info->scratch_bytes);
+    if (!info->rule[0] && !call->options.tile &&
+        product_suits_matrix_tier(trial, &call->problem->product))
+        expect_no_slower(trial, info->tier, BLKSP_TIER_MATRIX, call->a.view.dtype);
     EXPECT(trial, info->flops == call->problem->product.flops,
            "the plan counts %.0f flops, not %.0f", info->flops, call->problem->product.flops);
     EXPECT(trial, info->flops == 0 || info->table_bytes > 0, "the plan reports no table");

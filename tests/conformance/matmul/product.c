@@ -75,17 +75,18 @@ static bool hopper_must_accept(const matmul_product *product) {
            is_aligned(c, column_major ? c->pattern.rows : c->pattern.columns);
 }
 
-bool product_must_be_accepted(const test_trial *trial, const matmul_product *product) {
+bool product_suits_matrix_tier(const test_trial *trial, const matmul_product *product) {
     blksp_dtype dtype = product->a->dtype;
-    blksp_tier tier = trial->target->tier;
-    if (tier == BLKSP_TIER_AUTO || tier == BLKSP_TIER_PORTABLE)
-        return true;
-    if (dtype != product->b->dtype)
-        return false;
-    if (tier == BLKSP_TIER_HOPPER)
-        return hopper_must_accept(product);
     const char *unit = trial->target->unit;
-    bool has_tf32 = !unit || strcmp(unit, "nvidia") == 0;
-    return blocks_reach(product, 16) &&
+    bool has_tf32 = unit ? strcmp(unit, "nvidia") == 0
+                         : strncmp(trial->target->device->architecture, "sm_", 3) == 0;
+    return dtype == product->b->dtype && blocks_reach(product, 16) &&
            (ref_size(dtype) == 2 || (dtype == BLKSP_F32 && product->allow_tf32 && has_tf32));
+}
+
+bool product_must_be_accepted(const test_trial *trial, const matmul_product *product) {
+    blksp_tier tier = trial->target->tier;
+    if (tier == BLKSP_TIER_HOPPER)
+        return product->a->dtype == product->b->dtype && hopper_must_accept(product);
+    return tier != BLKSP_TIER_MATRIX || product_suits_matrix_tier(trial, product);
 }
