@@ -1,5 +1,4 @@
 // blksp-bench: lists devices, multiplies matrices from files, times, sweeps, tunes and reports.
-#include "base/outcome.h"
 #include "commands/commands.h"
 
 #include <stdio.h>
@@ -17,21 +16,15 @@ static int dispatch(const options *chosen) {
         return command_sweep(chosen);
     case COMMAND_TUNE:
         return command_tune(chosen);
-    case COMMAND_REPORT:
-        return command_report(chosen);
     default:
-        fputs(usage, stdout);
-        return EXIT_SUCCESS;
+        return command_report(chosen);
     }
 }
 
 int main(int argc, char **argv) {
     options chosen;
-    int status = EXIT_USAGE;
-    if (options_parse(argc, argv, &chosen))
-        status = dispatch(&chosen);
-    else
-        fprintf(stderr, "blksp-bench: %s\nSee 'blksp-bench --help'.\n", last_message());
+    options_parse(argc, argv, &chosen);
+    int status = dispatch(&chosen);
     options_free(&chosen);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fputs("blksp-bench: cannot write to standard output\n", stderr);

@@ -16,9 +16,10 @@ file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR}
 configure_file(cmake/blksp.pc.in blksp.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/blksp.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-if(BLKSP_BUILD_TOOLS)
-  file(RELATIVE_PATH libraries_from_tools ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_property(TARGET blksp-bench blksp-conformance APPEND
-               PROPERTY INSTALL_RPATH "$ORIGIN/${libraries_from_tools}")
-  install(TARGETS blksp-bench blksp-conformance)
-endif()
+file(RELATIVE_PATH libraries_from_tools ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+foreach(tool blksp-bench blksp-conformance)
+  if(TARGET ${tool})
+    set_property(TARGET ${tool} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${libraries_from_tools}")
+    install(TARGETS ${tool})
+  endif()
+endforeach()

@@ -3,7 +3,7 @@
 
 # Debian's and Ubuntu's names. PoCL gives a machine without a GPU a device.
 build_packages=(gcc libc6-dev make cmake libcmocka-dev libhwloc-dev libclblast-dev
-    ocl-icd-opencl-dev pocl-opencl-icd)
+    libarchive-dev zlib1g-dev libjansson-dev ocl-icd-opencl-dev pocl-opencl-icd)
 
 # PoCL takes seconds to compile a kernel. Naming its cache keeps it in place for tests that move
 # HOME or XDG_CACHE_HOME.

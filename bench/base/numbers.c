@@ -16,32 +16,6 @@ float_limits dtype_limits(blksp_dtype dtype) {
     }
 }
 
-double load_element(blksp_dtype dtype, const void *elements, int64_t index) {
-    switch (dtype) {
-    case BLKSP_F16:
-        return blksp_f16_to_float(((const uint16_t *)elements)[index]);
-    case BLKSP_BF16:
-        return blksp_bf16_to_float(((const uint16_t *)elements)[index]);
-    case BLKSP_F32:
-        return ((const float *)elements)[index];
-    case BLKSP_F64:
-        return ((const double *)elements)[index];
-    default:
-        return ((const uint8_t *)elements)[index];
-    }
-}
-
-void store_element(blksp_dtype dtype, void *elements, int64_t index, double value) {
-    if (dtype == BLKSP_F16)
-        ((uint16_t *)elements)[index] = blksp_f16_from_double(value);
-    else if (dtype == BLKSP_BF16)
-        ((uint16_t *)elements)[index] = blksp_bf16_from_double(value);
-    else if (dtype == BLKSP_F32)
-        ((float *)elements)[index] = (float)value;
-    else
-        ((double *)elements)[index] = value;
-}
-
 // Without an early exit the loops vectorise, which matters over hundreds of megabytes.
 static bool any_non_finite(blksp_dtype dtype, const void *elements, int64_t count) {
     int found = 0;

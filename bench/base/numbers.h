@@ -2,7 +2,7 @@
 #ifndef BENCH_NUMBERS_H
 #define BENCH_NUMBERS_H
 
-#include "blksp/dtype.h"
+#include "reference/element.h"
 
 typedef struct float_limits {
     double epsilon; // The spacing of values just above 1.
@@ -12,9 +12,18 @@ typedef struct float_limits {
 
 float_limits dtype_limits(blksp_dtype dtype);
 
-// For f16, bf16, f32 and f64. Loading also takes bool.
-double load_element(blksp_dtype dtype, const void *elements, int64_t index);
-void store_element(blksp_dtype dtype, void *elements, int64_t index, double value);
+// The epsilon of the type in which a dtype is summed.
+static inline double sum_epsilon(blksp_dtype dtype) {
+    return dtype_limits(dtype == BLKSP_F64 ? BLKSP_F64 : BLKSP_F32).epsilon;
+}
+
+static inline double load_element(blksp_dtype dtype, const void *elements, int64_t index) {
+    return ref_load(dtype, (const char *)elements + (size_t)index * ref_size(dtype));
+}
+
+static inline void store_element(blksp_dtype dtype, void *elements, int64_t index, double value) {
+    ref_store(dtype, value, (char *)elements + (size_t)index * ref_size(dtype));
+}
 
 // The index of the first infinity or NaN, or -1.
 int64_t find_non_finite(blksp_dtype dtype, const void *elements, int64_t count);

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/outcome.h"
+#include "reference/attention.h"
 
 #include <float.h>
 #include <math.h>
@@ -15,83 +16,69 @@ enum {
     MOST_ROWS = 256
 };
 
-typedef struct token_range {
-    int64_t first, end;
-} token_range;
-
-// What causality and the window leave to a query of the keys, or to a key of the queries.
-static token_range partners(const attention_problem *p, int64_t token, bool is_key) {
-    int64_t queries = p->q.shape.rows, keys = p->k.shape.rows;
-    int64_t others = is_key ? queries : keys, window = p->window ? p->window : queries + keys;
-    if (!p->causal)
-        return (token_range){0, others};
-    int64_t first = is_key ? token + queries - keys : token + keys - queries - window + 1;
-    return (token_range){larger(0, first), larger(0, smaller(others, first + window))};
-}
-
 double attention_pairs(const attention_problem *p) {
-    int64_t pairs = 0;
     // A causal problem's layout hides nothing more.
-    if (p->causal || !p->layout) {
-        for (int64_t query = 0; query < p->q.shape.rows; query++) {
-            token_range keys = partners(p, query, false);
-            pairs += keys.end - keys.first;
-        }
-        return (double)pairs * (double)p->q.shape.batch;
+    if (p->layout && !p->causal)
+        return count_elements(p->layout);
+    int64_t pairs = 0, queries = p->q.shape.rows, keys = p->k.shape.rows;
+    for (int64_t query = 0; query < queries; query++) {
+        int64_t earlier = p->causal ? larger(0, query + keys - queries + 1) : keys;
+        pairs += p->window ? smaller(p->window, earlier) : earlier;
     }
-    const blksp_layout_info *info = blksp_layout_get_info(p->layout);
-    int64_t block = info->shape.block;
-    for (int64_t row = 0; row < info->shape.batch * info->block_rows; row++)
-        for (int32_t at = info->row_offsets[row]; at < info->row_offsets[row + 1]; at++)
-            pairs += smaller(block, info->shape.rows - row % info->block_rows * block) *
-                     smaller(block, info->shape.columns - info->column_indices[at] * block);
-    return (double)pairs;
+    return (double)pairs * (double)p->q.shape.batch;
 }
 
-// An input's period and one row more as floats, so that each of its rows is an array.
-typedef struct input {
-    const operand *of;
-    float *values;
-} input;
+// The reference's arrays, each the size of one slice.
+enum {
+    O,
+    LSE,
+    GRAD_Q,
+    GRAD_K,
+    GRAD_V,
+    ARRAY_COUNT
+};
 
-static bool open_input(const operand *x, input *out) {
-    int64_t count = smaller(x->count, x->period + x->shape.columns);
-    *out = (input){x, allocate((size_t)count, sizeof(float))};
-    for (int64_t i = 0; out->values && i < count; i++)
-        out->values[i] = (float)operand_value(x, i);
-    return out->values != NULL;
-}
+// What a pair adds to a row of the output: probability · factor · x. `spread` is the size of what
+// the factor was summed from.
+typedef struct term {
+    double probability, factor, spread;
+    const double *x;
+} term;
 
-static const float *row_of(input x, int64_t slice, int64_t token) {
-    return x.values + operand_index(x.of, (position){slice, token, 0}) % x.of->period;
-}
-
+// The reference gets one slice at a time, as a problem with one head.
 typedef struct checker {
     const session *session;
     const attention_problem *problem;
     int64_t features, group;
-    double scale;
-    input q, k, v, grad_o;
-    const operand *output;
+    double *q, *k, *v, *grad_o; // See spell_out().
+    uint8_t *mask;              // Of all slices.
+    ref_attention slice;
+    ref_attention_gradients gradients;
+    ref_attention_row pairs;
+    double *arrays[ARRAY_COUNT];
+    term *terms;
+    int64_t loaded_slice; // Of the next two.
+    void *device_o;
+    float *device_lse;
     bool has_failed; // Reading from the device has.
 
-    // The device's log-sum-exp and o, of one slice.
-    int64_t loaded_slice;
-    float *lse;
-    void *o;
-
-    // One row of the output. Each of its elements has a sum, and the squares of its terms' errors.
+    const operand *output;
+    int array; // In which the reference computes it.
     position row;
-    double *sums, *squared_errors;
-    int64_t *tokens; // Those that it meets in one slice, and their scores.
-    double *scores;
+    double *squared_errors; // Of that row.
 } checker;
 
-static double dot(const float *a, const float *b, int64_t count) {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += (double)a[i] * b[i];
-    return sum;
+// An input's period and one slice more, so that each slice is an array.
+static double *spell_out(const operand *x) {
+    int64_t count = smaller(x->count, x->period + x->shape.rows * x->shape.columns);
+    double *values = allocate((size_t)count, sizeof *values);
+    for (int64_t i = 0; values && i < count; i++)
+        values[i] = i < x->period ? operand_value(x, i) : values[i - x->period];
+    return values;
+}
+
+static const double *slice_of(const operand *x, const double *values, int64_t slice) {
+    return x->count ? values + operand_index(x, (position){slice, 0, 0}) % x->period : NULL;
 }
 
 static bool read_slice(const checker *c, const operand *x, int64_t slice, void *target) {
@@ -100,125 +87,101 @@ static bool read_slice(const checker *c, const operand *x, int64_t slice, void *
                                        target, bytes));
 }
 
-static void load_forward(checker *c, int64_t slice) {
-    if (slice != c->loaded_slice)
-        c->has_failed |= !read_slice(c, &c->problem->lse, slice, c->lse) ||
-                         !read_slice(c, &c->problem->o, slice, c->o);
+static void select_slice(checker *c, int64_t slice) {
+    const attention_problem *p = c->problem;
+    c->slice.q = slice_of(&p->q, c->q, slice);
+    c->slice.k = slice_of(&p->k, c->k, slice / c->group);
+    c->slice.v = slice_of(&p->v, c->v, slice / c->group);
+    c->gradients.grad_o = slice_of(&p->grad_o, c->grad_o, slice);
+    if (p->layout)
+        c->slice.layout.mask = c->mask + slice * ref_mask_size(&c->slice.layout);
+    if (c->array != O && slice != c->loaded_slice)
+        c->has_failed |= !read_slice(c, &p->lse, slice, c->device_lse) ||
+                         !read_slice(c, &p->o, slice, c->device_o);
     c->loaded_slice = slice;
 }
 
-// The sum of o times its gradient, for a query of the loaded slice.
-static double delta_of(const checker *c, int64_t query) {
-    const float *grad_o = row_of(c->grad_o, c->loaded_slice, query);
-    double sum = 0;
-    for (int64_t i = 0; i < c->features; i++)
-        sum += grad_o[i] * load_element(c->problem->o.tensor.dtype, c->o, query * c->features + i);
-    return sum;
+// Runs the backward of the open pairs, from the device's o.
+static void run_backward(checker *c, double lse) {
+    int64_t query = c->pairs.query;
+    for (int64_t i = query * c->features; i < (query + 1) * c->features; i++)
+        c->arrays[O][i] = load_element(c->problem->o.tensor.dtype, c->device_o, i);
+    c->arrays[LSE][query] = lse;
+    ref_attention_backward(&c->slice, &c->pairs, &c->gradients);
 }
 
-// Lists the tokens that the row meets in a slice of the queries, with their scores.
-static int64_t score_partners(checker *c, int64_t slice, bool is_key) {
-    const blksp_layout *layout = c->problem->layout;
-    int64_t own = c->row.row, count = 0;
-    token_range range = partners(c->problem, own, is_key);
-    int64_t block = layout ? blksp_layout_get_info(layout)->shape.block : 1;
-    for (int64_t other = range.first; other < range.end; other++) {
-        int64_t query = is_key ? other : own, key = is_key ? own : other;
-        if (layout && blksp_layout_find(layout, slice, query / block, key / block) < 0) {
-            other |= block - 1;
-            continue;
-        }
-        c->tokens[count] = other;
-        c->scores[count++] = c->scale * dot(row_of(c->q, slice, query),
-                                            row_of(c->k, slice / c->group, key), c->features);
-    }
-    return count;
+static term score_gradient(const checker *c, const ref_attention_pair *pair, const double *x) {
+    double scale = ref_attention_scale(&c->slice), delta = c->pairs.delta;
+    double spread = fabs(pair->surplus + delta) + fabs(delta) + sqrt((double)c->features);
+    return (term){pair->probability, scale * pair->surplus, scale * spread, x};
 }
 
-static double log_sum_exp(const double *scores, int64_t count) {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += exp(scores[i]);
-    return log(sum);
-}
-
-// Adds probability · factor · x, where `spread` is the size of what the factor was summed from.
-// A kernel may round the probability and the weight to the dtype, and sums `terms` of them in f32.
-static void add_term(checker *c, double probability, double factor, double spread, int64_t terms,
-                     const float *x) {
+// A kernel may round the probability and the weight to the dtype, and sums `total` of them in f32.
+static void add_errors(checker *c, int64_t count, int64_t total) {
     float_limits stored = dtype_limits(c->output->tensor.dtype);
-    double rounded = fmax(probability, stored.smallest_normal) * fabs(factor);
-    double error = 2 * stored.epsilon * fmax(rounded, stored.smallest_normal) +
-                   4 * FLT_EPSILON * probability * spread *
-                       (8 + sqrt((double)c->features) + sqrt((double)terms));
-    for (int64_t i = 0; i < c->features; i++) {
-        c->sums[i] += probability * factor * x[i];
-        c->squared_errors[i] += error * error * x[i] * x[i];
+    for (const term *t = c->terms; t < c->terms + count; t++) {
+        double rounded = fmax(t->probability, stored.smallest_normal) * fabs(t->factor);
+        double error = 2 * stored.epsilon * fmax(rounded, stored.smallest_normal) +
+                       4 * FLT_EPSILON * t->probability * t->spread *
+                           (8 + sqrt((double)c->features) + sqrt((double)total));
+        for (int64_t i = 0; i < c->features; i++)
+            c->squared_errors[i] += error * error * t->x[i] * t->x[i];
     }
-}
-
-static void add_score_gradient(checker *c, int64_t query, int64_t key, double probability,
-                               double delta, int64_t terms, const float *x) {
-    double product = dot(row_of(c->grad_o, c->loaded_slice, query),
-                         row_of(c->v, c->loaded_slice / c->group, key), c->features);
-    double spread = fabs(product) + fabs(delta) + sqrt((double)c->features);
-    add_term(c, probability, c->scale * (product - delta), c->scale * spread, terms, x);
 }
 
 static void sum_query_row(checker *c) {
-    int64_t slice = c->row.batch, query = c->row.row, count = score_partners(c, slice, false);
-    bool is_gradient = c->output == &c->problem->grad_q;
+    select_slice(c, c->row.batch);
+    ref_attention_open_row(&c->slice, c->row.row, &c->pairs);
+    ref_attention_forward(&c->slice, &c->pairs, c->arrays[O]);
+    bool is_gradient = c->array == GRAD_Q;
     if (is_gradient)
-        load_forward(c, slice);
-    double lse = log_sum_exp(c->scores, count), delta = is_gradient ? delta_of(c, query) : 0;
-    for (int64_t i = 0; i < count; i++) {
-        double probability = exp(c->scores[i] - lse);
-        const float *x = row_of(is_gradient ? c->k : c->v, slice / c->group, c->tokens[i]);
-        if (is_gradient)
-            add_score_gradient(c, query, c->tokens[i], probability, delta, count, x);
-        else
-            add_term(c, probability, 1, 1, count, x);
+        run_backward(c, c->pairs.lse);
+    for (int64_t i = 0; i < c->pairs.count; i++) {
+        const ref_attention_pair *pair = &c->pairs.pairs[i];
+        c->terms[i] = is_gradient
+                          ? score_gradient(c, pair, c->slice.k + pair->key * c->features)
+                          : (term){pair->probability, 1, 1, c->slice.v + pair->key * c->features};
     }
+    add_errors(c, c->pairs.count, c->pairs.count);
 }
 
 static void sum_key_row(checker *c) {
     for (int64_t slice = c->row.batch * c->group; slice < (c->row.batch + 1) * c->group; slice++) {
-        load_forward(c, slice);
-        int64_t count = score_partners(c, slice, true), terms = count * c->group;
-        for (int64_t i = 0; i < count; i++) {
-            int64_t query = c->tokens[i];
-            double probability = exp(c->scores[i] - c->lse[query]);
-            if (c->output == &c->problem->grad_k)
-                add_score_gradient(c, query, c->row.row, probability, delta_of(c, query), terms,
-                                   row_of(c->q, slice, query));
-            else
-                add_term(c, probability, 1, 1, terms, row_of(c->grad_o, slice, query));
+        select_slice(c, slice);
+        int64_t count = 0;
+        for (int64_t query = 0; query < c->slice.queries; query++) {
+            ref_attention_open_keys(&c->slice, query, c->row.row, c->row.row + 1, &c->pairs);
+            if (c->pairs.count == 0)
+                continue;
+            run_backward(c, c->device_lse[query]);
+            const ref_attention_pair *pair = c->pairs.pairs;
+            c->terms[count++] =
+                c->array == GRAD_K
+                    ? score_gradient(c, pair, c->slice.q + query * c->features)
+                    : (term){pair->probability, 1, 1, c->gradients.grad_o + query * c->features};
         }
+        add_errors(c, count, count * c->group);
     }
-}
-
-static bool has_key_rows(const checker *c) {
-    return c->output == &c->problem->grad_k || c->output == &c->problem->grad_v;
 }
 
 static expectation expect_element(const void *user, position at) {
     checker *c = *(checker *const *)user;
+    double *values = c->arrays[c->array] + at.row * c->features;
     if (at.batch != c->row.batch || at.row != c->row.row) {
         c->row = at;
-        memset(c->sums, 0, (size_t)c->features * sizeof *c->sums);
+        memset(values, 0, (size_t)c->features * sizeof *values);
         memset(c->squared_errors, 0, (size_t)c->features * sizeof *c->squared_errors);
-        if (has_key_rows(c))
-            sum_key_row(c);
-        else
-            sum_query_row(c);
+        (c->array >= GRAD_K ? sum_key_row : sum_query_row)(c);
     }
     // On random values the errors of the terms cancel, and their worst case would hide real faults.
-    double sum = c->sums[at.column], error = sqrt(c->squared_errors[at.column]);
+    double sum = values[at.column], error = sqrt(c->squared_errors[at.column]);
     return (expectation){sum, error + dtype_limits(c->output->tensor.dtype).epsilon * fabs(sum)};
 }
 
-static bool verify_output(checker *c, const operand *output, const char *name, accuracy *total) {
+static bool verify_output(checker *c, const operand *output, int array, const char *name,
+                          accuracy *total) {
     c->output = output;
+    c->array = array;
     c->row.batch = -1;
     double all_rows = (double)output->shape.batch * (double)output->shape.rows;
     double affordable = CHECKED_PAIRS * all_rows / attention_pairs(c->problem);
@@ -232,37 +195,56 @@ static bool verify_output(checker *c, const operand *output, const char *name, a
     return true;
 }
 
+static bool read_layout(checker *c) {
+    const blksp_layout_info *info = blksp_layout_get_info(c->problem->layout);
+    c->slice.layout =
+        (ref_pattern){1, info->shape.rows, info->shape.columns, info->shape.block, NULL};
+    size_t bytes = (size_t)(info->shape.batch * ref_mask_size(&c->slice.layout));
+    c->mask = allocate(bytes, 1);
+    return c->mask && succeeded(blksp_layout_to_mask(c->problem->layout, c->mask, bytes));
+}
+
 static bool open_checker(const session *s, const attention_problem *p, checker *c) {
-    size_t features = (size_t)p->q.shape.columns, queries = (size_t)p->q.shape.rows;
-    size_t tokens = (size_t)larger(p->q.shape.rows, p->k.shape.rows);
+    int64_t features = p->q.shape.columns, queries = p->q.shape.rows, keys = p->k.shape.rows;
+    size_t tokens = (size_t)larger(queries, keys), elements = tokens * (size_t)features;
     *c = (checker){.session = s,
                    .problem = p,
-                   .features = p->q.shape.columns,
+                   .features = features,
                    .group = p->q.shape.batch / p->k.shape.batch,
-                   .scale = 1 / sqrt((double)features),
+                   .q = spell_out(&p->q),
+                   .k = spell_out(&p->k),
+                   .v = spell_out(&p->v),
+                   .grad_o = spell_out(&p->grad_o),
+                   .slice = {1, 1, 1, queries, keys, features, features, .layout_heads = 1,
+                             .options = {.causal = p->causal, .window = p->window}},
+                   .pairs.pairs = allocate(tokens, sizeof(ref_attention_pair)),
+                   .terms = allocate(tokens, sizeof(term)),
                    .loaded_slice = -1,
-                   .lse = allocate(queries, sizeof(float)),
-                   .o = allocate(queries * features, blksp_dtype_size(p->o.tensor.dtype)),
-                   .sums = allocate(features, sizeof(double)),
-                   .squared_errors = allocate(features, sizeof(double)),
-                   .tokens = allocate(tokens, sizeof(int64_t)),
-                   .scores = allocate(tokens, sizeof(double))};
-    return c->lse && c->o && c->sums && c->squared_errors && c->tokens && c->scores &&
-           open_input(&p->q, &c->q) && open_input(&p->k, &c->k) && open_input(&p->v, &c->v) &&
-           open_input(&p->grad_o, &c->grad_o);
+                   .device_o = allocate(elements, blksp_dtype_size(p->o.tensor.dtype)),
+                   .device_lse = allocate(tokens, sizeof(float)),
+                   .squared_errors = allocate((size_t)features, sizeof(double))};
+    bool ok = c->q && c->k && c->v && c->grad_o && c->pairs.pairs && c->terms && c->device_o &&
+              c->device_lse && c->squared_errors && (!p->layout || read_layout(c));
+    for (int i = 0; ok && i < ARRAY_COUNT; i++)
+        ok = (c->arrays[i] = allocate(elements, sizeof(double))) != NULL;
+    c->gradients = (ref_attention_gradients){c->arrays[O], c->arrays[LSE], .q = c->arrays[GRAD_Q],
+                                             .k = c->arrays[GRAD_K], .v = c->arrays[GRAD_V]};
+    return ok;
 }
 
 static void close_checker(const checker *c) {
-    void *held[] = {c->q.values, c->k.values, c->v.values, c->grad_o.values, c->lse,
-                    c->o,        c->sums,     c->tokens,   c->scores,        c->squared_errors};
+    void *held[] = {c->q,           c->k,     c->v,        c->grad_o,     c->mask,
+                    c->pairs.pairs, c->terms, c->device_o, c->device_lse, c->squared_errors};
     for (size_t i = 0; i < COUNT_OF(held); i++)
         free(held[i]);
+    for (int i = 0; i < ARRAY_COUNT; i++)
+        free(c->arrays[i]);
 }
 
 bool attention_verify_forward(const session *s, const attention_problem *p, accuracy *out) {
     checker c;
     *out = (accuracy){0};
-    bool ok = open_checker(s, p, &c) && verify_output(&c, &p->o, "o", out);
+    bool ok = open_checker(s, p, &c) && verify_output(&c, &p->o, O, "o", out);
     close_checker(&c);
     return ok;
 }
@@ -270,8 +252,9 @@ bool attention_verify_forward(const session *s, const attention_problem *p, accu
 bool attention_verify_backward(const session *s, const attention_problem *p, accuracy *out) {
     checker c;
     *out = (accuracy){0};
-    bool ok = open_checker(s, p, &c) && verify_output(&c, &p->grad_q, "dq", out) &&
-              verify_output(&c, &p->grad_k, "dk", out) && verify_output(&c, &p->grad_v, "dv", out);
+    bool ok = open_checker(s, p, &c) && verify_output(&c, &p->grad_q, GRAD_Q, "dq", out) &&
+              verify_output(&c, &p->grad_k, GRAD_K, "dk", out) &&
+              verify_output(&c, &p->grad_v, GRAD_V, "dv", out);
     close_checker(&c);
     return ok;
 }

@@ -1,6 +1,6 @@
-// Checking rows of attention's results against sums in double.
-#ifndef BENCH_ATTENTION_CHECK_H
-#define BENCH_ATTENTION_CHECK_H
+// Checking rows of attention's results against tests/reference.
+#ifndef BENCH_CHECK_ATTENTION_H
+#define BENCH_CHECK_ATTENTION_H
 
 #include "check/verify.h"
 

@@ -23,6 +23,11 @@ typedef struct checker {
     long double squared_error, squared_reference; // Squares of f64 values overflow a double.
 } checker;
 
+expectation rounded_once(blksp_dtype dtype, double value, double error) {
+    float_limits limits = dtype_limits(dtype);
+    return (expectation){value, error + limits.epsilon * fmax(fabs(value), limits.smallest_normal)};
+}
+
 // A random element of the sample's own stretch of the output, so that samples ascend.
 static int64_t sample_index(const checker *c, int64_t sample) {
     int64_t run = c->by_rows ? c->output->shape.columns : 1, places = c->output->count / run;

@@ -8,6 +8,10 @@ typedef struct expectation {
     double value, tolerance;
 } expectation;
 
+// A result that is rounded once to `dtype`, after arithmetic that may be off by `error`.
+expectation rounded_once(blksp_dtype dtype, double value, double error);
+
+// Asks tests/reference for one element of an output.
 typedef struct reference {
     expectation (*at)(const void *user, position where);
     const void *user;

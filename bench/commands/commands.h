@@ -4,8 +4,6 @@
 
 #include "commands/options.h"
 
-#define EXIT_USAGE 2
-
 int command_devices(void);
 int command_matmul(const options *chosen);
 int command_report(const options *chosen);

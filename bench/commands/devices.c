@@ -71,10 +71,6 @@ int command_devices(void) {
         printf("backend %-8s %s%s\n", blksp_backend_name(backends[i]),
                problem ? "absent: " : "present", problem ? problem : "");
     }
-    for (const peer *const *who = peers; *who; who++) {
-        bool present = (*who)->load();
-        printf("peer    %-8s %s%s\n", (*who)->library,
-               present ? "present" : "absent: ", present ? "" : last_message());
-    }
+    peers_print();
     return EXIT_SUCCESS;
 }

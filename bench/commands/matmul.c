@@ -30,21 +30,11 @@ typedef struct job {
     operand c;
 } job;
 
-static double rounded(blksp_dtype dtype, double value) {
-    union {
-        uint16_t half;
-        float single;
-        double twice;
-    } element;
-    store_element(dtype, &element, 0, value);
-    return load_element(dtype, &element, 0);
-}
-
 static bool check_range(const input *in, blksp_dtype dtype) {
     size_t vanished = 0;
     for (size_t i = 0; i < in->matrix.count; i++) {
         const entry *e = &in->matrix.entries[i];
-        double kept = rounded(dtype, e->value);
+        double kept = ref_round(dtype, e->value);
         if (!isfinite(kept))
             return FAIL("%s: %g at row %d, column %d (from 1) overflows %s, which ends at %g; "
                         "choose a --dtype of wider range",

@@ -2,6 +2,7 @@
 
 #include "base/outcome.h"
 
+#include <argp.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,49 +13,104 @@ const char *const form_names[] = {"plain", "ta", "tb", "tab", "grad-a", "grad-b"
 const char *const storage_names[] = {"dense", "blocks", NULL};
 const char *const preset_names[] = {"full", "medium", "small", "tiny", NULL};
 
-const char usage[] =
-    "Usage: blksp-bench devices\n"
-    "       blksp-bench matmul A [B] [--block N] [--dtype T] [--save C.npy] [OPTION...]\n"
-    "       blksp-bench run [WORKLOAD...] [OPTION...]\n"
-    "       blksp-bench sweep [CASE...] [--worst N] [OPTION...]\n"
-    "       blksp-bench tune [WORKLOAD...] [--budget S] [-o FILE] [OPTION...]\n"
-    "       blksp-bench report RUN.jsonl... [-o report.html | -o charts.svg]\n"
-    "\n"
-    "matmul multiplies two .mtx or .npy files, or one by its transpose. run times the named\n"
-    "workloads (patterns and families work too), or all of them. Both check their results.\n"
-    "sweep times many kinds of product, and prints those furthest from the device's limits.\n"
-    "tune searches faster tiles, and saves them where the library finds them.\n"
-    "report merges the output of 'run --json' from several machines into one page.\n"
-    "\n"
-    "For matmul, run and sweep:\n"
-    "  --device D        auto, cuda, opencl or a selector such as cuda:0; for run also all\n"
-    "  --block N         a power of two from 4 to 1024 (matmul: 32; not for sweep)\n"
-    "  --dtype T         f16, bf16, f32 or f64 (matmul: f32)\n"
-    "  --tf32            let f32 products use TF32\n"
-    "  --tier T          auto, portable, matrix or hopper\n"
-    "  --tile SPEC       tile parameters; run and sweep take several, and time each\n"
-    "  --repeats N       timed calls (default: up to 21, fewer if they are long)\n"
-    "  --time-cap S      seconds for one measurement (default 10)\n"
-    "  --seed N          for layouts, values and samples (default 1)\n"
-    "  --json            a JSON line for each measurement\n"
-    "For run:\n"
-    "  --list            name the workloads and stop\n"
-    "  --size S          full, medium, small or tiny (default: full on a GPU, small on a CPU)\n"
-    "  --form LIST       of plain, ta, tb, tab, grad-a, grad-b; or all (default plain)\n"
-    "  --storage S       operands that are not sparse: dense (default), blocks or both\n"
-    "  --peers P         all (default) or none\n"
-    "For sweep, besides --list, --size (tiny on a CPU), --peers and --jobs:\n"
-    "  --worst N         the cases to print (default 20)\n"
-    "For tune, besides --device, --tf32, --seed, --list, --size, --form and --storage:\n"
-    "  --budget S        seconds in all (default 300)\n"
-    "  --jobs N          kernels compiled at once (default: one a processor, up to 16)\n"
-    "  -o FILE           the tuning file (default: BLKSP_TUNING, else ~/.config/blksp/tuning.txt)\n"
-    "For a problem of your own, or to change a named one (with --block and --dtype):\n"
-    "  --shape MxNxK     C is M x N, and K is the inner length\n"
-    "  --batch N\n"
-    "  --density D       the share of blocks that are present, as 0.1 or 10%\n"
-    "  --sparse LIST     of a, b, c; or none (default a)\n"
-    "  --pattern P       random (default), banded, power-law, even or block-diagonal\n";
+static const char *const command_names[] = {"devices", "matmul", "run", "tune",
+                                            "report",  "sweep",  NULL};
+
+static const char synopsis[] = "devices\n"
+                               "matmul A [B]\n"
+                               "run [WORKLOAD...]\n"
+                               "sweep [CASE...]\n"
+                               "tune [WORKLOAD...]\n"
+                               "report RUN.jsonl...";
+
+static const char summary[] =
+    "matmul multiplies two .mtx, .npy, .mtx.gz or .tar.gz files, or one by its transpose. run "
+    "times "
+    "the named workloads (patterns and families work too), or all of them. Both check their "
+    "results. sweep times many kinds of product, and prints those furthest from the device's "
+    "limits. "
+    "tune searches faster tiles, and saves them where the library finds them. report merges the "
+    "output of 'run --json' from several machines into one page.";
+
+enum {
+    OUTPUT = 'o',
+    HELP = 'h',
+    DEVICE = 256,
+    DTYPE,
+    SEED,
+    TF32,
+    JSON,
+    REPEATS,
+    TIER,
+    TILE,
+    TIME_CAP,
+    LIST,
+    SIZE,
+    JOBS,
+    PEERS,
+    WORST,
+    BLOCK,
+    FORM,
+    STORAGE,
+    SHAPE,
+    BATCH,
+    DENSITY,
+    SPARSE,
+    PATTERN,
+    BUDGET,
+    SAVE
+};
+
+// A heading's group, negated, is the set of commands that take the options below it.
+#define FOR(commands, text) \
+    { .doc = "For " text ":", .group = -(commands) }
+#define OPTION(long_name, its_key, value, text) \
+    { long_name, its_key, value, .doc = (text) }
+
+static const struct argp_option flags[] = {
+    FOR(COMMAND_MATMUL | COMMAND_RUN | COMMAND_SWEEP | COMMAND_TUNE, "matmul, run, sweep and tune"),
+    OPTION("device", DEVICE, "D", "auto, cuda, opencl or a selector such as cuda:0; run: also all"),
+    OPTION("dtype", DTYPE, "T", "f16, bf16, f32 or f64 (matmul: f32)"),
+    OPTION("seed", SEED, "N", "for layouts, values and samples (default 1)"),
+    OPTION("tf32", TF32, NULL, "let f32 products use TF32"),
+    FOR(COMMAND_MATMUL | COMMAND_RUN | COMMAND_SWEEP, "matmul, run and sweep"),
+    OPTION("json", JSON, NULL, "a JSON line for each measurement"),
+    OPTION("repeats", REPEATS, "N", "timed calls (default: up to 21, fewer if they are long)"),
+    OPTION("tier", TIER, "T", "auto, portable, matrix or hopper"),
+    OPTION("tile", TILE, "SPEC", "tile parameters; run and sweep take several, and time each"),
+    OPTION("time-cap", TIME_CAP, "S", "seconds for one measurement (default 10)"),
+    FOR(COMMAND_RUN | COMMAND_SWEEP | COMMAND_TUNE, "run, sweep and tune"),
+    OPTION("list", LIST, NULL, "name the workloads and stop"),
+    OPTION("size", SIZE, "S",
+           "full (a GPU's default), medium, small (a CPU's) or tiny (its sweep's)"),
+    FOR(COMMAND_SWEEP | COMMAND_TUNE, "sweep and tune"),
+    OPTION("jobs", JOBS, "N", "kernels compiled at once (default: one a processor, up to 16)"),
+    FOR(COMMAND_RUN | COMMAND_SWEEP, "run and sweep"),
+    OPTION("peers", PEERS, "P", "all (default) or none"),
+    FOR(COMMAND_SWEEP, "sweep"),
+    OPTION("worst", WORST, "N", "the cases to print (default 20)"),
+    FOR(COMMAND_MATMUL | COMMAND_RUN | COMMAND_TUNE, "matmul, run and tune"),
+    OPTION("block", BLOCK, "N", "a power of two from 4 to 1024 (matmul: 32)"),
+    FOR(COMMAND_RUN | COMMAND_TUNE, "run and tune, to describe a problem or change a named one"),
+    OPTION("form", FORM, "LIST", "of plain (default), ta, tb, tab, grad-a, grad-b; or all"),
+    OPTION("storage", STORAGE, "S",
+           "operands that are not sparse: dense (default), blocks or both"),
+    OPTION("shape", SHAPE, "MxNxK", "C is M x N, and K is the inner length"),
+    OPTION("batch", BATCH, "N", "the number of matrices"),
+    OPTION("density", DENSITY, "D", "the share of blocks that are present, as 0.1 or 10%"),
+    OPTION("sparse", SPARSE, "LIST", "of a (default), b, c; or none"),
+    OPTION("pattern", PATTERN, "P", "random (default), banded, power-law, even or block-diagonal"),
+    FOR(COMMAND_TUNE, "tune"),
+    OPTION("budget", BUDGET, "S", "seconds in all (default 300)"),
+    FOR(COMMAND_TUNE | COMMAND_REPORT, "tune and report"),
+    OPTION("output", OUTPUT, "FILE",
+           "the tuning file (default: BLKSP_TUNING, else ~/.config/blksp/tuning.txt); the page "
+           "(default: report.html), or the charts as .svg"),
+    FOR(COMMAND_MATMUL, "matmul"),
+    OPTION("save", SAVE, "C.npy", "write the product"),
+    {NULL, HELP, .flags = OPTION_HIDDEN},
+    {0}};
+_Static_assert(COUNT_OF(flags) <= 64, "`given` has a bit for each");
 
 static bool parse_name(const char *text, size_t length, const char *const *names, int *out) {
     char known[128] = "";
@@ -101,84 +157,28 @@ static bool parse_integer(const char *text, int64_t least, int64_t most, int64_t
 
 static bool parse_count(const char *text, int most, int *out) {
     int64_t count;
-    if (!parse_integer(text, 1, most, &count))
-        return false;
+    bool ok = parse_integer(text, 1, most, &count);
     *out = (int)count;
-    return true;
+    return ok;
 }
 
-static bool set_batch(options *o, const char *text) {
-    return parse_integer(text, 1, BLKSP_MAX_EXTENT, &o->overrides.batch);
-}
-
-static bool set_block(options *o, const char *text) {
-    int64_t block;
-    if (!parse_integer(text, 4, 1024, &block) || (block & (block - 1)))
-        return FAIL("'%s' is not a power of two from 4 to 1024", text);
-    o->overrides.block = (int)block;
-    return true;
-}
-
-static bool set_density(options *o, const char *text) {
+static bool parse_density(const char *text, double *out) {
     char *end;
-    double density = strtod(text, &end);
-    if (*end == '%') {
-        density /= 100;
-        end++;
-    }
-    o->overrides.density = density;
-    return (!*end && density >= 1e-9 && density <= 1) ||
+    *out = strtod(text, &end);
+    bool is_percent = *end == '%';
+    *out /= is_percent ? 100 : 1;
+    return (!end[is_percent] && *out >= 1e-9 && *out <= 1) ||
            FAIL("'%s' is not a share from 1e-9 to 1, such as 0.1 or 10%%", text);
 }
 
-static bool set_device(options *o, const char *text) {
-    o->device = text;
-    return true;
+static bool parse_seconds(const char *text, double *out) {
+    char *end;
+    *out = strtod(text, &end);
+    return (!*end && *out > 0) || FAIL("'%s' is not a time above 0 seconds", text);
 }
 
-static bool set_dtype(options *o, const char *text) {
-    static const char *const names[] = {"f16", "bf16", "f32", "f64", NULL};
-    int index;
-    return parse_choice(text, names, &index) &&
-           succeeded(blksp_dtype_from_name(text, &o->overrides.dtype));
-}
-
-static bool set_form(options *o, const char *text) {
-    return parse_set(text, form_names, "all", (1U << FORM_COUNT) - 1, &o->forms);
-}
-
-static bool set_pattern(options *o, const char *text) {
-    return parse_choice(text, pattern_names, &o->overrides.pattern);
-}
-
-static bool set_peers(options *o, const char *text) {
-    static const char *const names[] = {"none", "all", NULL};
-    int index;
-    if (!parse_choice(text, names, &index))
-        return false;
-    o->peers = index == 1;
-    return true;
-}
-
-static bool set_repeats(options *o, const char *text) {
-    return parse_count(text, 10000, &o->repeats);
-}
-
-static bool set_save(options *o, const char *text) {
-    o->save = text;
-    return *text || FAIL("the file name is empty");
-}
-
-static bool set_seed(options *o, const char *text) {
-    int64_t seed;
-    if (!parse_integer(text, 0, INT64_MAX, &seed))
-        return false;
-    o->seed = (uint64_t)seed;
-    return true;
-}
-
-static bool set_shape(options *o, const char *text) {
-    int64_t *extents[] = {&o->overrides.m, &o->overrides.n, &o->overrides.k};
+static bool parse_shape(const char *text, overrides *out) {
+    int64_t *extents[] = {&out->m, &out->n, &out->k};
     const char *next = text;
     for (int i = 0; i < 3; i++) {
         char *end;
@@ -190,141 +190,138 @@ static bool set_shape(options *o, const char *text) {
     return true;
 }
 
-static bool set_size(options *o, const char *text) {
-    return parse_choice(text, preset_names, &o->preset);
-}
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static bool set_sparse(options *o, const char *text) {
-    static const char *const names[] = {"a", "b", "c", NULL};
-    unsigned operands;
-    if (!parse_set(text, names, "none", 0, &operands))
-        return false;
-    o->overrides.sparse = (int)operands;
-    return true;
-}
-
-static bool set_storage(options *o, const char *text) {
-    return parse_set(text, storage_names, "both", (1U << STORAGE_COUNT) - 1, &o->storages);
-}
-
-static bool set_tier(options *o, const char *text) {
-    const char *names[BLKSP_TIER_HOPPER + 2] = {NULL};
-    for (int tier = BLKSP_TIER_AUTO; tier <= BLKSP_TIER_HOPPER; tier++)
-        names[tier] = blksp_tier_name((blksp_tier)tier);
+// Of a workload's problem.
+static bool set_override(overrides *o, int key, const char *text) {
     int index;
-    if (!parse_choice(text, names, &index))
-        return false;
-    o->tier = (blksp_tier)index;
-    return true;
-}
-
-static bool set_tile(options *o, const char *text) {
-    o->tiles[o->tile_count++] = text;
-    return o->command != COMMAND_MATMUL || o->tile_count == 1 ||
-           FAIL("only run and sweep take several");
-}
-
-static bool parse_seconds(const char *text, double *out) {
-    char *end;
-    *out = strtod(text, &end);
-    return (!*end && *out > 0) || FAIL("'%s' is not a time above 0 seconds", text);
-}
-
-static bool set_time_cap(options *o, const char *text) {
-    return parse_seconds(text, &o->time_cap_seconds);
-}
-
-static bool set_budget(options *o, const char *text) {
-    return parse_seconds(text, &o->budget_seconds);
-}
-
-static bool set_jobs(options *o, const char *text) {
-    return parse_count(text, MOST_JOBS, &o->jobs);
-}
-
-static bool set_worst(options *o, const char *text) {
-    return parse_count(text, 1000000, &o->worst);
-}
-
-static bool set_output(options *o, const char *text) {
-    o->output = text;
-    return *text || FAIL("the file name is empty");
-}
-
-enum {
-    TIMING = COMMAND_MATMUL | COMMAND_RUN | COMMAND_SWEEP,
-    RUN_AND_TUNE = COMMAND_RUN | COMMAND_TUNE,
-    ON_A_DEVICE = TIMING | COMMAND_TUNE
-};
-
-typedef struct flag {
-    const char *name;
-    bool (*set)(options *o, const char *text); // NULL for a switch,
-    size_t switch_offset;                      // whose bool lies here.
-    unsigned commands;
-    bool is_override;
-} flag;
-
-static const flag flags[] = {
-    {"--batch", set_batch, .commands = RUN_AND_TUNE, .is_override = true},
-    {"--block", set_block, .commands = RUN_AND_TUNE | COMMAND_MATMUL, .is_override = true},
-    {"--budget", set_budget, .commands = COMMAND_TUNE},
-    {"--density", set_density, .commands = RUN_AND_TUNE, .is_override = true},
-    {"--device", set_device, .commands = ON_A_DEVICE},
-    {"--dtype", set_dtype, .commands = ON_A_DEVICE, .is_override = true},
-    {"--form", set_form, .commands = RUN_AND_TUNE},
-    {"--jobs", set_jobs, .commands = COMMAND_TUNE | COMMAND_SWEEP},
-    {"--json", .switch_offset = offsetof(options, json), .commands = TIMING},
-    {"--list", .switch_offset = offsetof(options, list), .commands = RUN_AND_TUNE | COMMAND_SWEEP},
-    {"--output", set_output, .commands = COMMAND_TUNE | COMMAND_REPORT},
-    {"-o", set_output, .commands = COMMAND_TUNE | COMMAND_REPORT},
-    {"--pattern", set_pattern, .commands = RUN_AND_TUNE, .is_override = true},
-    {"--peers", set_peers, .commands = COMMAND_RUN | COMMAND_SWEEP},
-    {"--repeats", set_repeats, .commands = TIMING},
-    {"--save", set_save, .commands = COMMAND_MATMUL},
-    {"--seed", set_seed, .commands = ON_A_DEVICE},
-    {"--shape", set_shape, .commands = RUN_AND_TUNE, .is_override = true},
-    {"--size", set_size, .commands = RUN_AND_TUNE | COMMAND_SWEEP},
-    {"--sparse", set_sparse, .commands = RUN_AND_TUNE, .is_override = true},
-    {"--storage", set_storage, .commands = RUN_AND_TUNE},
-    {"--tf32", .switch_offset = offsetof(options, tf32), .commands = ON_A_DEVICE},
-    {"--tier", set_tier, .commands = TIMING},
-    {"--tile", set_tile, .commands = TIMING},
-    {"--time-cap", set_time_cap, .commands = TIMING},
-    {"--worst", set_worst, .commands = COMMAND_SWEEP},
-};
-
-// Takes "--name", "--name=value" or "--name value", and leaves `at` on the last word it used.
-static bool parse_flag(char **argv, int *at, options *o) {
-    const char *word = argv[*at];
-    size_t length = strcspn(word, "=");
-    for (const flag *f = flags; f < flags + COUNT_OF(flags); f++) {
-        if (strlen(f->name) != length || strncmp(word, f->name, length) != 0)
-            continue;
-        if (!(f->commands & o->command))
-            return FAIL("%s is not an option of %s", f->name, argv[1]);
-        if (!f->set) {
-            *(bool *)((char *)o + f->switch_offset) = true;
-            return !word[length] || FAIL("%s takes no value", f->name);
-        }
-        const char *value = word[length] ? word + length + 1 : argv[++*at];
-        if (!value || strncmp(value, "--", 2) == 0)
-            return FAIL("%s needs a value", f->name);
-        o->overrides.any |= f->is_override;
-        return f->set(o, value) || FAIL("%s: %s", f->name, last_message());
+    o->any = true;
+    switch (key) {
+    case BATCH:
+        return parse_integer(text, 1, BLKSP_MAX_EXTENT, &o->batch);
+    case BLOCK:
+        return (parse_count(text, 1024, &o->block) && o->block >= 4 &&
+                !(o->block & (o->block - 1))) ||
+               FAIL("'%s' is not a power of two from 4 to 1024", text);
+    case DENSITY:
+        return parse_density(text, &o->density);
+    case DTYPE:
+        return parse_choice(text, NAMES("f16", "bf16", "f32", "f64"), &index) &&
+               succeeded(blksp_dtype_from_name(text, &o->dtype));
+    case PATTERN:
+        return parse_choice(text, pattern_names, &o->pattern);
+    case SPARSE:
+        return parse_set(text, NAMES("a", "b", "c"), "none", 0, (unsigned *)&o->sparse);
+    default:
+        return parse_shape(text, o);
     }
-    return FAIL("unknown option '%s'", word);
 }
 
-static bool asks_for_help(int argc, char **argv) {
-    for (int i = 1; i < argc; i++)
-        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
-            return true;
-    return argc > 1 && strcmp(argv[1], "help") == 0;
+static bool set_value(options *o, int key, const char *text) {
+    int index = 0;
+    bool ok;
+    switch (key) {
+    case BUDGET:
+        return parse_seconds(text, &o->budget_seconds);
+    case DEVICE:
+        o->device = text;
+        return true;
+    case FORM:
+        return parse_set(text, form_names, "all", (1U << FORM_COUNT) - 1, &o->forms);
+    case JOBS:
+        return parse_count(text, MOST_JOBS, &o->jobs);
+    case OUTPUT:
+    case SAVE:
+        *(key == SAVE ? &o->save : &o->output) = text;
+        return *text || FAIL("the file name is empty");
+    case PEERS:
+        o->peers = strcmp(text, "all") == 0;
+        return parse_choice(text, NAMES("none", "all"), &index);
+    case REPEATS:
+        return parse_count(text, 10000, &o->repeats);
+    case SEED:
+        return parse_integer(text, 0, INT64_MAX, (int64_t *)&o->seed);
+    case SIZE:
+        return parse_choice(text, preset_names, &o->preset);
+    case STORAGE:
+        return parse_set(text, storage_names, "both", (1U << STORAGE_COUNT) - 1, &o->storages);
+    case TIER:
+        ok = parse_choice(text, NAMES("auto", "portable", "matrix", "hopper"), &index);
+        o->tier = (blksp_tier)index;
+        return ok;
+    case TILE:
+        o->tiles[o->tile_count++] = text;
+        return true;
+    case TIME_CAP:
+        return parse_seconds(text, &o->time_cap_seconds);
+    case WORST:
+        return parse_count(text, 1000000, &o->worst);
+    default:
+        return set_override(&o->overrides, key, text);
+    }
 }
 
-bool options_parse(int argc, char **argv, options *out) {
-    *out = (options){.peers = true,
+static unsigned commands_of(const struct argp_option *flag) {
+    while (!flag->group)
+        flag--;
+    return (unsigned)-flag->group;
+}
+
+static bool take_option(options *o, const struct argp_option *flag, const char *text) {
+    o->given |= UINT64_C(1) << (flag - flags);
+    o->json |= flag->key == JSON;
+    o->list |= flag->key == LIST;
+    o->tf32 |= flag->key == TF32;
+    // Otherwise "--save --json" would write a file of that name.
+    if (text && strncmp(text, "--", 2) == 0)
+        return FAIL("--%s needs a value", flag->name);
+    return !text || set_value(o, flag->key, text) || FAIL("--%s: %s", flag->name, last_message());
+}
+
+static bool take_word(options *o, const char *word) {
+    int index;
+    if (o->command)
+        o->words[o->word_count++] = word;
+    else if (parse_choice(word, command_names, &index))
+        o->command = (command)(1 << index);
+    return o->command || FAIL("the command %s", last_message());
+}
+
+static bool check_whole(const options *o) {
+    if (!o->command)
+        return FAIL("name a command: devices, matmul, run, sweep, tune or report");
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (o->given >> i & 1 && !(commands_of(&flags[i]) & o->command))
+            return FAIL("--%s is not an option of %s", flags[i].name,
+                        command_names[__builtin_ctz(o->command)]);
+    if (o->command == COMMAND_DEVICES && o->word_count > 0)
+        return FAIL("devices takes no arguments");
+    if (o->command == COMMAND_REPORT && o->word_count == 0)
+        return FAIL("report takes one or more files of 'run --json'");
+    if (o->command == COMMAND_MATMUL && (o->word_count < 1 || o->word_count > 2))
+        return FAIL("matmul takes one or two files, not %d", o->word_count);
+    return o->command != COMMAND_MATMUL || o->tile_count <= 1 ||
+           FAIL("--tile: only run and sweep take several");
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): argp fixes the type.
+static error_t take(int key, char *text, struct argp_state *state) {
+    options *o = state->input;
+    if (key == HELP || (key == ARGP_KEY_ARG && !o->command && strcmp(text, "help") == 0))
+        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+    bool ok = key == ARGP_KEY_ARG ? take_word(o, text) : key != ARGP_KEY_END || check_whole(o);
+    for (const struct argp_option *flag = flags; flag < flags + COUNT_OF(flags); flag++)
+        if (flag->name && flag->key == key)
+            ok = take_option(o, flag, text);
+    if (!ok)
+        argp_error(state, "%s", last_message());
+    return 0;
+}
+
+void options_parse(int argc, char **argv, options *out) {
+    *out = (options){.words = allocate((size_t)argc, sizeof *out->words),
+                     .tiles = allocate((size_t)argc, sizeof *out->tiles),
+                     .peers = true,
                      .preset = NOT_GIVEN,
                      .forms = 1U << FORM_PLAIN,
                      .storages = 1U << STORAGE_DENSE,
@@ -333,34 +330,12 @@ bool options_parse(int argc, char **argv, options *out) {
                      .seed = 1,
                      .worst = 20,
                      .overrides = {.sparse = NOT_GIVEN, .pattern = NOT_GIVEN}};
-    if (asks_for_help(argc, argv))
-        return true;
-    static const char *const command_names[] = {"devices", "matmul", "run", "tune",
-                                                "report",  "sweep",  NULL};
-    int index;
-    if (argc < 2)
-        return FAIL("name a command: devices, matmul, run, sweep, tune or report");
-    if (!parse_choice(argv[1], command_names, &index))
-        return FAIL("the command %s", last_message());
-    out->command = (command)(1 << index);
-
-    out->words = allocate((size_t)argc, sizeof *out->words);
-    out->tiles = allocate((size_t)argc, sizeof *out->tiles);
     if (!out->words || !out->tiles)
-        return false;
-    for (int at = 2; at < argc; at++) {
-        if (argv[at][0] != '-')
-            out->words[out->word_count++] = argv[at];
-        else if (!parse_flag(argv, &at, out))
-            return false;
-    }
-    if (out->command == COMMAND_DEVICES && out->word_count > 0)
-        return FAIL("devices takes no arguments");
-    if (out->command == COMMAND_REPORT && out->word_count == 0)
-        return FAIL("report takes one or more files of 'run --json'");
-    if (out->command == COMMAND_MATMUL && (out->word_count < 1 || out->word_count > 2))
-        return FAIL("matmul takes one or two files, not %d", out->word_count);
-    return true;
+        exit(print_failure());
+    static const struct argp parser = {flags, take, synopsis, .doc = summary};
+    argp_err_exit_status = EXIT_USAGE;
+    if (argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, out) != 0)
+        exit(EXIT_FAILURE);
 }
 
 void options_free(options *parsed) {

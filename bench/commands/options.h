@@ -6,7 +6,6 @@
 #include "data/pattern.h"
 
 typedef enum command {
-    COMMAND_HELP = 0,
     COMMAND_DEVICES = 1,
     COMMAND_MATMUL = 2,
     COMMAND_RUN = 4,
@@ -45,7 +44,8 @@ extern const char *const preset_names[];
 
 enum {
     NOT_GIVEN = -1,
-    MOST_JOBS = 256
+    MOST_JOBS = 256,
+    EXIT_USAGE = 2
 };
 
 // The user's changes to a workload. A field is 0, or NOT_GIVEN where it says so, if left alone.
@@ -62,6 +62,7 @@ typedef struct overrides {
 // The strings are those of argv.
 typedef struct options {
     command command;
+    uint64_t given;     // The parser's record of the options that it has met.
     const char **words; // Files, workloads or cases.
     int word_count;
     const char **tiles;
@@ -79,10 +80,8 @@ typedef struct options {
     overrides overrides;
 } options;
 
-extern const char usage[];
-
-// Call options_free() whether or not this works.
-bool options_parse(int argc, char **argv, options *out);
+// Ends the program after --help, and with EXIT_USAGE after a fault.
+void options_parse(int argc, char **argv, options *out);
 void options_free(options *parsed);
 
 // Without --tile there is one, the default, which is NULL.

@@ -88,6 +88,16 @@ bool operand_fill_random(const session *s, operand *x, uint64_t seed) {
     return (!ragged || clear_overhang(x)) && operand_upload(s, x);
 }
 
+blksp_tensor operand_as_vector(const operand *x, int rank) {
+    blksp_tensor view = x->tensor;
+    view.rank = rank;
+    for (int axis = 0; axis < rank; axis++) {
+        view.shape[axis] = x->tensor.shape[3 - rank + axis];
+        view.strides[axis] = x->tensor.strides[3 - rank + axis];
+    }
+    return view;
+}
+
 int64_t operand_index(const operand *x, position at) {
     if (!x->layout)
         return (at.batch * x->shape.rows + at.row) * x->shape.columns + at.column;
@@ -134,6 +144,11 @@ double operand_value(const operand *x, int64_t index) {
     return load_element(x->tensor.dtype, x->values, wrapped);
 }
 
+double value_at(const operand *x, position at) {
+    int64_t index = operand_index(x, at);
+    return index < 0 ? 0 : operand_value(x, index);
+}
+
 void operand_copy_values(const operand *x, int64_t first, int64_t count, void *target) {
     size_t size = blksp_dtype_size(x->tensor.dtype);
     for (int64_t done = 0; done < count;) {
@@ -142,4 +157,16 @@ void operand_copy_values(const operand *x, int64_t first, int64_t count, void *t
                (size_t)run * size);
         done += run;
     }
+}
+
+double count_elements(const blksp_layout *layout) {
+    const blksp_layout_info *info = blksp_layout_get_info(layout);
+    int64_t block = info->shape.block, elements = 0;
+    for (int64_t line = 0; line < info->shape.batch * info->block_rows; line++) {
+        int64_t rows = smaller(block, info->shape.rows - line % info->block_rows * block);
+        for (int64_t i = info->row_offsets[line]; i < info->row_offsets[line + 1]; i++)
+            elements +=
+                rows * smaller(block, info->shape.columns - info->column_indices[i] * block);
+    }
+    return (double)elements;
 }

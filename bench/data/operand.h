@@ -3,10 +3,9 @@
 #define BENCH_OPERAND_H
 
 #include "measure/session.h"
+#include "reference/rearrange.h"
 
-typedef struct position {
-    int64_t batch, row, column;
-} position;
+typedef ref_place position;
 
 // Packed row-major, or compressed. All zeros is an operand that holds nothing.
 typedef struct operand {
@@ -33,6 +32,9 @@ bool operand_fill_random(const session *s, operand *x, uint64_t seed);
 // Sends `values` to the device, and repeats them there to the operand's end.
 bool operand_upload(const session *s, const operand *x);
 
+// A dense operand with a batch of 1, without its first axis (rank 2) or its first two (rank 1).
+blksp_tensor operand_as_vector(const operand *x, int rank);
+
 // Where an element is stored, or -1 if its block is absent.
 int64_t operand_index(const operand *x, position at);
 
@@ -42,8 +44,14 @@ bool operand_position(const operand *x, int64_t index, position *out);
 // How far apart two neighbours in a column are stored, within one block.
 int64_t operand_row_stride(const operand *x);
 
+// An element, or 0 if its block is absent.
+double value_at(const operand *x, position at);
+
 double operand_value(const operand *x, int64_t index);
 void operand_copy_values(const operand *x, int64_t first, int64_t count, void *target);
 size_t operand_bytes(const operand *x);
+
+// Those of a layout's present blocks, without the overhang.
+double count_elements(const blksp_layout *layout);
 
 #endif

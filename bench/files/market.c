@@ -2,9 +2,7 @@
 // column by column. A symmetric or skew-symmetric file holds one triangle.
 #include "base/outcome.h"
 #include "files/matrix.h"
-#include "files/text.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -13,6 +11,11 @@
 
 #define EXAMPLE_BANNER "'%%MatrixMarket matrix coordinate real general'"
 
+enum {
+    LONGEST_LINE = 65536,
+    LONGEST_NUMBER = 510 // "%f" spells the largest double in 316 characters.
+};
+
 typedef enum symmetry {
     GENERAL,
     SYMMETRIC,
@@ -20,28 +23,62 @@ typedef enum symmetry {
 } symmetry;
 
 typedef struct reader {
-    text text;
+    FILE *file;
+    int64_t line_number;
+    char line[LONGEST_LINE + 1], *rest;
+    const char *fault; // Why the reading stopped before the end of the file.
     matrix *matrix;
     bool is_pattern;
     symmetry symmetry;
     int64_t declared; // Entries or values.
 } reader;
 
-// The line's next word, or NULL at its end or at a comment.
-static const char *next_field(reader *r) {
-    const char *word = text_word(&r->text);
-    if (word && word[0] == '%') {
-        while (text_word(&r->text))
-            continue;
-        return NULL;
+// False at the end of the file, or at a fault.
+static bool next_line(reader *r) {
+    int c = getc_unlocked(r->file);
+    if (c == EOF || r->fault)
+        return false;
+    r->line_number++;
+    size_t length = 0;
+    for (; c != EOF && c != '\n'; c = getc_unlocked(r->file)) {
+        if (c == '\0' || (length && r->line[length - 1] == '\r'))
+            r->fault = "neither a .npy file nor UTF-8 text with LF or CRLF line endings";
+        else if (length == LONGEST_LINE)
+            r->fault = "the line is longer than 65536 bytes";
+        if (r->fault)
+            return false;
+        r->line[length++] = (char)c;
     }
+    r->line[length] = '\0';
+    r->rest = r->line + (strncmp(r->line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    // Text that is copied from a web page has no-break spaces.
+    for (char *space = r->rest; (space = strstr(space, "\xc2\xa0")) != NULL;)
+        memset(space, ' ', 2);
+    return true;
+}
+
+// The line's next word, or NULL. Messages quote it, so what is not printable ASCII becomes '?'.
+static const char *next_word(reader *r) {
+    char *word = r->fault || !r->rest ? NULL : strtok_r(r->rest, " \t\r\f\v", &r->rest);
+    for (char *c = word; c && *c; c++)
+        if (*c < ' ' || *c > '~')
+            *c = '?';
     return word;
+}
+
+// The same, up to a comment.
+static const char *next_field(reader *r) {
+    const char *word = next_word(r);
+    if (!word || word[0] != '%')
+        return word;
+    r->rest = NULL;
+    return NULL;
 }
 
 // The next field on this line or a later one, or NULL at the end of the file.
 static const char *next_record(reader *r) {
     const char *word = next_field(r);
-    while (!word && text_next_line(&r->text))
+    while (!word && next_line(r))
         word = next_field(r);
     return word;
 }
@@ -54,11 +91,10 @@ static bool expect_line_end(reader *r, const char *contents) {
 static bool parse_number(const char *word, const char *what, double *out) {
     if (!word)
         return FAIL("the %s is missing", what);
-    if (strlen(word) + 1 == sizeof((text *)0)->word)
-        return FAIL("the %s '%.20s...' is longer than %zu characters", what, word,
-                    strlen(word) - 1);
+    if (strlen(word) > LONGEST_NUMBER)
+        return FAIL("the %s '%.20s...' is longer than %d characters", what, word, LONGEST_NUMBER);
     // Fortran writes 1.5D+03, and drops the letter from an exponent of three digits: 1.5-103.
-    char spelled[2 * sizeof((text *)0)->word];
+    char spelled[2 * LONGEST_NUMBER + 1];
     size_t length = 0;
     for (const char *c = word; *c; c++) {
         if (c > word && (*c == '+' || *c == '-') && !strchr("eEdD", c[-1]) && strlen(c) == 4 &&
@@ -71,8 +107,9 @@ static bool parse_number(const char *word, const char *what, double *out) {
     *out = strtod(spelled, &end);
     if (*end || strpbrk(word, "xX"))
         return FAIL("the %s '%s' is not a number%s", what, word,
-                    strchr(word, ',') ? "; use spaces between fields and a point for decimals"
-                                      : "");
+                    strchr(word, ',')   ? "; use spaces between fields and a point for decimals"
+                    : strchr(word, '?') ? "; ? stands for a byte that is not printable ASCII"
+                                        : "");
     return isfinite(*out) || FAIL("the %s '%s' is not finite", what, word);
 }
 
@@ -105,12 +142,12 @@ static bool read_keyword(reader *r, const char *what, const char *choices, int *
 }
 
 static bool read_banner(reader *r) {
-    const char *word = text_word(&r->text);
+    const char *word = NULL;
     // Blank lines and comments may come first. Some collections write a single %.
     while (!word || word[0] != '%' || strcasecmp(word + strspn(word, "%"), "MatrixMarket") != 0) {
-        if ((word && word[0] != '%') || !text_next_line(&r->text))
+        if ((word && word[0] != '%') || !next_line(r))
             return FAIL("not a .npy file, and no Matrix Market banner such as %s", EXAMPLE_BANNER);
-        word = text_word(&r->text);
+        word = next_word(r);
     }
     int object, format, field, kind;
     if (!read_keyword(r, "object", "matrix", &object) ||
@@ -206,12 +243,9 @@ static bool add_other_triangle(matrix *m, double sign) {
 }
 
 bool market_read(FILE *file, matrix *out) {
-    reader r = {.matrix = out};
-    text_open(file, &r.text);
+    reader r = {.file = file, .matrix = out};
     bool ok = read_banner(&r) && read_sizes(&r) && read_entries(&r);
-    if (ferror(file))
-        return FAIL("%s", strerror(errno));
-    if (!ok)
-        return FAIL("line %" PRId64 ": %s", r.text.line, last_message());
+    if (!ok || r.fault)
+        return FAIL("line %" PRId64 ": %s", r.line_number, r.fault ? r.fault : last_message());
     return r.symmetry == GENERAL || add_other_triangle(out, r.symmetry == SKEW ? -1 : 1);
 }

@@ -1,12 +1,11 @@
 #include "files/matrix.h"
 
 #include "base/outcome.h"
+#include "files/archive.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 bool matrix_add(matrix *m, int64_t row, int64_t column, double value) {
     if (value == 0)
@@ -55,28 +54,14 @@ static bool sum_repeats(matrix *m) {
     return true;
 }
 
-// One byte tells the formats apart, and can be put back even into a pipe.
 static bool read_by_contents(FILE *file, matrix *out) {
-    int first = getc(file);
-    if (first == EOF)
-        return FAIL("%s", ferror(file) ? strerror(errno) : "the file is empty");
-    ungetc(first, file);
-    if (first == 0x1f)
-        return FAIL("this looks like a gzip file; unpack it first");
-    if (first == 'P')
-        return FAIL("not Matrix Market or .npy; if this is a .zip or .npz archive, unpack it, or "
-                    "save the matrix with numpy.save or scipy.io.mmwrite");
-    return first == 0x93 ? npy_read(file, out) : market_read(file, out);
+    return ungetc(getc(file), file) == 0x93 ? npy_read(file, out) : market_read(file, out);
 }
 
 bool matrix_read(const char *path, matrix *out) {
     *out = (matrix){0};
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return FAIL("%s: %s", path, strerror(errno));
-    bool ok = read_by_contents(file, out) && sum_repeats(out);
-    fclose(file);
-    return ok || FAIL("%s: %s", path, last_message());
+    return (read_unpacked(path, read_by_contents, out) && sum_repeats(out)) ||
+           FAIL("%s: %s", path, last_message());
 }
 
 void matrix_free(matrix *m) {

@@ -23,8 +23,8 @@ typedef struct matrix {
     bool is_dense; // The file spelled out every element.
 } matrix;
 
-// Reads Matrix Market or .npy, whichever the contents are. Repeated entries are summed. Call
-// matrix_free() whether or not this works.
+// Reads Matrix Market or .npy, whichever the contents are, packed or not. Repeated entries are
+// summed. Call matrix_free() whether or not this works.
 bool matrix_read(const char *path, matrix *out);
 void matrix_free(matrix *m);
 

@@ -6,7 +6,6 @@
 #include "blksp/dtype.h"
 #include "files/matrix.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -146,9 +145,7 @@ static bool read_data(FILE *file, const description *d, matrix *m) {
     for (int64_t i = 0; i < total; i++) {
         unsigned char bytes[8];
         if (fread(bytes, d->size, 1, file) != 1)
-            return ferror(file) ? FAIL("%s", strerror(errno))
-                                : FAIL("the file ends after %" PRId64 " of its %" PRId64 " values",
-                                       i, total);
+            return FAIL("the file ends after %" PRId64 " of its %" PRId64 " values", i, total);
         int64_t row = d->is_fortran ? i % m->rows : i / m->columns;
         int64_t column = d->is_fortran ? i / m->rows : i % m->columns;
         double value = decode(d, bytes);

@@ -3,8 +3,7 @@
 #define BENCH_FILES_SAVE_H
 
 #include "data/operand.h"
-
-#include <stdio.h>
+#include "src/base/atomic_file.h"
 
 typedef struct file_kind {
     const char *name;
@@ -19,8 +18,7 @@ bool save_check_path(const char *path, const file_kind *kind, const char *const 
                      int input_count);
 
 // The file appears whole or not at all.
-typedef bool file_writer(FILE *file, const void *user);
-bool save_file(const char *path, file_writer *write, const void *user);
+bool save_file(const char *path, bsp_file_writer *write, const void *user);
 
 // Writes one matrix as dense, from `x->values`, which must hold every stored element. NumPy has no
 // bf16, so that is widened to f32.

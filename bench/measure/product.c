@@ -2,7 +2,9 @@
 
 #include "base/numbers.h"
 #include "base/outcome.h"
+#include "check/dot.h"
 
+#include <float.h>
 #include <math.h>
 
 // Multiply-adds that a reference may spend, and as how many it counts finding a sample's terms.
@@ -14,86 +16,23 @@
 // TF32 may drop all but 10 bits of each factor's mantissa. Doubled, like an epsilon.
 #define TF32_PRODUCT_EPSILON 0x1p-8
 
-typedef struct dot_product {
-    double sum, magnitude; // Of the terms, and of their absolute values.
-    int64_t terms;         // Those that are not 0.
-} dot_product;
-
-// A row or column of an operand: what one element of C reads of it.
-typedef struct line {
-    const operand *of;
-    int64_t batch, number;
-    bool is_row;
-} line;
-
-static int64_t line_length(line l) {
-    return l.is_row ? l.of->shape.columns : l.of->shape.rows;
-}
-
-static int64_t line_index(line l, int64_t k) {
-    return operand_index(l.of, l.is_row ? (position){l.batch, l.number, k}
-                                        : (position){l.batch, k, l.number});
-}
-
-static int64_t line_stride(line l) {
-    return l.is_row ? 1 : operand_row_stride(l.of);
-}
-
-// Adds a run of terms that lies within one block of each compressed operand.
-static void add_terms(dot_product *dot, line x, line y, int64_t first, int64_t count) {
-    int64_t x_index = line_index(x, first), y_index = line_index(y, first);
-    if (x_index < 0 || y_index < 0)
-        return;
-    int64_t x_stride = line_stride(x), y_stride = line_stride(y);
-    for (int64_t k = 0; k < count; k++) {
-        double term = operand_value(x.of, x_index + k * x_stride) *
-                      operand_value(y.of, y_index + k * y_stride);
-        dot->sum += term;
-        dot->magnitude += fabs(term);
-        dot->terms += term != 0;
-    }
-}
-
-static void add_present_blocks(dot_product *dot, line compressed, line other) {
-    const blksp_layout_info *info = blksp_layout_get_info(compressed.of->layout);
-    bool is_row = compressed.is_row;
-    const int32_t *offsets = is_row ? info->row_offsets : info->column_offsets;
-    const int32_t *indices = is_row ? info->column_indices : info->row_indices;
-    int64_t block = info->shape.block;
-    int64_t at = compressed.batch * (is_row ? info->block_rows : info->block_columns) +
-                 compressed.number / block;
-    for (int64_t entry = offsets[at]; entry < offsets[at + 1]; entry++) {
-        int64_t first = indices[entry] * block;
-        add_terms(dot, compressed, other, first, smaller(block, line_length(other) - first));
-    }
-}
-
-static double tolerance(const product *p, dot_product dot) {
+static double summing_error(const product *p, dot_product dot) {
     blksp_dtype dtype = p->c->tensor.dtype;
-    float_limits stored = dtype_limits(dtype);
-    float_limits summed = dtype_limits(dtype == BLKSP_F64 ? BLKSP_F64 : BLKSP_F32);
-    double terms = (double)dot.terms;
+    double terms = dot.terms;
     double cut = p->allow_tf32 && dtype == BLKSP_F32 ? TF32_PRODUCT_EPSILON : 0;
-    double worst_case = ((terms + 2) * summed.epsilon + cut) * dot.magnitude;
+    double worst_case = ((terms + 2) * sum_epsilon(dtype) + cut) * dot.magnitude;
     // On random values the errors cancel, and the worst case would hide real faults.
     double share = p->has_user_values || dot.terms <= 16 ? 1 : 4 / sqrt(terms);
-    double underflow = terms * summed.smallest_normal;
-    double rounding = dot.terms ? stored.epsilon * fmax(fabs(dot.sum), stored.smallest_normal) : 0;
-    return share * worst_case + underflow + rounding;
+    double underflow = terms * (dtype == BLKSP_F64 ? DBL_MIN : FLT_MIN);
+    return share * worst_case + underflow;
 }
 
 static expectation expect_product(const void *user, position at) {
     const product *p = user;
-    line a = {p->a, at.batch, at.row, !p->transpose_a};
-    line b = {p->b, at.batch, at.column, p->transpose_b};
-    dot_product dot = {0};
-    if (p->a->layout)
-        add_present_blocks(&dot, a, b);
-    else if (p->b->layout)
-        add_present_blocks(&dot, b, a);
-    else
-        add_terms(&dot, a, b, 0, line_length(a));
-    return (expectation){dot.sum, tolerance(p, dot)};
+    dot_product dot = dot_of((factor){p->a, at.batch, at.row, !p->transpose_a},
+                             (factor){p->b, at.batch, at.column, p->transpose_b});
+    return dot.terms > 0 ? rounded_once(p->c->tensor.dtype, dot.sum, summing_error(p, dot))
+                         : (expectation){0, 0};
 }
 
 bool product_verify(const session *s, const product *p, measurement *m) {

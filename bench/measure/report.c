@@ -3,6 +3,7 @@
 #include "base/outcome.h"
 
 #include <assert.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -46,97 +47,91 @@ static double share_of_copy(const measurement *m) {
     return m->copy_gbs > 0 ? gigabytes_per_second(m) / m->copy_gbs : 0;
 }
 
-static void print_quoted(const char *text) {
-    putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c == '"' || *c == '\\')
-            printf("\\%c", *c);
-        else if (*c < ' ')
-            printf("\\u%04x", *c);
-        else
-            putchar(*c);
-    }
-    putchar('"');
+// An empty text is null. A path need not be UTF-8, and then keeps only its ASCII.
+static void set_text(json_t *line, const char *name, const char *text) {
+    if (json_object_set_new(line, name, text && *text ? json_string(text) : json_null()) == 0)
+        return;
+    char plain[4096];
+    snprintf(plain, sizeof plain, "%s", text ? text : "");
+    for (char *c = plain; *c; c++)
+        if (*c & 0x80)
+            *c = '?';
+    json_object_set_new(line, name, json_string(plain));
 }
 
-static void json_text(const char *name, const char *text) {
-    printf(", \"%s\": ", name);
+static void set_text_if_any(json_t *line, const char *name, const char *text) {
     if (text && *text)
-        print_quoted(text);
-    else
-        fputs("null", stdout);
+        set_text(line, name, text);
 }
 
-static void json_optional_text(const char *name, const char *text) {
-    if (text && *text)
-        json_text(name, text);
+static void set_number(json_t *line, const char *name, double value) {
+    bool is_whole = value == floor(value) && fabs(value) < 1e15;
+    json_object_set_new(line, name,
+                        is_whole          ? json_integer((json_int_t)value)
+                        : isfinite(value) ? json_real(value)
+                                          : json_null());
 }
 
-static void json_number(const char *name, double value) {
-    if (isfinite(value))
-        printf(", \"%s\": %.*g", name, value == floor(value) ? 15 : 5, value);
-    else
-        printf(", \"%s\": null", name);
-}
-
-static void json_optional_number(const char *name, double value) {
+static void set_number_if_any(json_t *line, const char *name, double value) {
     if (value > 0)
-        json_number(name, value);
+        set_number(line, name, value);
 }
 
 // On every line, so that files can be joined and filtered.
-static void json_origin(const session *s, const measurement *m) {
+static void set_origin(json_t *line, const session *s, const measurement *m) {
     char date[16] = "";
     struct tm today;
     if (gmtime_r(&(time_t){time(NULL)}, &today))
         strftime(date, sizeof date, "%Y-%m-%d", &today);
-    json_text("driver", s->device->driver);
-    json_text("version", blksp_version());
-    json_optional_text("peer_version", m->peer_version);
-    json_text("date", date);
+    set_text(line, "driver", s->device->driver);
+    set_text(line, "version", blksp_version());
+    set_text_if_any(line, "peer_version", m->peer_version);
+    set_text(line, "date", date);
 }
 
 static void print_json(const session *s, const measurement *m, outcome result) {
-    fputs("{\"workload\": ", stdout);
-    print_quoted(m->workload);
-    json_text("peer", m->peer);
-    json_text("backend", blksp_backend_name(s->device->backend));
-    json_text("device", s->device->name);
-    json_text("selector", s->device->selector);
-    json_text("size", m->size);
-    json_text("kernel", m->kernel);
-    json_number("gpu_ms", result == OUTCOME_OK ? m->time.median_ms : NAN);
-    json_text("status", outcome_names[result]);
-    json_optional_text("shape", m->shape);
-    json_text("dtype", blksp_dtype_name(m->dtype));
+    json_t *line = json_object();
+    set_text(line, "workload", m->workload);
+    set_text(line, "peer", m->peer);
+    set_text(line, "backend", blksp_backend_name(s->device->backend));
+    set_text(line, "device", s->device->name);
+    set_text(line, "selector", s->device->selector);
+    set_text(line, "size", m->size);
+    set_text(line, "kernel", m->kernel);
+    set_number(line, "gpu_ms", result == OUTCOME_OK ? m->time.median_ms : NAN);
+    set_text(line, "status", outcome_names[result]);
+    set_text_if_any(line, "shape", m->shape);
+    set_text(line, "dtype", blksp_dtype_name(m->dtype));
     if (s->options->tf32 && m->dtype == BLKSP_F32)
-        fputs(", \"tf32\": true", stdout);
-    json_optional_number("block", m->block);
-    json_optional_number("density", m->density);
-    json_optional_text("form", m->form);
-    json_optional_text("storage", m->storage);
-    json_optional_text("requested_tile", m->requested_tile);
-    json_optional_text("tile", m->tile);
-    json_optional_text("problem_class", m->problem_class);
-    json_optional_text("rule", m->rule);
-    json_optional_number("plan_ms", m->plan_ms);
+        json_object_set_new(line, "tf32", json_true());
+    set_number_if_any(line, "block", m->block);
+    set_number_if_any(line, "density", m->density);
+    set_text_if_any(line, "form", m->form);
+    set_text_if_any(line, "storage", m->storage);
+    set_text_if_any(line, "requested_tile", m->requested_tile);
+    set_text_if_any(line, "tile", m->tile);
+    set_text_if_any(line, "problem_class", m->problem_class);
+    set_text_if_any(line, "rule", m->rule);
+    set_number_if_any(line, "plan_ms", m->plan_ms);
     if (result == OUTCOME_OK) {
-        json_number("fastest_ms", m->time.fastest_ms);
-        json_number("first_call_ms", m->time.first_call_ms);
-        json_number("repeats", m->time.repeats);
-        json_optional_number("tflops", tflops(m));
-        json_optional_number("gbs", gigabytes_per_second(m));
-        json_optional_number("copy_gbs", m->copy_gbs);
-        json_optional_number("share_of_copy", share_of_copy(m));
-        json_number("error", m->accuracy.error);
-        json_number("samples", (double)m->accuracy.samples);
+        set_number(line, "fastest_ms", m->time.fastest_ms);
+        set_number(line, "first_call_ms", m->time.first_call_ms);
+        set_number(line, "repeats", m->time.repeats);
+        set_number_if_any(line, "tflops", tflops(m));
+        set_number_if_any(line, "gbs", gigabytes_per_second(m));
+        set_number_if_any(line, "copy_gbs", m->copy_gbs);
+        set_number_if_any(line, "share_of_copy", share_of_copy(m));
+        set_number(line, "error", m->accuracy.error);
+        set_number(line, "samples", (double)m->accuracy.samples);
         for (int i = 0; i < m->figure_count; i++)
-            json_number(m->figures[i].name, m->figures[i].value);
+            set_number(line, m->figures[i].name, m->figures[i].value);
     } else {
-        json_text("reason", last_message());
+        set_text(line, "reason", last_message());
     }
-    json_origin(s, m);
-    puts("}");
+    set_origin(line, s, m);
+    json_dumpf(line, stdout, JSON_REAL_PRECISION(5));
+    putchar('\n');
+    json_decref(line);
 }
 
 static void print_header(const session *s) {

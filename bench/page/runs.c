@@ -1,10 +1,9 @@
 #include "page/runs.h"
 
 #include "base/outcome.h"
-#include "files/json.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +31,6 @@ static const field_place numbers[] = {
     FIELD(gpu_ms, false), FIELD(tflops, false),  FIELD(gbs, false),  FIELD(copy_gbs, false),
     FIELD(block, false),  FIELD(density, false), FIELD(tf32, false),
 };
-static const char absent[] = "";
 
 bool same_text(const char *a, const char *b) {
     return strcmp(a, b) == 0;
@@ -42,87 +40,102 @@ bool has_prefix(const char *whole, const char *prefix) {
     return strncmp(whole, prefix, strlen(prefix)) == 0;
 }
 
-static const char **text_at(record *r, const field_place *place) {
-    return (const char **)((char *)r + place->offset);
+static bool read_text(const json_t *object, const field_place *place, record *r) {
+    const json_t *value = json_object_get(object, place->name);
+    const char *text = json_string_value(value);
+    *(const char **)((char *)r + place->offset) = text ? text : "";
+    if (value && !json_is_null(value))
+        return text || FAIL("%s must be a text in quotation marks", place->name);
+    return !place->is_required ||
+           FAIL("%s is missing: this is no line of 'blksp-bench run --json'", place->name);
 }
 
-static void replace_text(const char **target, const char *value) {
-    if (*target != absent)
-        free((void *)*target);
-    *target = value;
-}
-
-static bool take_field(void *user, const json_field *field) {
-    if (field->kind == JSON_NULL)
-        return true;
-    for (const field_place *place = texts; place < texts + COUNT_OF(texts); place++) {
-        if (!same_text(field->name, place->name))
-            continue;
-        if (field->kind != JSON_TEXT)
-            return FAIL("%s must be a text in quotation marks", field->name);
-        char *copy = strdup(field->text);
-        replace_text(text_at(user, place), copy ? copy : absent);
-        return copy || FAIL("out of memory");
-    }
-    for (const field_place *place = numbers; place < numbers + COUNT_OF(numbers); place++) {
-        if (!same_text(field->name, place->name))
-            continue;
-        if ((field->kind != JSON_NUMBER && field->kind != JSON_BOOL) ||
-            field->number > LARGEST_FIGURE ||
-            (field->number != 0 && field->number < SMALLEST_FIGURE))
-            return FAIL("%s must be 0 or a number from %g to %g, without quotation marks",
-                        field->name, SMALLEST_FIGURE, LARGEST_FIGURE);
-        *(double *)((char *)user + place->offset) = field->number;
-    }
+static bool read_number(const json_t *object, const field_place *place, record *r) {
+    const json_t *value = json_object_get(object, place->name);
+    double number = json_is_true(value) ? 1 : json_number_value(value);
+    *(double *)((char *)r + place->offset) = number;
+    if (json_is_string(value) || json_is_array(value) || json_is_object(value) ||
+        number > LARGEST_FIGURE || (number != 0 && number < SMALLEST_FIGURE))
+        return FAIL("%s must be 0 or a number from %g to %g, without quotation marks", place->name,
+                    SMALLEST_FIGURE, LARGEST_FIGURE);
     return true;
 }
 
-static record *add_record(runs *all, int file) {
+// Takes over the object.
+static bool add_record(runs *all, int file, json_t *object) {
+    if (json_array_append_new(all->objects, object) != 0)
+        return FAIL("out of memory");
     if (all->count == all->capacity) {
-        size_t capacity = 2 * (size_t)all->capacity + 64;
-        record *grown = realloc(all->records, capacity * sizeof *grown);
+        all->capacity = 2 * all->capacity + 64;
+        record *grown = realloc(all->records, (size_t)all->capacity * sizeof *grown);
         if (!grown)
-            return NULL;
+            return FAIL("out of memory");
         all->records = grown;
-        all->capacity = (int)capacity;
     }
     record *r = &all->records[all->count++];
     *r = (record){.file = file};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        *text_at(r, &texts[i]) = absent;
-    return r;
-}
-
-static bool read_record(text *t, record *r) {
-    if (!json_read_object(t, take_field, r))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        if (texts[i].is_required && *text_at(r, &texts[i]) == absent)
-            return FAIL("%s is missing: this is no line of 'blksp-bench run --json'",
-                        texts[i].name);
+        if (!read_text(object, &texts[i], r))
+            return false;
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (!read_number(object, &numbers[i], r))
+            return false;
     if (r->density > 1)
         return FAIL("density is %g, but must be at most 1", r->density);
     return !is_timed(r) || r->gpu_ms > 0 || FAIL("the status is ok, but gpu_ms has no time");
 }
 
-static bool read_records(runs *all, int file, FILE *stream) {
+static bool read_object(runs *all, int file, const char **at, const char *end) {
+    json_error_t error;
+    json_t *object = json_loadb(*at, (size_t)(end - *at),
+                                JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL, &error);
+    if (!object && json_error_code(&error) == json_error_invalid_utf8)
+        return FAIL("not UTF-8 text");
+    if (!object)
+        return FAIL("the measurement is cut short or damaged: %s", error.text);
+    *at += error.position;
+    return add_record(all, file, object);
+}
+
+// jq may have spread each object over lines, or gathered them in an array. Other lines, such as a
+// run's progress, are passed over.
+static bool read_records(runs *all, int file, const char *text, const char *end) {
     const char *path = all->paths[file];
     int before = all->count, other_lines = 0;
-    text t;
-    for (text_open(stream, &t); json_find_object(&t, &other_lines);) {
-        int64_t line = t.line;
-        record *r = add_record(all, file);
-        if (!r || !read_record(&t, r))
-            return FAIL("%s:%" PRId64 ": %s", path, line, r ? last_message() : "out of memory");
+    for (const char *at = text; *(at += strspn(at, " \t\r\n[],\xef\xbb\xbf"));) {
+        const char *start = at;
+        if (*at != '{') {
+            at += strcspn(at, "\r\n");
+            other_lines++;
+        } else if (!read_object(all, file, &at, end)) {
+            int line = 1;
+            for (; text < start; text++)
+                line += *text == '\n';
+            return FAIL("%s:%d: %s", path, line, last_message());
+        }
     }
-    if (ferror(stream))
-        return FAIL("%s: %s", path, strerror(errno));
     if (all->count == before)
         return FAIL("%s has no measurements: write it with 'blksp-bench run --json'", path);
     if (other_lines)
         fprintf(stderr, "note: %s: passed over %d line%s without JSON\n", path, other_lines,
                 other_lines == 1 ? "" : "s");
     return true;
+}
+
+static bool read_file(runs *all, int file) {
+    const char *path = all->paths[file];
+    FILE *stream = fopen(path, "rb");
+    if (!stream)
+        return FAIL("%s: %s", path, strerror(errno));
+    char *text = NULL;
+    size_t capacity = 0;
+    ssize_t bytes = getdelim(&text, &capacity, '\0', stream);
+    const char *start = bytes > 0 ? text : "";
+    bool ok = feof(stream) ? read_records(all, file, start, start + strlen(start))
+                           : FAIL("%s: %s", path, bytes > 0 ? "not UTF-8 text" : strerror(errno));
+    free(text);
+    fclose(stream);
+    return ok;
 }
 
 static bool same_device(const record *a, const record *b) {
@@ -161,11 +174,6 @@ static int choose_column(runs *all, const record *r) {
     return all->column_count++;
 }
 
-static void free_record(record *r) {
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        replace_text(text_at(r, &texts[i]), absent);
-}
-
 // Of two lines of one file with the same measurement, the later counts.
 static void drop_superseded(runs *all, int first) {
     record *kept = all->records + first, *end = all->records + all->count;
@@ -175,22 +183,15 @@ static void drop_superseded(runs *all, int first) {
             later++;
         if (later == end)
             *kept++ = *r;
-        else
-            free_record(r);
     }
     all->count = (int)(kept - all->records);
 }
 
 bool runs_load(const char *const *paths, int count, runs *out) {
-    *out = (runs){.paths = paths, .file_count = count};
+    *out = (runs){.objects = json_array(), .paths = paths, .file_count = count};
     for (int file = 0; file < count; file++) {
-        FILE *stream = fopen(paths[file], "rb");
-        if (!stream)
-            return FAIL("%s: %s", paths[file], strerror(errno));
         int first = out->count;
-        bool ok = read_records(out, file, stream);
-        fclose(stream);
-        if (!ok)
+        if (!read_file(out, file))
             return false;
         drop_superseded(out, first);
         for (int i = first; i < out->count; i++)
@@ -200,8 +201,7 @@ bool runs_load(const char *const *paths, int count, runs *out) {
 }
 
 void runs_free(runs *all) {
-    for (int r = 0; r < all->count; r++)
-        free_record(&all->records[r]);
+    json_decref(all->objects);
     free(all->records);
 }
 

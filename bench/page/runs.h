@@ -17,6 +17,7 @@ typedef struct record {
 // they repeat a measurement: then they are two machines, or a before and an after.
 typedef struct runs {
     record *records;
+    struct json_t *objects; // They own the texts.
     int count, capacity;
     int column_count;
     const char *const *paths;

@@ -1,18 +1,22 @@
 // CLBlast: the dense product of the same logical shape.
+#define CL_TARGET_OPENCL_VERSION 120
+
 #include "base/numbers.h"
 #include "base/outcome.h"
-#include "peers/declarations.h"
+#include "blksp/opencl.h"
 #include "peers/library.h"
 #include "peers/peer.h"
 
+#include <clblast_c.h>
 #include <stdio.h>
 
-LIBRARY_FUNCTIONS(CLBLAST_FUNCTIONS);
+#define FUNCTIONS(X) X(CLBlastSgemm) X(CLBlastDgemm)
+LIBRARY_FUNCTIONS(FUNCTIONS);
 
 typedef struct gemm {
     const peer_problem *problem;
-    struct _cl_command_queue *queue;
-    struct _cl_mem *a, *b, *c;
+    cl_command_queue queue;
+    cl_mem a, b, c;
 } gemm;
 
 static bool load(void) {
@@ -20,27 +24,22 @@ static bool load(void) {
     return library_load(files, symbols);
 }
 
-// It has no bf16, and keeps f16 sums in f16.
-static const char *name_for(const workload *w) {
-    return w->dtype == BLKSP_F32 || w->dtype == BLKSP_F64 ? "clblast" : NULL;
-}
-
 // A loop over the batch, because GemmStridedBatched can ignore offsets and strides.
 static bool enqueue(const void *user) {
     const gemm *g = user;
     const operand *c = &g->problem->c;
-    struct _cl_command_queue *queue = g->queue;
+    cl_command_queue queue = g->queue;
     size_t m = (size_t)c->shape.rows, n = (size_t)c->shape.columns;
     size_t k = (size_t)g->problem->a.shape.columns;
     for (size_t i = 0; i < (size_t)c->shape.batch; i++) {
-#define GEMM_ARGUMENTS                                                                        \
-    PEER_CLBlastLayoutRowMajor, PEER_CLBlastTransposeNo, PEER_CLBlastTransposeNo, m, n, k, 1, \
-        g->a, (m * k) * i, k, g->b, (k * n) * i, n, 0, g->c, (m * n) * i, n, &queue, NULL
-        int status = c->tensor.dtype == BLKSP_F64 ? CLBlastDgemm(GEMM_ARGUMENTS)
-                                                  : CLBlastSgemm(GEMM_ARGUMENTS);
-        if (status == PEER_CLBlastTempBufferAllocFailure)
+#define GEMM_ARGUMENTS                                                                            \
+    CLBlastLayoutRowMajor, CLBlastTransposeNo, CLBlastTransposeNo, m, n, k, 1, g->a, (m * k) * i, \
+        k, g->b, (k * n) * i, n, 0, g->c, (m * n) * i, n, &queue, NULL
+        int status = c->tensor.dtype == BLKSP_F64 ? api.CLBlastDgemm(GEMM_ARGUMENTS)
+                                                  : api.CLBlastSgemm(GEMM_ARGUMENTS);
+        if (status == CLBlastTempBufferAllocFailure)
             return SKIP("CLBlast found no memory for its temporary buffers");
-        if (status != 0)
+        if (status != CLBlastSuccess)
             return FAIL("CLBlast failed with status %d", status);
     }
     return true;
@@ -61,8 +60,4 @@ static bool measure(const peer_problem *p, measurement *m) {
            product_measure(p->session, &p->product, (call){enqueue, &g}, m);
 }
 
-const peer clblast_peer = {.library = "CLBlast",
-                           .backend = BLKSP_BACKEND_OPENCL,
-                           .load = load,
-                           .name_for = name_for,
-                           .measure = measure};
+const peer_calls clblast_calls = {load, measure};

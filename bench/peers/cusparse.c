@@ -3,17 +3,24 @@
 #include "peers/library.h"
 #include "peers/nvidia.h"
 
+#include <cusparse.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-LIBRARY_FUNCTIONS(CUSPARSE_FUNCTIONS);
+// clang-format off
+#define FUNCTIONS(X) \
+    X(cusparseCreate) X(cusparseDestroy) X(cusparseSetStream) X(cusparseGetErrorString) \
+    X(cusparseCreateBlockedEll) X(cusparseCreateDnMat) X(cusparseDestroySpMat) \
+    X(cusparseDestroyDnMat) X(cusparseSpMM_bufferSize) X(cusparseSpMM)
+// clang-format on
+LIBRARY_FUNCTIONS(FUNCTIONS);
 
 typedef struct spmm {
     const nvidia_problem *on;
-    struct cusparseContext *handle;
-    struct cusparseSpMatDescr *a;
-    struct cusparseDnMatDescr *b, *c;
-    unsigned compute_type;
+    cusparseHandle_t handle;
+    cusparseSpMatDescr_t a;
+    cusparseDnMatDescr_t b, c;
+    cudaDataType compute_type;
     blksp_buffer *indices, *scratch;
     void *scratch_pointer;
 } spmm;
@@ -23,17 +30,12 @@ static bool load(void) {
     return library_load(files, symbols);
 }
 
-static const char *name_for(const workload *w) {
-    bool suits =
-        w->sparse == SPARSE_A && w->batch == 1 && w->m % w->block == 0 && w->k % w->block == 0;
-    return suits ? "cusparse" : NULL;
-}
-
-static bool cusparse_succeeded(unsigned status) {
-    if (status == PEER_CUSPARSE_STATUS_NOT_SUPPORTED ||
-        status == PEER_CUSPARSE_STATUS_ARCH_MISMATCH || status == PEER_CUSPARSE_STATUS_ALLOC_FAILED)
-        return SKIP("cuSPARSE: %s", cusparseGetErrorString(status));
-    return status == 0 || FAIL("cuSPARSE: %s", cusparseGetErrorString(status));
+static bool cusparse_succeeded(cusparseStatus_t status) {
+    if (status == CUSPARSE_STATUS_NOT_SUPPORTED || status == CUSPARSE_STATUS_ARCH_MISMATCH ||
+        status == CUSPARSE_STATUS_ALLOC_FAILED)
+        return SKIP("cuSPARSE: %s", api.cusparseGetErrorString(status));
+    return status == CUSPARSE_STATUS_SUCCESS ||
+           FAIL("cuSPARSE: %s", api.cusparseGetErrorString(status));
 }
 
 // Blocked-ELL stores the blocks of a row side by side, as one row-major matrix. Only the device's
@@ -67,43 +69,41 @@ static bool describe_sparse(spmm *x) {
     return rearrange_values(s, a, row_blocks) && session_allocate(s, bytes, &x->indices) &&
            succeeded(blksp_buffer_write(s->context, x->indices, 0, info->column_indices, bytes)) &&
            succeeded(blksp_cuda_buffer_pointer(x->indices, &indices)) &&
-           cusparse_succeeded(cusparseCreateBlockedEll(&x->a, a->shape.rows, a->shape.columns,
-                                                       a->shape.block, row_blocks * a->shape.block,
-                                                       indices, x->on->a, PEER_CUSPARSE_INDEX_32I,
-                                                       PEER_CUSPARSE_INDEX_BASE_ZERO, x->on->type));
+           cusparse_succeeded(api.cusparseCreateBlockedEll(
+               &x->a, a->shape.rows, a->shape.columns, a->shape.block, row_blocks * a->shape.block,
+               indices, x->on->a, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_BASE_ZERO, x->on->type));
 }
 
-static bool describe_dense(blksp_layout_shape shape, void *values, unsigned type,
-                           struct cusparseDnMatDescr **out) {
-    return cusparse_succeeded(cusparseCreateDnMat(out, shape.rows, shape.columns, shape.columns,
-                                                  values, type, PEER_CUSPARSE_ORDER_ROW));
+static bool describe_dense(blksp_layout_shape shape, void *values, cudaDataType type,
+                           cusparseDnMatDescr_t *out) {
+    return cusparse_succeeded(api.cusparseCreateDnMat(out, shape.rows, shape.columns, shape.columns,
+                                                      values, type, CUSPARSE_ORDER_ROW));
 }
 
-#define SPMM_ARGUMENTS(x)                                                                      \
-    (x)->handle, PEER_CUSPARSE_OPERATION_NON_TRANSPOSE, PEER_CUSPARSE_OPERATION_NON_TRANSPOSE, \
-        (x)->on->one, (x)->a, (x)->b, (x)->on->zero, (x)->c, (x)->compute_type,                \
-        PEER_CUSPARSE_SPMM_BLOCKED_ELL_ALG1
+#define SPMM_ARGUMENTS(x)                                                                          \
+    (x)->handle, CUSPARSE_OPERATION_NON_TRANSPOSE, CUSPARSE_OPERATION_NON_TRANSPOSE, (x)->on->one, \
+        (x)->a, (x)->b, (x)->on->zero, (x)->c, (x)->compute_type, CUSPARSE_SPMM_BLOCKED_ELL_ALG1
 
 static bool allocate_scratch(spmm *x) {
     size_t bytes = 0;
-    return cusparse_succeeded(cusparseSpMM_bufferSize(SPMM_ARGUMENTS(x), &bytes)) &&
+    return cusparse_succeeded(api.cusparseSpMM_bufferSize(SPMM_ARGUMENTS(x), &bytes)) &&
            session_allocate(x->on->problem->session, bytes ? bytes : 1, &x->scratch) &&
            succeeded(blksp_cuda_buffer_pointer(x->scratch, &x->scratch_pointer));
 }
 
 static bool enqueue(const void *user) {
     const spmm *x = user;
-    return cusparse_succeeded(cusparseSpMM(SPMM_ARGUMENTS(x), x->scratch_pointer));
+    return cusparse_succeeded(api.cusparseSpMM(SPMM_ARGUMENTS(x), x->scratch_pointer));
 }
 
 static void release(spmm *x) {
     if (x->a)
-        cusparseDestroySpMat(x->a);
+        api.cusparseDestroySpMat(x->a);
     if (x->b)
-        cusparseDestroyDnMat(x->b);
+        api.cusparseDestroyDnMat(x->b);
     if (x->c)
-        cusparseDestroyDnMat(x->c);
-    cusparseDestroy(x->handle);
+        api.cusparseDestroyDnMat(x->c);
+    api.cusparseDestroy(x->handle);
     session_release(x->on->problem->session, x->scratch);
     session_release(x->on->problem->session, x->indices);
 }
@@ -111,14 +111,14 @@ static void release(spmm *x) {
 static bool measure_in_context(const nvidia_problem *on, measurement *m) {
     const peer_problem *p = on->problem;
     snprintf(m->kernel, sizeof m->kernel, "SpMM-blocked-ell");
-    spmm x = {.on = on, .compute_type = on->type == PEER_CUDA_R_64F ? on->type : PEER_CUDA_R_32F};
-    if (!cusparse_succeeded(cusparseCreate(&x.handle)))
+    spmm x = {.on = on, .compute_type = on->type == CUDA_R_64F ? on->type : CUDA_R_32F};
+    if (!cusparse_succeeded(api.cusparseCreate(&x.handle)))
         return false;
     // This routine is made for matrix units, and has no switch that rules out TF32.
     product checked = p->product;
     checked.allow_tf32 = true;
-    bool ok = cusparse_succeeded(cusparseSetStream(x.handle, on->stream)) && describe_sparse(&x) &&
-              describe_dense(p->b.shape, on->b, on->type, &x.b) &&
+    bool ok = cusparse_succeeded(api.cusparseSetStream(x.handle, on->stream)) &&
+              describe_sparse(&x) && describe_dense(p->b.shape, on->b, on->type, &x.b) &&
               describe_dense(p->c.shape, on->c, on->type, &x.c) && allocate_scratch(&x) &&
               product_measure(p->session, &checked, (call){enqueue, &x}, m);
     release(&x);
@@ -129,9 +129,4 @@ static bool measure(const peer_problem *p, measurement *m) {
     return nvidia_measure(p, m, measure_in_context);
 }
 
-const peer cusparse_peer = {.library = "cuSPARSE",
-                            .backend = BLKSP_BACKEND_CUDA,
-                            .is_sparse = true,
-                            .load = load,
-                            .name_for = name_for,
-                            .measure = measure};
+const peer_calls cusparse_calls = {load, measure};

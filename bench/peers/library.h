@@ -10,12 +10,15 @@ typedef struct symbol {
 } symbol;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these build declarations.
-#define LIBRARY_POINTER(result, name, ...) static result (*name)(__VA_ARGS__);
-#define LIBRARY_SYMBOL(result, name, ...) {#name, &name},
+#define LIBRARY_QUOTE(name) #name // After a vendor's macro has added its _v2.
+#define LIBRARY_POINTER(name) __typeof__(name) *name;
+#define LIBRARY_SYMBOL(name) {LIBRARY_QUOTE(name), &api.name},
 
-// Defines a function pointer for each entry of a list in declarations.h, and `symbols` to set them.
-#define LIBRARY_FUNCTIONS(list) \
-    list(LIBRARY_POINTER) static const symbol symbols[] = {list(LIBRARY_SYMBOL){NULL, NULL}}
+// Defines `api`, with a pointer to each listed function of a vendor's header, and `symbols` to set
+// them. Linking to the library instead would keep the program from starting without it.
+#define LIBRARY_FUNCTIONS(list)                  \
+    static struct { list(LIBRARY_POINTER) } api; \
+    static const symbol symbols[] = {list(LIBRARY_SYMBOL){NULL, NULL}}
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Opens the first of `files` that the system or a CUDA Toolkit has, and sets every symbol. Both

@@ -3,20 +3,26 @@
 #include "base/outcome.h"
 #include "peers/library.h"
 
+#include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
 
-LIBRARY_FUNCTIONS(CUDA_DRIVER_FUNCTIONS);
+// clang-format off
+#define FUNCTIONS(X) \
+    X(cuDeviceGet) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) \
+    X(cuCtxPopCurrent)
+// clang-format on
+LIBRARY_FUNCTIONS(FUNCTIONS);
 
-static bool driver_succeeded(unsigned result) {
-    return result == 0 || FAIL("entering the CUDA context failed with error %u", result);
+static bool driver_succeeded(CUresult result) {
+    return result == CUDA_SUCCESS || FAIL("entering the CUDA context failed with error %u", result);
 }
 
 static bool describe(const peer_problem *p, nvidia_problem *out) {
-    static const unsigned types[] = {[BLKSP_F16] = PEER_CUDA_R_16F,
-                                     [BLKSP_BF16] = PEER_CUDA_R_16BF,
-                                     [BLKSP_F32] = PEER_CUDA_R_32F,
-                                     [BLKSP_F64] = PEER_CUDA_R_64F};
+    static const cudaDataType types[] = {[BLKSP_F16] = CUDA_R_16F,
+                                         [BLKSP_BF16] = CUDA_R_16BF,
+                                         [BLKSP_F32] = CUDA_R_32F,
+                                         [BLKSP_F64] = CUDA_R_64F};
     static const float floats[] = {0, 1};
     static const double doubles[] = {0, 1};
     blksp_dtype dtype = p->c.tensor.dtype;
@@ -37,16 +43,16 @@ bool nvidia_measure(const peer_problem *p, measurement *m,
     static const char *const files[] = {"libcuda.so.1", NULL};
     int ordinal = (int)strtol(p->session->device->selector + strlen("cuda:"), NULL, 10), device;
     nvidia_problem described;
-    struct CUctx_st *context;
+    CUcontext context;
     if (!describe(p, &described) || !library_load(files, symbols) ||
-        !driver_succeeded(cuDeviceGet(&device, ordinal)) ||
-        !driver_succeeded(cuDevicePrimaryCtxRetain(&context, device)))
+        !driver_succeeded(api.cuDeviceGet(&device, ordinal)) ||
+        !driver_succeeded(api.cuDevicePrimaryCtxRetain(&context, device)))
         return false;
-    bool ok = driver_succeeded(cuCtxPushCurrent_v2(context));
+    bool ok = driver_succeeded(api.cuCtxPushCurrent(context));
     if (ok) {
         ok = measure(&described, m);
-        cuCtxPopCurrent_v2(&context);
+        api.cuCtxPopCurrent(&context);
     }
-    cuDevicePrimaryCtxRelease_v2(device);
+    api.cuDevicePrimaryCtxRelease(device);
     return ok;
 }

@@ -2,15 +2,17 @@
 #ifndef BENCH_PEERS_NVIDIA_H
 #define BENCH_PEERS_NVIDIA_H
 
-#include "peers/declarations.h"
+#include "blksp/cuda.h"
 #include "peers/peer.h"
+
+#include <library_types.h>
 
 // A problem in CUDA's terms.
 typedef struct nvidia_problem {
     const peer_problem *problem;
     struct CUstream_st *stream;
     void *a, *b, *c;
-    unsigned type;          // A cudaDataType.
+    cudaDataType type;
     const void *one, *zero; // Of the type that sums are kept in.
 } nvidia_problem;
 

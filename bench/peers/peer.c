@@ -6,12 +6,56 @@
 #include <math.h>
 #include <stdio.h>
 
-const peer *const peers[] = {&cublas_peer, &cusparse_peer, &clblast_peer, NULL};
+typedef struct peer {
+    const char *library;
+    blksp_backend backend;
+    // A block-sparse peer gets an A with equally long rows, a dense one three dense operands.
+    bool is_sparse;
+    // The name under which it takes on a workload, or NULL if it does not.
+    const char *(*name_for)(const workload *w);
+    const peer_calls *calls; // NULL if it was not built.
+} peer;
 
-bool is_grouped(const workload *w) {
+// Whether the workload is really a batch of small dense products, as a dense peer would run it.
+static bool is_grouped(const workload *w) {
     int64_t groups = llround(1 / w->pattern.density);
     return w->pattern.kind == PATTERN_GROUPS && w->sparse == SPARSE_C && w->m % groups == 0 &&
            w->n % groups == 0;
+}
+
+static const char *cublas_name(const workload *w) {
+    return is_grouped(w) ? "cublas-batched" : "cublas-dense";
+}
+
+static const char *cusparse_name(const workload *w) {
+    bool suits =
+        w->sparse == SPARSE_A && w->batch == 1 && w->m % w->block == 0 && w->k % w->block == 0;
+    return suits ? "cusparse" : NULL;
+}
+
+// It has no bf16, and keeps f16 sums in f16.
+static const char *clblast_name(const workload *w) {
+    return w->dtype == BLKSP_F32 || w->dtype == BLKSP_F64 ? "clblast" : NULL;
+}
+
+// The build defines each of these macros as the address of the calls, or as NULL.
+static const peer peers[] = {
+    {"cuBLAS", BLKSP_BACKEND_CUDA, false, cublas_name, CUBLAS_CALLS},
+    {"cuSPARSE", BLKSP_BACKEND_CUDA, true, cusparse_name, CUSPARSE_CALLS},
+    {"CLBlast", BLKSP_BACKEND_OPENCL, false, clblast_name, CLBLAST_CALLS},
+};
+
+static bool load(const peer *who) {
+    return who->calls ? who->calls->load()
+                      : SKIP("blksp-bench was built without %s's headers", who->library);
+}
+
+void peers_print(void) {
+    for (const peer *who = peers; who < peers + COUNT_OF(peers); who++) {
+        bool present = load(who);
+        printf("peer    %-8s %s%s\n", who->library,
+               present ? "present" : "absent: ", present ? "" : last_message());
+    }
 }
 
 static bool create_operands(const peer *who, workload w, peer_problem *p, measurement *m) {
@@ -42,10 +86,10 @@ static bool create_operands(const peer *who, workload w, peer_problem *p, measur
 static bool measure_peer(session *s, const peer *who, const workload *w, measurement *m) {
     peer_problem p = {.session = s};
     p.product = (product){&p.a, &p.b, &p.c, .allow_tf32 = s->options->tf32};
-    bool ok = who->load();
+    bool ok = load(who);
     if (ok)
         snprintf(m->peer_version, sizeof m->peer_version, "%.127s", library_latest_file());
-    ok = ok && create_operands(who, *w, &p, m) && who->measure(&p, m);
+    ok = ok && create_operands(who, *w, &p, m) && who->calls->measure(&p, m);
     operand_destroy(s, &p.a);
     operand_destroy(s, &p.b);
     operand_destroy(s, &p.c);
@@ -64,20 +108,20 @@ static void run_peer(session *s, const peer *who, const workload *w, measurement
 }
 
 bool measure_dense_peer(session *s, const workload *w, measurement *m) {
-    for (const peer *const *who = peers; *who; who++) {
-        m->peer = (*who)->name_for(w);
-        if (m->peer && (*who)->backend == s->device->backend && !(*who)->is_sparse)
-            return measure_peer(s, *who, w, m);
+    for (const peer *who = peers; who < peers + COUNT_OF(peers); who++) {
+        m->peer = who->name_for(w);
+        if (m->peer && who->backend == s->device->backend && !who->is_sparse)
+            return measure_peer(s, who, w, m);
     }
     return SKIP("no vendor's library takes %s here", blksp_dtype_name(w->dtype));
 }
 
 void peers_run(session *s, const workload *w, const measurement *blank, const measurement *ours,
                bool with_dense) {
-    for (const peer *const *who = peers; *who; who++) {
+    for (const peer *who = peers; who < peers + COUNT_OF(peers); who++) {
         measurement m = *blank;
-        m.peer = (*who)->name_for(w);
-        if (m.peer && (*who)->backend == s->device->backend && (with_dense || (*who)->is_sparse))
-            run_peer(s, *who, w, m, ours);
+        m.peer = who->name_for(w);
+        if (m.peer && who->backend == s->device->backend && (with_dense || who->is_sparse))
+            run_peer(s, who, w, m, ours);
     }
 }

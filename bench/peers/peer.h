@@ -12,25 +12,17 @@ typedef struct peer_problem {
     product product;
 } peer_problem;
 
-typedef struct peer {
-    const char *library;
-    blksp_backend backend;
-    // A block-sparse peer gets an A with equally long rows, a dense one three dense operands.
-    bool is_sparse;
+typedef struct peer_calls {
     bool (*load)(void);
-    // The name under which it takes on a workload, or NULL if it does not.
-    const char *(*name_for)(const workload *w);
     // Names its kernel, and hands its call to product_measure().
     bool (*measure)(const peer_problem *p, measurement *m);
-} peer;
+} peer_calls;
 
-extern const peer cublas_peer, cusparse_peer, clblast_peer;
+// Each exists only if the build found its library's headers.
+extern const peer_calls cublas_calls, cusparse_calls, clblast_calls;
 
-// Every peer, then NULL.
-extern const peer *const peers[];
-
-// Whether the workload is really a batch of small dense products, as a dense peer would run it.
-bool is_grouped(const workload *w);
+// A line for each peer, which says whether it is present.
+void peers_print(void);
 
 // Times the backend's dense peer, and reports nothing. Where there is none, that is a skip.
 bool measure_dense_peer(session *s, const workload *w, measurement *m);

@@ -1,6 +1,5 @@
 #include "sweep/traffic.h"
 
-#include "base/numbers.h"
 #include "base/outcome.h"
 #include "blksp/layout_algebra.h"
 
@@ -16,19 +15,6 @@ static bool find_sides(const operand *x, bool is_transposed, sides *out) {
         *stored = blksp_layout_retain(x->layout);
     return (x->layout || succeeded(blksp_layout_full(x->shape, stored))) &&
            succeeded(blksp_layout_transpose(*stored, other));
-}
-
-// Without the overhang of edge blocks.
-static double count_elements(const blksp_layout *layout) {
-    const blksp_layout_info *info = blksp_layout_get_info(layout);
-    int64_t block = info->shape.block, elements = 0;
-    for (int64_t line = 0; line < info->shape.batch * info->block_rows; line++) {
-        int64_t rows = smaller(block, info->shape.rows - line % info->block_rows * block);
-        for (int64_t i = info->row_offsets[line]; i < info->row_offsets[line + 1]; i++)
-            elements +=
-                rows * smaller(block, info->shape.columns - info->column_indices[i] * block);
-    }
-    return (double)elements;
 }
 
 // An input's block is read just where its gradient, left · right, has one.

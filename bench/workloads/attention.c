@@ -19,20 +19,20 @@ typedef enum layout_source {
     FROM_BIGBIRD
 } layout_source;
 
-// What a row of the table cannot say.
+typedef enum pass {
+    FORWARD,
+    BACKWARD,
+    DETERMINISTIC_BACKWARD
+} pass;
+
 typedef struct variety {
+    pass pass;
     layout_source source;
     bool causal;
     int64_t window;
     int64_t group; // The query heads that share a head of k and v, if more than one.
     bool is_memory_bound, with_planning_cost;
 } variety;
-
-typedef enum pass {
-    FORWARD,
-    BACKWARD,
-    DETERMINISTIC_BACKWARD
-} pass;
 
 typedef struct job {
     session *session;
@@ -212,16 +212,18 @@ static bool prepare(job *j, measurement *m) {
             attention_verify_forward(j->session, p, &of_forward));
 }
 
-static void run_job(session *s, const workload *w, measurement m, variety kind, pass timed) {
+static void run_job(session *s, const workload *w, const measurement *blank) {
+    variety kind = *(const variety *)w->details;
+    measurement m = *blank;
     job j = {.session = s,
              .workload = w,
              .variety = kind,
-             .backward = timed != FORWARD,
+             .backward = kind.pass != FORWARD,
              .problem = {.causal = kind.causal, .window = kind.window},
              .options = {.struct_size = sizeof j.options,
                          .causal = kind.causal,
                          .window = kind.window,
-                         .deterministic = timed == DETERMINISTIC_BACKWARD,
+                         .deterministic = kind.pass == DETERMINISTIC_BACKWARD,
                          .tier = s->options->tier}};
     if (prepare(&j, &m))
         examine(s, &(subject){&j, create_plan, measure_plan, {run_plan, &j}, NULL}, &m);
@@ -236,51 +238,35 @@ static void run_job(session *s, const workload *w, measurement m, variety kind, 
     blksp_layout_release(p->layout);
 }
 
-#define PASS(function, timed, ...)                                                  \
-    static void function(session *s, const workload *w, const measurement *blank) { \
-        run_job(s, w, *blank, (variety){__VA_ARGS__}, timed);                       \
-    }
-#define BOTH_PASSES(name, ...) \
-    PASS(run_##name, FORWARD, __VA_ARGS__) PASS(run_##name##_backward, BACKWARD, __VA_ARGS__)
-#define ALL_PASSES(name, ...)      \
-    BOTH_PASSES(name, __VA_ARGS__) \
-    PASS(run_##name##_deterministic, DETERMINISTIC_BACKWARD, __VA_ARGS__)
-
-ALL_PASSES(pattern, .source = FROM_PATTERN)
-ALL_PASSES(causal, .causal = true)
-ALL_PASSES(window, .causal = true, .window = 1024)
-BOTH_PASSES(grouped, .causal = true, .group = 4)
-BOTH_PASSES(bigbird, .source = FROM_BIGBIRD)
-BOTH_PASSES(planning, .source = FROM_PATTERN, .with_planning_cost = true)
-PASS(run_decode, FORWARD, .causal = true, .group = 4, .is_memory_bound = true)
-
-#define ROW(name, run, heads, queries, keys, features, block)                           \
+#define ROW(name, heads, queries, keys, features, block, ...)                           \
     {                                                                                   \
-        "attention-" name, run, heads, queries, keys, features, block, BLKSP_BF16,      \
+        "attention-" name, run_job, heads, queries, keys, features, block, BLKSP_BF16,  \
             .pattern = {.kind = PATTERN_RANDOM, .density = 0.1, .with_diagonal = true}, \
-            .keep = KEEP_K                                                              \
+            .keep = KEEP_K, .details = &(const variety) {                               \
+            __VA_ARGS__                                                                 \
+        }                                                                               \
     }
-#define SQUARE_ROW(name, run, features, block) ROW(name, run, 32, 16384, 16384, features, block)
-#define BOTH_ROWS(name, kind, features, block)     \
-    SQUARE_ROW(name, run_##kind, features, block), \
-        SQUARE_ROW(name "-bwd", run_##kind##_backward, features, block)
-#define ALL_ROWS(name, kind, features, block) \
-    BOTH_ROWS(name, kind, features, block),   \
-        SQUARE_ROW(name "-bwd-det", run_##kind##_deterministic, features, block)
+#define SQUARE_ROW(name, ...) ROW(name, 32, 16384, 16384, __VA_ARGS__)
+#define BOTH_ROWS(name, ...) \
+    SQUARE_ROW(name, __VA_ARGS__), SQUARE_ROW(name "-bwd", __VA_ARGS__, .pass = BACKWARD)
+#define ALL_ROWS(name, ...)       \
+    BOTH_ROWS(name, __VA_ARGS__), \
+        SQUARE_ROW(name "-bwd-det", __VA_ARGS__, .pass = DETERMINISTIC_BACKWARD)
 
+// Name, head size, block.
 static const workload workloads[] = {
-    ALL_ROWS("b32-d10", pattern, 128, 32),
-    ALL_ROWS("b64-d10", pattern, 128, 64),
-    ALL_ROWS("b128-d10", pattern, 128, 128),
-    ALL_ROWS("causal", causal, 128, 0),
-    ALL_ROWS("window", window, 128, 0),
-    BOTH_ROWS("h64-b64-d10", pattern, 64, 64),
-    BOTH_ROWS("h64-causal", causal, 64, 0),
-    BOTH_ROWS("grouped", grouped, 128, 0),
-    BOTH_ROWS("bigbird", bigbird, 128, 64),
-    BOTH_ROWS("plan", planning, 128, 64),
-    ROW("decode", run_decode, 256, 1, 32768, 128, 0),
-    ROW("decode-long", run_decode, 32, 1, 131072, 128, 0),
+    ALL_ROWS("b32-d10", 128, 32, .source = FROM_PATTERN),
+    ALL_ROWS("b64-d10", 128, 64, .source = FROM_PATTERN),
+    ALL_ROWS("b128-d10", 128, 128, .source = FROM_PATTERN),
+    ALL_ROWS("causal", 128, 0, .causal = true),
+    ALL_ROWS("window", 128, 0, .causal = true, .window = 1024),
+    BOTH_ROWS("h64-b64-d10", 64, 64, .source = FROM_PATTERN),
+    BOTH_ROWS("h64-causal", 64, 0, .causal = true),
+    BOTH_ROWS("grouped", 128, 0, .causal = true, .group = 4),
+    BOTH_ROWS("bigbird", 128, 64, .source = FROM_BIGBIRD),
+    BOTH_ROWS("plan", 128, 64, .source = FROM_PATTERN, .with_planning_cost = true),
+    ROW("decode", 256, 1, 32768, 128, 0, .causal = true, .group = 4, .is_memory_bound = true),
+    ROW("decode-long", 32, 1, 131072, 128, 0, .causal = true, .group = 4, .is_memory_bound = true),
 };
 
 const family attention_family = {"attention", workloads, COUNT_OF(workloads)};

@@ -3,32 +3,24 @@
 #include "workloads/matmul.h"
 #include "workloads/stage.h"
 
-static expectation expect_source(const void *user, position at) {
-    return (expectation){value_at(user, at), 0};
-}
-
 static bool measure_peak_copy(stage *on) {
     blksp_layout_shape shape = on->shape;
     const operand *source =
         stage_random(on, stage_dense(on, on->dtype, shape.batch, shape.rows, shape.columns));
     const operand *target = stage_dense(on, on->dtype, shape.batch, shape.rows, shape.columns);
-    if (!source || !target)
-        return false;
     buffer_copy c = {on->context, source->tensor.buffer, target->tensor.buffer,
                      operand_bytes(source)};
     const transfer copy = {.kernel = "buffer_copy",
                            .call = {enqueue_copy, &c},
                            .bytes = 2 * (double)c.bytes,
                            .output = target,
-                           .expected = {.at = expect_source, .user = source}};
+                           .expected = {.at = expect_copy, .user = source}};
     if (!stage_time_and_check(on, copy))
         return false;
     // It is itself the copy that other workloads are held against.
     on->measurement.copy_gbs = copy.bytes / on->measurement.time.median_ms / 1e6;
     return true;
 }
-
-STAGED(peak_copy)
 
 static void run_sweep(session *s, const workload *w, const measurement *blank) {
     static const double densities[] = {0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9};
@@ -52,7 +44,8 @@ static const workload peaks[] = {
     PRODUCT("peak-bf16", run_product, 64, BLKSP_BF16, 0),
     PRODUCT("peak-f32", run_product, 64, BLKSP_F32, 0),
     PRODUCT("peak-f64", run_product, 64, BLKSP_F64, 0),
-    {"peak-copy", run_peak_copy, 1, 16384, 8192, 0, 1024, BLKSP_F32, EVERY_BLOCK, .keep = KEEP_N},
+    {"peak-copy", stage_run, 1, 16384, 8192, 0, 1024, BLKSP_F32, EVERY_BLOCK, .keep = KEEP_N,
+     .measure = measure_peak_copy},
 };
 
 static const workload sweeps[] = {

@@ -9,15 +9,9 @@ typedef struct conversion {
     operand *dense, *sparse, *mask;
 } conversion;
 
-static bool prepare(stage *on, conversion *c) {
-    *c = (conversion){.context = on->context};
-    c->dense = stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, on->shape.columns);
-    c->sparse = c->dense ? stage_compressed(on, on->dtype, on->layout) : NULL;
-    return c->sparse != NULL;
-}
-
-static expectation expect_copy(const void *source, position at) {
-    return (expectation){value_at(source, at), 0};
+static conversion prepare(stage *on) {
+    operand *dense = stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, on->shape.columns);
+    return (conversion){on->context, dense, stage_compressed(on, on->dtype, on->layout), NULL};
 }
 
 static bool enqueue_to_sparse(const void *user) {
@@ -26,9 +20,9 @@ static bool enqueue_to_sparse(const void *user) {
 }
 
 static bool measure_to_sparse(stage *on) {
-    conversion c;
-    return prepare(on, &c) && stage_random(on, c.dense) &&
-           stage_measure(on, (transfer){.kernel = "to_sparse",
+    conversion c = prepare(on);
+    stage_random(on, c.dense);
+    return stage_measure(on, (transfer){.kernel = "to_sparse",
                                         .call = {enqueue_to_sparse, &c},
                                         .bytes = 2 * (double)operand_bytes(c.sparse),
                                         .output = c.sparse,
@@ -41,9 +35,8 @@ static bool enqueue_to_dense(const void *user) {
 }
 
 static bool measure_to_dense(stage *on) {
-    conversion c;
-    if (!prepare(on, &c) || !stage_random(on, c.sparse))
-        return false;
+    conversion c = prepare(on);
+    stage_random(on, c.sparse);
     size_t bytes = operand_bytes(c.sparse) + operand_bytes(c.dense);
     return stage_measure(on, (transfer){.kernel = "to_dense",
                                         .call = {enqueue_to_dense, &c},
@@ -82,8 +75,9 @@ static bool build_layout(const void *user) {
 
 static bool measure_build_layout(stage *on) {
     const blksp_layout_info *info = blksp_layout_get_info(on->layout);
-    conversion c;
-    if (!prepare(on, &c) || !stage_random(on, c.sparse) || !enqueue_to_dense(&c))
+    conversion c = prepare(on);
+    stage_random(on, c.sparse);
+    if (on->has_failed || !enqueue_to_dense(&c))
         return false;
     c.mask = stage_dense(on, BLKSP_BOOL, info->shape.batch, info->block_rows, info->block_columns);
     transfer timed = {.kernel = "block_mask",
@@ -92,21 +86,17 @@ static bool measure_build_layout(stage *on) {
                       .output = c.mask,
                       .expected = {expect_mask, on->layout, INT64_MAX, true}};
     double wall_ms;
-    if (!c.mask || !stage_measure(on, timed) ||
+    if (!stage_measure(on, timed) ||
         !time_on_host(on->session, (call){build_layout, &c}, 1, &wall_ms))
         return false;
     add_figure(&on->measurement, "layout_from_dense_ms", wall_ms);
     return true;
 }
 
-STAGED(to_sparse)
-STAGED(to_dense)
-STAGED(build_layout)
-
 static const workload workloads[] = {
-    {"to_sparse", run_to_sparse, STANDARD_TENSOR},
-    {"to_dense", run_to_dense, STANDARD_TENSOR},
-    {"build_layout", run_build_layout, STANDARD_TENSOR},
+    STAGED("to_sparse", measure_to_sparse, NULL),
+    STAGED("to_dense", measure_to_dense, NULL),
+    STAGED("build_layout", measure_build_layout, NULL),
 };
 
 const family convert_family = {"convert", workloads, COUNT_OF(workloads)};

@@ -1,7 +1,7 @@
-#include "workloads/linear.h"
-
+// The linear layer: a dense m x k input, a block-sparse n x k weight, and a bias.
 #include "base/numbers.h"
 #include "base/outcome.h"
+#include "check/dot.h"
 #include "workloads/stage.h"
 
 #include <math.h>
@@ -15,6 +15,7 @@ typedef struct layer {
     blksp_context *context;
     operand *x, *weight, *bias, *y; // In a backward pass, y holds its gradient.
     operand *grad_x, *grad_weight, *grad_bias;
+    line *line;
 } layer;
 
 static const blksp_tensor *tensor_of(const operand *x) {
@@ -34,44 +35,45 @@ static bool enqueue_backward(const void *user) {
         tensor_of(l->grad_weight), tensor_of(l->grad_bias), NULL));
 }
 
-typedef struct random_sum {
-    double value, squares, terms;
-} random_sum;
-
-static void add_term(random_sum *sum, double term) {
-    sum->value += term;
-    sum->squares += term * term;
-    sum->terms += term != 0;
+// A last place of a typical partial sum for each addition, since the terms are random.
+static expectation expect_sum(const layer *l, dot_product sum) {
+    blksp_dtype dtype = l->y->tensor.dtype;
+    return rounded_once(dtype, sum.sum, sqrt(sum.terms + 1) * sum_epsilon(dtype) * sum.magnitude);
 }
 
-// One rounding to the dtype, and a last place of a typical partial sum for each addition.
-static expectation expect_sum(random_sum sum, blksp_dtype dtype) {
-    double last_place = dtype_limits(dtype == BLKSP_F64 ? dtype : BLKSP_F32).epsilon;
-    float_limits limits = dtype_limits(dtype);
-    return (expectation){sum.value, (fabs(sum.value) + limits.smallest_normal) * limits.epsilon +
-                                        (sum.terms + 1) * last_place * sqrt(sum.squares)};
+static void add(dot_product *total, dot_product part) {
+    *total = (dot_product){total->sum + part.sum, total->magnitude + part.magnitude,
+                           total->terms + part.terms};
 }
 
 static expectation expect_output(const void *user, position at) {
     const layer *l = user;
-    random_sum sum = {0};
-    add_term(&sum, value_at(l->bias, (position){0, 0, at.column}));
-    for (int64_t k = 0; k < l->x->shape.columns; k++)
-        add_term(&sum, value_at(l->x, (position){at.batch, at.row, k}) *
-                           value_at(l->weight, (position){0, at.column, k}));
-    return expect_sum(sum, l->y->tensor.dtype);
+    double bias = l->bias ? operand_value(l->bias, at.column) : 0;
+    dot_product sum = {bias, fabs(bias), 1};
+    add(&sum,
+        dot_of((factor){l->x, at.batch, at.row, true}, (factor){l->weight, 0, at.column, true}));
+    return expect_sum(l, sum);
 }
 
-// Of the weight if that is wanted, and otherwise of the bias, whose input is always 1.
-static expectation expect_gradient(const void *user, position at) {
+static expectation expect_grad_weight(const void *user, position at) {
     const layer *l = user;
-    random_sum sum = {0};
+    dot_product sum = {0};
     for (int64_t batch = 0; batch < l->y->shape.batch; batch++)
-        for (int64_t row = 0; row < l->y->shape.rows; row++)
-            add_term(&sum, l->grad_weight ? value_at(l->y, (position){batch, row, at.row}) *
-                                                value_at(l->x, (position){batch, row, at.column})
-                                          : value_at(l->y, (position){batch, row, at.column}));
-    return expect_sum(sum, l->y->tensor.dtype);
+        add(&sum,
+            dot_of((factor){l->y, batch, at.row, false}, (factor){l->x, batch, at.column, false}));
+    return expect_sum(l, sum);
+}
+
+static expectation expect_grad_bias(const void *user, position at) {
+    const layer *l = user;
+    dot_product sum = {0};
+    for (at.batch = 0; at.batch < l->y->shape.batch; at.batch++) {
+        line_select(l->line, l->y, at, 1);
+        dot_product part = {.terms = (double)l->line->count};
+        part.sum = line_sum(l->line, l->y, &part.magnitude);
+        add(&sum, part);
+    }
+    return expect_sum(l, sum);
 }
 
 static bool add_layer(stage *on, int products, layer *l) {
@@ -88,20 +90,27 @@ static bool add_layer(stage *on, int products, layer *l) {
     l->x = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->k));
     l->weight = stage_random(on, stage_compressed(on, on->dtype, *layout));
     l->y = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->n));
-    return l->x && l->weight && l->y && session_has_time_for(on->session, m->flops);
+    return !on->has_failed && session_has_time_for(on->session, m->flops);
 }
 
-// Also times `plain`, which is the layer without its bias.
+// First times `plain`, the layer without its bias, if that is another.
 static bool measure_layer(stage *on, call timed, const layer *plain, const operand *output,
                           reference expected) {
     measurement *m = &on->measurement;
-    device_time without_bias;
-    if (!time_on_device(on->session, (call){timed.enqueue, plain}, output->tensor.buffer,
-                        &without_bias))
+    blksp_buffer *buffer = output->tensor.buffer;
+    if (on->has_failed ||
+        !time_on_device(on->session, (call){timed.enqueue, plain}, buffer, &m->time))
         return false;
-    add_figure(m, "without_bias_ms", without_bias.median_ms);
-    return time_on_device(on->session, timed, output->tensor.buffer, &m->time) &&
+    if (plain != timed.user)
+        add_figure(m, "without_bias_ms", m->time.median_ms);
+    return (plain == timed.user || time_on_device(on->session, timed, buffer, &m->time)) &&
            verify(on->session, output, expected, &m->accuracy);
+}
+
+static bool measure_without_bias(stage *on) {
+    layer l;
+    return add_layer(on, 1, &l) && measure_layer(on, (call){enqueue_forward, &l}, &l, l.y,
+                                                 (reference){expect_output, &l, SAMPLES, false});
 }
 
 static bool measure_forward(stage *on) {
@@ -110,8 +119,8 @@ static bool measure_forward(stage *on) {
         return false;
     layer l = plain;
     l.bias = stage_random(on, stage_dense(on, on->dtype, 1, 1, on->workload->n));
-    return l.bias && measure_layer(on, (call){enqueue_forward, &l}, &plain, l.y,
-                                   (reference){expect_output, &l, SAMPLES, false});
+    return measure_layer(on, (call){enqueue_forward, &l}, &plain, l.y,
+                         (reference){expect_output, &l, SAMPLES, false});
 }
 
 static bool measure_backward(stage *on) {
@@ -123,34 +132,39 @@ static bool measure_backward(stage *on) {
     plain.grad_weight = stage_compressed(on, on->dtype, plain.weight->layout);
     layer l = plain;
     l.grad_bias = stage_dense(on, on->dtype, 1, 1, w->n);
-    return l.grad_x && l.grad_weight && l.grad_bias &&
-           measure_layer(on, (call){enqueue_backward, &l}, &plain, l.grad_weight,
-                         (reference){expect_gradient, &l, SAMPLES, false});
+    return measure_layer(on, (call){enqueue_backward, &l}, &plain, l.grad_weight,
+                         (reference){expect_grad_weight, &l, SAMPLES, false});
 }
 
+// The gradient of the bias alone, from a compressed m x n gradient.
 static bool measure_bias_backward(stage *on) {
     const workload *w = on->workload;
-    layer l = {.context = on->context};
+    layer l = {.context = on->context, .line = stage_line(on)};
     l.x = stage_dense(on, on->dtype, w->batch, w->m, 1);
     l.weight = stage_dense(on, on->dtype, 1, w->n, 1);
     l.y = stage_random(on, stage_compressed(on, on->dtype, on->layout));
     l.grad_bias = stage_dense(on, on->dtype, 1, 1, w->n);
-    return l.x && l.weight && l.y && l.grad_bias &&
-           stage_measure(on, (transfer){"column_sums",
+    return stage_measure(on, (transfer){"column_sums",
                                         {enqueue_backward, &l},
                                         (double)operand_bytes(l.y),
                                         l.grad_bias,
-                                        {expect_gradient, &l, SAMPLES, false}});
+                                        {expect_grad_bias, &l, SAMPLES, false}});
 }
 
-void run_linear(session *s, const workload *w, const measurement *blank) {
-    stage_run(s, w, blank, measure_forward);
-}
+// The product of weights-b64-d10.
+#define LAYER(name, function)                                               \
+    {                                                                       \
+        name, stage_run, 1, 4096, 8192, 8192, 64, BLKSP_BF16,               \
+            {.kind = PATTERN_RANDOM, .density = 0.1}, .measure = (function) \
+    }
 
-void run_linear_backward(session *s, const workload *w, const measurement *blank) {
-    stage_run(s, w, blank, measure_backward);
-}
+static const workload workloads[] = {
+    LAYER("linear", measure_forward),
+    LAYER("linear-no-bias", measure_without_bias),
+    LAYER("linear-bwd", measure_backward),
+    {"linear-bias-bwd", stage_run, .batch = 4, .m = 8192, .n = 8192, .block = 64,
+     .dtype = BLKSP_BF16, .pattern = {.kind = PATTERN_RANDOM, .density = 1},
+     .measure = measure_bias_backward},
+};
 
-void run_bias_backward(session *s, const workload *w, const measurement *blank) {
-    stage_run(s, w, blank, measure_bias_backward);
-}
+const family linear_family = {"linear", workloads, COUNT_OF(workloads)};

@@ -1,4 +1,6 @@
 // Softmax, row reductions and norms, forward and backward.
+#include "reference/rows.h"
+
 #include "base/numbers.h"
 #include "base/outcome.h"
 #include "workloads/stage.h"
@@ -18,324 +20,185 @@ enum {
     ROUNDINGS = 256
 };
 
+// The line's arrays. The last two take results that are not looked at.
+enum {
+    X,
+    GRADIENT,
+    WEIGHT,
+    RESULT,
+    GRAD_WEIGHT,
+    GRAD_BIAS
+};
+
+typedef enum operation {
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    SUM,
+    SUM_BACKWARD,
+    MAX,
+    MAX_BACKWARD,
+    ADD,
+    SUB,
+    LAYER_NORM,
+    RMS_NORM,
+    LAYER_NORM_BACKWARD,
+    RMS_NORM_BACKWARD
+} operation;
+
 typedef struct row_work {
     stage *on;
-    bool is_second_kind; // Max rather than sum, sub rather than add, RMS rather than layer norm.
+    line *row;
+    operation kind;
     operand *x, *gradient, *y;
-    operand *values;
-    int64_t *occupied_rows; // The block row of each slice.
-    operand *weight, *bias, *grad_weight, *grad_bias;
+    operand *values;        // One for each row, as an input.
+    int64_t *occupied_rows; // The block row of each slice of a reduction.
+    operand *weight, *bias; // In a backward, `bias` takes its gradient.
+    operand *grad_weight;
 } row_work;
 
-// The stored elements of a row: for (row_walk at = walk(on, where); step(&at);)
-typedef struct row_walk {
-    const blksp_layout_info *info;
-    int64_t row_in_block, place, end; // A place counts the columns of all blocks in order.
-    int64_t index, column;
-} row_walk;
-
-static row_walk walk(const stage *on, position where) {
-    const blksp_layout_info *info = blksp_layout_get_info(on->layout);
-    int64_t block = info->shape.block;
-    const int32_t *offsets = info->row_offsets + where.batch * info->block_rows + where.row / block;
-    return (row_walk){info, where.row % block, offsets[0] * block, offsets[1] * block, 0, 0};
+static bool is_layer_norm(const row_work *w) {
+    return w->kind == LAYER_NORM || w->kind == LAYER_NORM_BACKWARD;
 }
 
-static bool step(row_walk *at) {
-    if (at->place == at->end)
-        return false;
-    int64_t size = at->info->shape.block, block = at->place / size, within = at->place % size;
-    at->index = (block * size + at->row_in_block) * size + within;
-    at->column = at->info->column_indices[block] * size + within;
-    at->place++;
-    return at->column < at->info->shape.columns;
+static blksp_status call_norm(const row_work *w) {
+    blksp_tensor weight = operand_as_vector(w->weight, 1), bias = operand_as_vector(w->bias, 1);
+    if (!w->gradient)
+        return (is_layer_norm(w) ? blksp_layer_norm : blksp_rms_norm)(
+            w->on->context, EPSILON, &w->x->tensor, &weight, &bias, &w->y->tensor);
+    blksp_tensor grad_weight = operand_as_vector(w->grad_weight, 1);
+    return (is_layer_norm(w) ? blksp_layer_norm_backward : blksp_rms_norm_backward)(
+        w->on->context, EPSILON, &w->x->tensor, &weight, &w->gradient->tensor, &w->y->tensor,
+        &grad_weight, &bias);
+}
+
+static bool enqueue(const void *user) {
+    const row_work *w = user;
+    blksp_context *context = w->on->context;
+    const blksp_tensor *x = &w->x->tensor, *y = &w->y->tensor;
+    switch (w->kind) {
+    case SOFTMAX:
+        return succeeded(blksp_softmax(context, SCALE, x, y, NULL));
+    case SOFTMAX_BACKWARD:
+        return succeeded(blksp_softmax_backward(context, SCALE, x, &w->gradient->tensor, y));
+    case SUM:
+    case MAX:
+        return succeeded((w->kind == SUM ? blksp_row_sum : blksp_row_max)(context, x, y));
+    case SUM_BACKWARD:
+        return succeeded(blksp_row_sum_backward(context, &w->values->tensor, y));
+    case MAX_BACKWARD:
+        return succeeded(blksp_row_max_backward(context, x, &w->values->tensor, y));
+    case ADD:
+    case SUB:
+        return succeeded(
+            (w->kind == ADD ? blksp_row_add : blksp_row_sub)(context, x, &w->values->tensor, y));
+    default:
+        return succeeded(call_norm(w));
+    }
 }
 
 // `magnitude` bounds the terms that the value is summed from.
 static expectation near(const row_work *w, double value, double magnitude) {
-    float_limits stored = dtype_limits(w->on->dtype);
-    double epsilon = fmin(stored.epsilon, dtype_limits(BLKSP_F32).epsilon);
-    return (expectation){value, stored.epsilon * (fabs(value) + stored.smallest_normal) +
-                                    ROUNDINGS * epsilon * magnitude};
+    return rounded_once(w->on->dtype, value, ROUNDINGS * sum_epsilon(w->on->dtype) * magnitude);
 }
 
-static operand *new_matrix(stage *on) {
-    return stage_compressed(on, on->dtype, on->layout);
+static line *read_row(const row_work *w, position at) {
+    line_select(w->row, w->x, at, 2);
+    if (w->kind != SUM_BACKWARD)
+        line_read(w->row, w->x, X);
+    if (w->gradient)
+        line_read(w->row, w->gradient, GRADIENT);
+    return w->row;
 }
 
-// Times a call that reads or writes `passes` matrices.
-static bool measure(const row_work *w, bool (*enqueue)(const void *), int passes,
-                    const operand *output, expectation (*expect)(const void *, position)) {
-    double bytes = passes * (double)operand_bytes(w->x ? w->x : w->y);
-    int64_t samples =
-        smaller(MOST_ROW_SAMPLES, 1 + SAMPLED_COLUMNS / larger(w->on->shape.columns, 1));
-    return stage_measure(
-        w->on,
-        (transfer){
-            w->on->workload->name, {enqueue, w}, bytes, output, {expect, w, samples, false}});
-}
-
-static bool make_matrices(row_work *w, bool with_gradient) {
-    w->x = stage_random(w->on, new_matrix(w->on));
-    w->y = w->x ? new_matrix(w->on) : NULL;
-    if (w->y && with_gradient)
-        w->gradient = stage_random(w->on, new_matrix(w->on));
-    return with_gradient ? w->gradient : w->y;
-}
-
-static bool enqueue_softmax(const void *user) {
+static expectation expect_softmax(const void *user, position at) {
     const row_work *w = user;
-    return succeeded(blksp_softmax(w->on->context, SCALE, &w->x->tensor, &w->y->tensor, NULL));
-}
-
-static expectation expect_softmax(const void *user, position where) {
-    const row_work *w = user;
-    double sum = 0;
-    for (row_walk at = walk(w->on, where); step(&at);)
-        sum += exp(SCALE * operand_value(w->x, at.index));
-    double value = exp(SCALE * value_at(w->x, where)) / sum;
-    return near(w, value, value);
-}
-
-static bool measure_softmax(stage *on) {
-    row_work w = {.on = on};
-    return make_matrices(&w, false) && measure(&w, enqueue_softmax, 2, w.y, expect_softmax);
-}
-
-static bool enqueue_softmax_backward(const void *user) {
-    const row_work *w = user;
-    return succeeded(blksp_softmax_backward(w->on->context, SCALE, &w->x->tensor,
-                                            &w->gradient->tensor, &w->y->tensor));
-}
-
-static expectation expect_softmax_backward(const void *user, position where) {
-    const row_work *w = user;
-    double own = value_at(w->gradient, where), sum = 0, magnitude = fabs(own);
-    for (row_walk at = walk(w->on, where); step(&at);) {
-        double term = operand_value(w->x, at.index) * operand_value(w->gradient, at.index);
-        sum += term;
-        magnitude += fabs(term);
+    const line *row = read_row(w, at);
+    double *x = row->arrays[X], *gradient = row->arrays[GRADIENT], *y = row->arrays[RESULT];
+    if (w->kind == SOFTMAX) {
+        ref_softmax(&row->pattern, SCALE, false, x, y);
+        return near(w, y[row->own], y[row->own]);
     }
-    double factor = SCALE * value_at(w->x, where);
-    return near(w, factor * (own - sum), fabs(factor) * magnitude);
-}
-
-static bool measure_softmax_backward(stage *on) {
-    row_work w = {.on = on};
-    return make_matrices(&w, true) &&
-           measure(&w, enqueue_softmax_backward, 3, w.y, expect_softmax_backward);
-}
-
-static double row_maximum(const row_work *w, position where, int *ties) {
-    double maximum = -INFINITY;
-    for (row_walk at = walk(w->on, where); step(&at);) {
-        double value = operand_value(w->x, at.index);
-        *ties = value > maximum ? 1 : *ties + (value == maximum);
-        maximum = fmax(maximum, value);
-    }
-    return maximum;
-}
-
-static bool enqueue_reduction(const void *user) {
-    const row_work *w = user;
-    return succeeded((w->is_second_kind ? blksp_row_max : blksp_row_sum)(
-        w->on->context, &w->x->tensor, &w->values->tensor));
+    ref_softmax_backward(&row->pattern, SCALE, x, gradient, y);
+    double magnitude = fabs(gradient[row->own]);
+    for (int64_t i = 0; i < row->count; i++)
+        magnitude += fabs(x[i] * gradient[i]);
+    return near(w, y[row->own], fabs(SCALE * x[row->own]) * magnitude);
 }
 
 static expectation expect_reduction(const void *user, position slice) {
     const row_work *w = user;
     const blksp_layout_info *info = blksp_layout_get_info(w->on->layout);
     int64_t block_row = w->occupied_rows[slice.batch];
-    position where = {block_row / info->block_rows,
-                      block_row % info->block_rows * info->shape.block + slice.row, 0};
-    int ties = 0;
-    if (w->is_second_kind)
-        return (expectation){where.row < info->shape.rows ? row_maximum(w, where, &ties) : 0, 0};
-    double sum = 0, magnitude = 0;
-    for (row_walk at = walk(w->on, where); step(&at);) {
-        sum += operand_value(w->x, at.index);
-        magnitude += fabs(operand_value(w->x, at.index));
+    position at = {block_row / info->block_rows,
+                   block_row % info->block_rows * info->shape.block + slice.row, 0};
+    if (at.row >= info->shape.rows)
+        return (expectation){0, 0};
+    double value, magnitude;
+    line_select(w->row, w->x, at, 2);
+    if (w->kind == MAX) {
+        ref_row_max(&w->row->pattern, line_read(w->row, w->x, X), &value);
+        return (expectation){value, 0};
     }
-    return near(w, sum, magnitude);
+    value = line_sum(w->row, w->x, &magnitude);
+    return near(w, value, magnitude);
 }
 
-static bool measure_reduction(stage *on, bool is_max) {
-    row_work w = {.on = on, .is_second_kind = is_max};
-    int64_t slices = blksp_layout_occupied_row_count(on->layout);
-    w.x = stage_random(on, new_matrix(on));
-    w.values = w.x ? stage_dense(on, on->dtype, slices, on->shape.block, 1) : NULL;
-    w.occupied_rows = w.values ? allocate((size_t)slices, sizeof(int64_t)) : NULL;
-    bool ok =
-        w.occupied_rows &&
-        succeeded(blksp_layout_to_occupied_rows(on->layout, w.occupied_rows, (size_t)slices)) &&
-        measure(&w, enqueue_reduction, 1, w.values, expect_reduction);
-    free(w.occupied_rows);
-    return ok;
-}
-
-static bool measure_row_sum(stage *on) {
-    return measure_reduction(on, false);
-}
-
-static bool measure_row_max(stage *on) {
-    return measure_reduction(on, true);
-}
-
-static bool make_vector(row_work *w) {
-    stage *on = w->on;
-    w->values = stage_random(on, stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, 1));
-    return w->values;
-}
-
-static double value_of_row(const row_work *w, position where) {
-    return value_at(w->values, (position){where.batch, where.row, 0});
-}
-
-static bool enqueue_addition(const void *user) {
+// Of the operations that take a value for each row.
+static expectation expect_spread(const void *user, position at) {
     const row_work *w = user;
-    if (!w->x)
-        return succeeded(blksp_row_sum_backward(w->on->context, &w->values->tensor, &w->y->tensor));
-    return succeeded((w->is_second_kind ? blksp_row_sub : blksp_row_add)(
-        w->on->context, &w->x->tensor, &w->values->tensor, &w->y->tensor));
+    const line *row = read_row(w, at);
+    double value = value_at(w->values, (position){at.batch, at.row, 0}), *y = row->arrays[RESULT];
+    const double *x = w->kind == SUM_BACKWARD ? NULL : row->arrays[X];
+    if (w->kind == MAX_BACKWARD)
+        ref_row_max_backward(&row->pattern, x, &value, y);
+    else
+        ref_row_add(&row->pattern, x, w->kind == SUB ? -1 : 1, &value, y);
+    return near(w, y[row->own], w->kind == MAX_BACKWARD ? fabs(y[row->own]) : 0);
 }
 
-static expectation expect_addition(const void *user, position where) {
+static ref_moments moments_of(const row_work *w, const line *row) {
+    ref_norm norm = {is_layer_norm(w), .epsilon = EPSILON};
+    return ref_row_moments(&row->pattern, &norm, row->arrays[X], 0);
+}
+
+static double standardised(ref_moments moments, double x) {
+    return (double)((x - moments.mean) / moments.deviation);
+}
+
+static expectation expect_norm(const void *user, position at) {
     const row_work *w = user;
-    double addend = (w->is_second_kind ? -1 : 1) * value_of_row(w, where);
-    return near(w, (w->x ? value_at(w->x, where) : 0) + addend, 0);
-}
-
-static bool measure_addition(stage *on, bool subtracts) {
-    row_work w = {.on = on, .is_second_kind = subtracts};
-    return make_matrices(&w, false) && make_vector(&w) &&
-           measure(&w, enqueue_addition, 2, w.y, expect_addition);
-}
-
-static bool measure_row_add(stage *on) {
-    return measure_addition(on, false);
-}
-
-static bool measure_row_sub(stage *on) {
-    return measure_addition(on, true);
-}
-
-static bool measure_row_sum_backward(stage *on) {
-    row_work w = {.on = on, .y = new_matrix(on)};
-    return w.y && make_vector(&w) && measure(&w, enqueue_addition, 1, w.y, expect_addition);
-}
-
-static bool enqueue_max_backward(const void *user) {
-    const row_work *w = user;
-    return succeeded(
-        blksp_row_max_backward(w->on->context, &w->x->tensor, &w->values->tensor, &w->y->tensor));
-}
-
-static expectation expect_max_backward(const void *user, position where) {
-    const row_work *w = user;
-    int ties = 0;
-    bool is_maximum = row_maximum(w, where, &ties) == value_at(w->x, where);
-    double value = is_maximum ? value_of_row(w, where) / ties : 0;
-    return near(w, value, fabs(value));
-}
-
-static bool measure_row_max_backward(stage *on) {
-    row_work w = {.on = on};
-    return make_matrices(&w, false) && make_vector(&w) &&
-           measure(&w, enqueue_max_backward, 2, w.y, expect_max_backward);
-}
-
-static blksp_tensor as_rank_1(const operand *row) {
-    return (blksp_tensor){.buffer = row->tensor.buffer,
-                          .dtype = row->tensor.dtype,
-                          .rank = 1,
-                          .shape = {row->shape.columns},
-                          .strides = {1}};
-}
-
-static operand *new_row(stage *on) {
-    return stage_dense(on, on->dtype, 1, 1, on->shape.columns);
-}
-
-typedef struct moments {
-    double mean, deviation;
-} moments;
-
-static moments row_moments(const row_work *w, position where) {
-    double sum = 0, squares = 0, columns = (double)w->on->shape.columns;
-    for (row_walk at = walk(w->on, where); step(&at);) {
-        double value = operand_value(w->x, at.index);
-        sum += value;
-        squares += value * value;
+    const line *row = read_row(w, at);
+    double *x = row->arrays[X], *gradient = row->arrays[GRADIENT], *weight = row->arrays[WEIGHT];
+    double *y = row->arrays[RESULT];
+    for (int64_t i = 0; i < row->count; i++)
+        weight[i] = operand_value(w->weight, row->places[i]);
+    ref_moments moments = moments_of(w, row);
+    ref_norm norm = {is_layer_norm(w), EPSILON, weight, NULL};
+    double own_size = 1 + fabs(standardised(moments, x[row->own]));
+    if (!w->gradient) {
+        ref_normalise(&row->pattern, &norm, x, y);
+        return near(w, y[row->own] + operand_value(w->bias, at.column),
+                    own_size * fabs(weight[row->own]));
     }
-    double mean = w->is_second_kind ? 0 : sum / columns;
-    return (moments){mean, sqrt(squares / columns - mean * mean + EPSILON)};
+    ref_normalise_backward(&row->pattern, &norm, x, gradient, y, row->arrays[GRAD_WEIGHT],
+                           row->arrays[GRAD_BIAS]);
+    double shared = 0;
+    for (int64_t i = 0; i < row->count; i++)
+        shared += fabs(gradient[i] * weight[i]) * (1 + fabs(standardised(moments, x[i])));
+    double magnitude = fabs(gradient[row->own] * weight[row->own]) +
+                       own_size * shared / (double)row->pattern.columns;
+    return near(w, y[row->own], magnitude / (double)moments.deviation);
 }
 
-static double standardised(moments of_row, double x) {
-    return (x - of_row.mean) / of_row.deviation;
-}
-
-static bool enqueue_norm(const void *user) {
-    const row_work *w = user;
-    blksp_tensor weight = as_rank_1(w->weight), bias = as_rank_1(w->bias);
-    return succeeded((w->is_second_kind ? blksp_rms_norm : blksp_layer_norm)(
-        w->on->context, EPSILON, &w->x->tensor, &weight, &bias, &w->y->tensor));
-}
-
-static expectation expect_norm(const void *user, position where) {
-    const row_work *w = user;
-    double z = standardised(row_moments(w, where), value_at(w->x, where));
-    double weight = operand_value(w->weight, where.column);
-    return near(w, z * weight + operand_value(w->bias, where.column), (1 + fabs(z)) * fabs(weight));
-}
-
-static bool measure_norm(stage *on, bool is_rms) {
-    row_work w = {.on = on, .is_second_kind = is_rms, .weight = stage_random(on, new_row(on))};
-    w.bias = w.weight ? stage_random(on, new_row(on)) : NULL;
-    return w.bias && make_matrices(&w, false) && measure(&w, enqueue_norm, 2, w.y, expect_norm);
-}
-
-static bool measure_layer_norm(stage *on) {
-    return measure_norm(on, false);
-}
-
-static bool measure_rms_norm(stage *on) {
-    return measure_norm(on, true);
-}
-
-static bool enqueue_norm_backward(const void *user) {
-    const row_work *w = user;
-    blksp_tensor weight = as_rank_1(w->weight), of_weight = as_rank_1(w->grad_weight);
-    blksp_tensor of_bias = as_rank_1(w->grad_bias);
-    return succeeded((w->is_second_kind ? blksp_rms_norm_backward : blksp_layer_norm_backward)(
-        w->on->context, EPSILON, &w->x->tensor, &weight, &w->gradient->tensor, &w->y->tensor,
-        &of_weight, &of_bias));
-}
-
-static expectation expect_grad_x(const void *user, position where) {
-    const row_work *w = user;
-    moments of_row = row_moments(w, where);
-    double own_z = standardised(of_row, value_at(w->x, where));
-    double value = value_at(w->gradient, where) * operand_value(w->weight, where.column);
-    double magnitude = fabs(value), share = 1 / (double)w->on->shape.columns;
-    for (row_walk at = walk(w->on, where); step(&at);) {
-        double h = operand_value(w->gradient, at.index) * operand_value(w->weight, at.column);
-        double z = standardised(of_row, operand_value(w->x, at.index));
-        value -= share * h * (!w->is_second_kind + own_z * z);
-        magnitude += share * fabs(h) * (1 + fabs(own_z)) * (1 + fabs(z));
-    }
-    return near(w, value / of_row.deviation, magnitude / of_row.deviation);
-}
-
-static expectation expect_grad_weight(const void *user, position where) {
+static expectation expect_grad_weight(const void *user, position at) {
     const row_work *w = user;
     double sum = 0, magnitude = 0;
-    for (where.batch = 0; where.batch < w->on->shape.batch; where.batch++) {
-        for (where.row = 0; where.row < w->on->shape.rows; where.row++) {
-            double gradient = value_at(w->gradient, where);
+    for (at.batch = 0; at.batch < w->on->shape.batch; at.batch++) {
+        for (at.row = 0; at.row < w->on->shape.rows; at.row++) {
+            double gradient = value_at(w->gradient, at);
             if (gradient == 0)
                 continue;
-            double z = standardised(row_moments(w, where), value_at(w->x, where));
+            double z = standardised(moments_of(w, read_row(w, at)), value_at(w->x, at));
             sum += gradient * z;
             magnitude += fabs(gradient) * (1 + fabs(z));
         }
@@ -343,54 +206,88 @@ static expectation expect_grad_weight(const void *user, position where) {
     return near(w, sum, magnitude);
 }
 
-// The sums down the columns read both inputs a second time.
-static bool measure_norm_backward(stage *on, bool is_rms) {
-    row_work w = {.on = on, .is_second_kind = is_rms, .weight = stage_random(on, new_row(on))};
-    w.grad_weight = w.weight ? new_row(on) : NULL;
-    w.grad_bias = w.grad_weight ? new_row(on) : NULL;
+// With x alone. The backward of a sum has none, and takes that for its result.
+static row_work start(stage *on) {
+    row_work w = {on, stage_line(on), *(const operation *)on->workload->details,
+                  .x = stage_compressed(on, on->dtype, on->layout)};
+    if (w.kind != SUM_BACKWARD)
+        stage_random(on, w.x);
+    return w;
+}
+
+// Times a call that reads or writes `passes` matrices.
+static bool measure(const row_work *w, int passes, expectation (*expect)(const void *, position)) {
+    int64_t samples =
+        smaller(MOST_ROW_SAMPLES, 1 + SAMPLED_COLUMNS / larger(w->on->shape.columns, 1));
+    return stage_measure(w->on, (transfer){.kernel = w->on->workload->name,
+                                           .call = {enqueue, w},
+                                           .bytes = passes * (double)operand_bytes(w->x),
+                                           .output = w->y,
+                                           .expected = {expect, w, samples, false}});
+}
+
+static bool measure_softmax(stage *on) {
+    row_work w = start(on);
+    w.y = stage_compressed(on, on->dtype, on->layout);
+    if (w.kind == SOFTMAX_BACKWARD)
+        w.gradient = stage_random(on, stage_compressed(on, on->dtype, on->layout));
+    return measure(&w, w.gradient ? 3 : 2, expect_softmax);
+}
+
+static bool measure_reduction(stage *on) {
+    row_work w = start(on);
+    int64_t slices = blksp_layout_occupied_row_count(on->layout);
+    w.y = stage_dense(on, on->dtype, slices, on->shape.block, 1);
+    w.occupied_rows = allocate((size_t)slices, sizeof(int64_t));
+    bool ok =
+        w.occupied_rows &&
+        succeeded(blksp_layout_to_occupied_rows(on->layout, w.occupied_rows, (size_t)slices)) &&
+        measure(&w, 1, expect_reduction);
+    free(w.occupied_rows);
+    return ok;
+}
+
+static bool measure_spread(stage *on) {
+    row_work w = start(on);
+    w.y = w.kind == SUM_BACKWARD ? w.x : stage_compressed(on, on->dtype, on->layout);
+    w.values = stage_random(on, stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, 1));
+    return measure(&w, w.y == w.x ? 1 : 2, expect_spread);
+}
+
+static bool measure_norm(stage *on) {
+    row_work w = start(on);
+    w.y = stage_compressed(on, on->dtype, on->layout);
+    w.weight = stage_random(on, stage_dense(on, on->dtype, 1, 1, on->shape.columns));
+    w.bias = stage_random(on, stage_dense(on, on->dtype, 1, 1, on->shape.columns));
+    if (w.kind < LAYER_NORM_BACKWARD)
+        return measure(&w, 2, expect_norm);
+    w.gradient = stage_random(on, stage_compressed(on, on->dtype, on->layout));
+    w.grad_weight = stage_dense(on, on->dtype, 1, 1, on->shape.columns);
     accuracy of_weight;
-    return w.grad_bias && make_matrices(&w, true) &&
-           measure(&w, enqueue_norm_backward, 5, w.y, expect_grad_x) &&
+    // The sums down the columns read both inputs a second time.
+    return measure(&w, 5, expect_norm) &&
            verify(on->session, w.grad_weight,
                   (reference){expect_grad_weight, &w, COLUMN_SAMPLES, false}, &of_weight);
 }
 
-static bool measure_layer_norm_backward(stage *on) {
-    return measure_norm_backward(on, false);
-}
-
-static bool measure_rms_norm_backward(stage *on) {
-    return measure_norm_backward(on, true);
-}
-
-STAGED(softmax)
-STAGED(softmax_backward)
-STAGED(row_sum)
-STAGED(row_sum_backward)
-STAGED(row_max)
-STAGED(row_max_backward)
-STAGED(row_add)
-STAGED(row_sub)
-STAGED(layer_norm)
-STAGED(layer_norm_backward)
-STAGED(rms_norm)
-STAGED(rms_norm_backward)
+#define ROWS(name, function, kind) STAGED(name, function, &(const operation){kind})
 
 static const workload workloads[] = {
-    {"softmax", run_softmax, STANDARD_TENSOR},
-    {"softmax-bwd", run_softmax_backward, STANDARD_TENSOR},
-    {"softmax-long", run_softmax, .batch = 1, .m = 64, .n = 1 << 20, .block = 64,
-     .dtype = BLKSP_F32, .pattern = {.kind = PATTERN_RANDOM, .density = 0.9}},
-    {"row_sum", run_row_sum, STANDARD_TENSOR},
-    {"row_sum-bwd", run_row_sum_backward, STANDARD_TENSOR},
-    {"row_max", run_row_max, STANDARD_TENSOR},
-    {"row_max-bwd", run_row_max_backward, STANDARD_TENSOR},
-    {"row_add", run_row_add, STANDARD_TENSOR},
-    {"row_sub", run_row_sub, STANDARD_TENSOR},
-    {"layer_norm", run_layer_norm, STANDARD_TENSOR},
-    {"layer_norm-bwd", run_layer_norm_backward, STANDARD_TENSOR},
-    {"rms_norm", run_rms_norm, STANDARD_TENSOR},
-    {"rms_norm-bwd", run_rms_norm_backward, STANDARD_TENSOR},
+    ROWS("softmax", measure_softmax, SOFTMAX),
+    ROWS("softmax-bwd", measure_softmax, SOFTMAX_BACKWARD),
+    {"softmax-long", stage_run, .batch = 1, .m = 64, .n = 1 << 20, .block = 64, .dtype = BLKSP_F32,
+     .pattern = {.kind = PATTERN_RANDOM, .density = 0.9}, .measure = measure_softmax,
+     .details = &(const operation){SOFTMAX}},
+    ROWS("row_sum", measure_reduction, SUM),
+    ROWS("row_sum-bwd", measure_spread, SUM_BACKWARD),
+    ROWS("row_max", measure_reduction, MAX),
+    ROWS("row_max-bwd", measure_spread, MAX_BACKWARD),
+    ROWS("row_add", measure_spread, ADD),
+    ROWS("row_sub", measure_spread, SUB),
+    ROWS("layer_norm", measure_norm, LAYER_NORM),
+    ROWS("layer_norm-bwd", measure_norm, LAYER_NORM_BACKWARD),
+    ROWS("rms_norm", measure_norm, RMS_NORM),
+    ROWS("rms_norm-bwd", measure_norm, RMS_NORM_BACKWARD),
 };
 
 const family rows_family = {"rows", workloads, COUNT_OF(workloads)};

@@ -17,14 +17,14 @@ bool select_word(selection *list, const char *word) {
     bool found = strcmp(word, custom_workload.name) == 0;
     if (found)
         select_once(list, &custom_workload);
-    for (const family *const *f = families; *f; f++) {
-        for (const workload *w = (*f)->workloads; w < (*f)->workloads + (*f)->count; w++) {
-            if (strcmp(word, (*f)->name) == 0 || fnmatch(word, w->name, 0) == 0) {
-                select_once(list, w);
-                found = true;
-            }
-        }
-    }
+    // A family counts only if no workload has its name, as one of linear's does.
+    for (int by_family = 0; by_family < 2 && !found; by_family++)
+        for (const family *const *f = families; *f; f++)
+            for (const workload *w = (*f)->workloads; w < (*f)->workloads + (*f)->count; w++)
+                if (by_family ? strcmp(word, (*f)->name) == 0 : fnmatch(word, w->name, 0) == 0) {
+                    select_once(list, w);
+                    found = true;
+                }
     return found || FAIL("no workload is called '%s'; 'blksp-bench run --list' names them", word);
 }
 

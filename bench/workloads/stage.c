@@ -11,7 +11,7 @@ enum {
     LONGEST_COPY_BYTES = 1 << 29 // A longer one is no faster.
 };
 
-void stage_run(session *s, const workload *w, const measurement *blank, bool (*measure)(stage *)) {
+void stage_run(session *s, const workload *w, const measurement *blank) {
     stage on = {.session = s,
                 .context = s->context,
                 .workload = w,
@@ -21,20 +21,22 @@ void stage_run(session *s, const workload *w, const measurement *blank, bool (*m
     bool ok = pattern_layout(w->pattern, on.shape, workload_seed(s, "layout"), &on.layout);
     if (ok)
         on.measurement.density = block_density(on.layout);
-    ok = ok && measure(&on);
+    ok = ok && w->measure(&on);
     report(s, &on.measurement, ok);
     for (int i = 0; i < on.operand_count; i++)
         operand_destroy(s, &on.operands[i]);
     for (int i = 0; i < on.layout_count; i++)
         blksp_layout_release(on.layouts[i]);
     blksp_layout_release(on.layout);
+    line_close(&on.line);
 }
 
 static operand *add_operand(stage *on, blksp_dtype dtype, blksp_layout_shape shape,
                             blksp_layout *layout) {
     assert(on->operand_count < STAGE_OPERANDS);
     operand *x = &on->operands[on->operand_count++];
-    return operand_create(on->session, dtype, shape, layout, x) ? x : NULL;
+    on->has_failed = on->has_failed || !operand_create(on->session, dtype, shape, layout, x);
+    return x;
 }
 
 operand *stage_compressed(stage *on, blksp_dtype dtype, blksp_layout *layout) {
@@ -47,10 +49,14 @@ operand *stage_dense(stage *on, blksp_dtype dtype, int64_t batch, int64_t rows, 
 }
 
 operand *stage_random(stage *on, operand *x) {
-    if (!x)
-        return NULL;
     uint64_t seed = random_bits(workload_seed(on->session, "values"), (uint64_t)(x - on->operands));
-    return operand_fill_random(on->session, x, seed) ? x : NULL;
+    on->has_failed = on->has_failed || !operand_fill_random(on->session, x, seed);
+    return x;
+}
+
+line *stage_line(stage *on) {
+    on->has_failed = on->has_failed || !line_open(on->shape, &on->line);
+    return &on->line;
 }
 
 blksp_layout **stage_layout(stage *on) {
@@ -86,7 +92,8 @@ bool stage_time_and_check(stage *on, transfer timed) {
     m->bytes = timed.bytes;
     if (timed.expected.samples == 0)
         timed.expected.samples = USUAL_SAMPLES;
-    return time_on_device(on->session, timed.call, timed.output->tensor.buffer, &m->time) &&
+    return !on->has_failed &&
+           time_on_device(on->session, timed.call, timed.output->tensor.buffer, &m->time) &&
            verify(on->session, timed.output, timed.expected, &m->accuracy);
 }
 
@@ -94,7 +101,6 @@ bool stage_measure(stage *on, transfer timed) {
     return stage_time_and_check(on, timed) && measure_copy(on->session, &on->measurement);
 }
 
-double value_at(const operand *x, position at) {
-    int64_t index = operand_index(x, at);
-    return index < 0 ? 0 : operand_value(x, index);
+expectation expect_copy(const void *source, position at) {
+    return (expectation){value_at(source, at), 0};
 }

@@ -1,14 +1,18 @@
 // What the memory-bound workloads share. One makes its operands on a stage, and hands over its
 // call, byte count and check. convert.c has examples.
-#ifndef BENCH_BANDWIDTH_H
-#define BENCH_BANDWIDTH_H
+#ifndef BENCH_WORKLOADS_STAGE_H
+#define BENCH_WORKLOADS_STAGE_H
 
+#include "check/line.h"
 #include "workloads/workload.h"
 
-// For a row of a family's table: 460 MB at full size.
-#define STANDARD_TENSOR                                                 \
-    .batch = 16, .m = 8192, .n = 8192, .block = 64, .dtype = BLKSP_F32, \
-    .pattern = {.kind = PATTERN_RANDOM, .density = 0.1, .with_diagonal = true}
+// A row of a family's table, on a tensor of 460 MB at full size.
+#define STAGED(name, function, its_details)                                  \
+    {                                                                        \
+        name, stage_run, 16, 8192, 8192, 0, 64, BLKSP_F32,                   \
+            {.kind = PATTERN_RANDOM, .density = 0.1, .with_diagonal = true}, \
+            .measure = (function), .details = (its_details)                  \
+    }
 
 enum {
     STAGE_OPERANDS = 12,
@@ -27,24 +31,22 @@ typedef struct stage {
     operand operands[STAGE_OPERANDS];
     blksp_layout *layouts[STAGE_LAYOUTS];
     int operand_count, layout_count;
+    line line;
+    bool has_failed; // A step of setting up has, and the later ones do nothing.
 } stage;
 
-// Sets a stage, runs `measure` on it, reports, and releases everything.
-void stage_run(session *s, const workload *w, const measurement *blank, bool (*measure)(stage *));
+// Sets a stage, runs the workload's `measure` on it, reports, and releases everything.
+void stage_run(session *s, const workload *w, const measurement *blank);
 
-// Defines run_NAME, for a family's table, from `bool measure_NAME(stage *)`.
-#define STAGED(name)                                                                  \
-    static void run_##name(session *s, const workload *w, const measurement *blank) { \
-        stage_run(s, w, blank, measure_##name);                                       \
-    }
-
-// The contents start undefined. Both return NULL, with the outcome set, if they fail.
+// The contents start undefined. A failure shows in `has_failed`, which measuring looks at.
 operand *stage_compressed(stage *on, blksp_dtype dtype, blksp_layout *layout);
 operand *stage_dense(stage *on, blksp_dtype dtype, int64_t batch, int64_t rows, int64_t columns);
 
-// Gives an operand random values of its own, and returns it. NULL passes through, so that this
-// can wrap the two above.
+// Gives an operand random values of its own, and returns it.
 operand *stage_random(stage *on, operand *x);
+
+// Opens the line, for a check that reads whole rows or columns of the stage's shape.
+line *stage_line(stage *on);
 
 // A place for a layout function to put its result, which the stage will release.
 blksp_layout **stage_layout(stage *on);
@@ -75,7 +77,7 @@ typedef struct buffer_copy {
 // For a `call` whose user is a buffer_copy.
 bool enqueue_copy(const void *user);
 
-// An input's element, or 0 if its block is absent.
-double value_at(const operand *x, position at);
+// For a `reference` whose user is the operand that was copied.
+expectation expect_copy(const void *source, position at);
 
 #endif

@@ -5,9 +5,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-const family *const families[] = {
-    &matmul_family,      &convert_family,   &rearrange_family, &rows_family,    &index_family,
-    &elementwise_family, &attention_family, &peak_family,      &density_family, NULL};
+const family *const families[] = {&matmul_family,      &convert_family, &rearrange_family,
+                                  &rows_family,        &index_family,   &broadcast_family,
+                                  &elementwise_family, &linear_family,  &attention_family,
+                                  &peak_family,        &density_family, NULL};
 
 static preset choose_preset(const session *s, const workload *w) {
     if (w->keep & KEEP_ALL)

@@ -20,6 +20,7 @@ enum {
 };
 
 typedef struct workload workload;
+struct stage;
 
 // A product is m x k times k x n. An operation on one matrix uses m x n, and has k = 0.
 struct workload {
@@ -31,6 +32,8 @@ struct workload {
     blksp_dtype dtype;
     pattern pattern;
     unsigned sparse, keep;
+    bool (*measure)(struct stage *on); // For stage_run().
+    const void *details;               // The family's own.
 };
 
 typedef struct family {
@@ -40,7 +43,8 @@ typedef struct family {
 } family;
 
 extern const family matmul_family, convert_family, rearrange_family, rows_family, index_family,
-    elementwise_family, attention_family, peak_family, density_family;
+    broadcast_family, elementwise_family, linear_family, attention_family, peak_family,
+    density_family;
 
 // What the flags describe when no workload is named.
 extern const workload custom_workload;

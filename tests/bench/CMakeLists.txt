@@ -1,4 +1,4 @@
-# Exit status 77 is a skip: no device, or no vendor header.
+# Exit status 77 is a skip: no suitable device.
 function(add_bench_test name)
   add_test(NAME bench_${name} COMMAND ${ARGN})
   set_tests_properties(bench_${name} PROPERTIES LABELS bench SKIP_RETURN_CODE 77)
@@ -26,20 +26,5 @@ foreach(name attention_check check patterns readers save search sweep)
   add_executable(test_bench_${name} test_${name}.c)
   target_include_directories(test_bench_${name} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
   target_link_libraries(test_bench_${name} PRIVATE blksp_bench_parts ${CMOCKA_LIBRARY})
-  add_bench_test(${name} test_bench_${name})
-endforeach()
-
-find_path(PEER_CUDA_INCLUDE_DIR cusparse.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda
-          PATH_SUFFIXES include)
-find_path(PEER_CLBLAST_INCLUDE_DIR clblast_c.h)
-foreach(vendor CUDA CLBLAST)
-  string(TOLOWER ${vendor}_declarations name)
-  add_executable(test_bench_${name} test_declarations.c)
-  target_include_directories(test_bench_${name} PRIVATE ${PROJECT_SOURCE_DIR}/bench
-                                                        ${PROJECT_SOURCE_DIR}/include)
-  if(PEER_${vendor}_INCLUDE_DIR)
-    target_compile_definitions(test_bench_${name} PRIVATE CHECK_${vendor})
-    target_include_directories(test_bench_${name} SYSTEM PRIVATE ${PEER_${vendor}_INCLUDE_DIR})
-  endif()
   add_bench_test(${name} test_bench_${name})
 endforeach()

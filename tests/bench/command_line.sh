@@ -49,8 +49,10 @@ refused() {
 }
 
 test_usage() {
-    bench 0 --help
-    has out 1 '^Usage:'
+    for help in --help -h help; do
+        bench 0 $help
+        has out 1 '^Usage:'
+    done
     bench 0 devices
     has out 2 '^backend +(cuda|opencl) +(present|absent: .+)$'
     has out 3 '^peer +[A-Za-z]+ +(present|absent: .+)$'
@@ -62,15 +64,16 @@ test_usage() {
     refused 'name a command'
     refused "'multiply' is not one of" multiply
     refused "no workload is called 'wieghts'" run wieghts
-    refused "unknown option '--fast'" run --fast
-    refused '--block needs a value' run --block
+    refused "unrecognized option '--fast'" run --fast
+    refused "'--block' requires an argument" run --block
+    refused '--save needs a value' matmul a.mtx --save --json
     refused "--block: '48' is not a power of two" run --block 48
     refused "--density: '10' is not a share" run --density 10
     refused "--shape: '64x64' is not MxNxK" run --shape=64x64
     refused "--form: 'tc' is not one of" run --form ta,tc
     refused "--dtype: 'i32' is not one of" run --dtype i32
     refused "--repeats: '0' is not" run --repeats 0
-    refused '--json takes no value' run --json=yes
+    refused "'--json' doesn't allow an argument" run --json=yes
     refused '--save is not an option of run' run --save c.npy
     refused "--budget: '0' is not a time" tune --budget 0
     refused 'only products and attention' tune convert
@@ -109,6 +112,10 @@ test_run() {
         bench 0 run $quick --size tiny softmax row_sum row_max gather scatter_sum broadcast_add \
             gelu-bwd dropout
         has out 8 'GB/s .* [0-9]+% of copy$'
+        bench 0 run $quick --json --shape 70x150x200 --batch 2 --density 50% linear linear-no-bias
+        has out 2 '"status": "ok"'
+        has out 1 '"workload": "linear-custom".*"without_bias_ms": [0-9]'
+        has out 2 .
 
         own="--shape 150x70x200 --batch 2 --block 64 --density 60% --dtype bf16"
         bench 0 run $quick $own --sparse a,c --form all --storage both
@@ -180,6 +187,17 @@ test_files() {
     has out 1 '"status": "ok"'
     saved_values d.npy
     has values 1 '^289 -680 -680 1600$'
+
+    mkdir a
+    cp a.mtx a/a.mtx
+    cp b.mtx a/a_b.mtx
+    tar -czf a.tar.gz a/a_b.mtx a/a.mtx
+    latin=$(printf 'b\265.mtx.gz')
+    gzip <b.mtx >"$latin"
+    bench 0 matmul a.tar.gz "$latin" --save d.npy
+    cmp c.npy d.npy
+    bench 0 matmul "$latin" --json
+    has out 1 '^\{"workload": "b\?.mtx.gz", '
 
     market wide.mtx '3000000 3000000 2' '1 2999999 2' '3000000 2999999 3'
     bench 0 matmul wide.mtx
@@ -301,7 +319,7 @@ test_report() {
         line A weights blksp 9 '"tflops": 5'
         line A weights blksp 0.25 '"tflops": 50, "later": [{"field": "]"}]'
     } >a.jsonl
-    line "<script>\\u00b5'&\\u0001$(printf '\377')" weights blksp 0.5 '"tflops": 25' >b.jsonl
+    line "<script>\\u00b5'&\\u0001" weights blksp 0.5 '"tflops": 25' >b.jsonl
 
     bench 0 report ceilings.jsonl a.jsonl b.jsonl
     has out 1 '^report.html: 8 lines from 2 devices$'
@@ -311,13 +329,24 @@ test_report() {
     has report.html 0 '9.00'
     # Twice as fast at 10% and half as fast at 90% is even at their geometric mean.
     has report.html 1 'Breaks even at 30% .* dense: 1.00 ms by cuBLAS'
-    has report.html 2 '&#60;script&#62;µ&#39;&#38;&#xfffd;&#xfffd;, CUDA'
+    has report.html 2 '&#60;script&#62;µ&#39;&#38;&#xfffd;, CUDA'
     has report.html 0 '<script|src=|href='
 
     # Files that repeat a measurement are not merged, however their lines end.
     sed 's/$/\r/' a.jsonl >again.jsonl
     bench 0 report a.jsonl again.jsonl -o two.html
     has two.html 2 'A, CUDA \(1\).*A, CUDA \(2\)'
+
+    # As jq leaves them: over several lines, or in an array.
+    { printf '\357\273\277[' && sed 's/, /,\n /g; $!s/$/,/' ceilings.jsonl && echo ']'; } >array.json
+    bench 0 report array.json -o array.html
+    has out 1 '^array.html: 6 lines'
+    iconv -f UTF-8 -t UTF-16 ceilings.jsonl >wide.jsonl
+    line "$(printf '\265')" weights blksp 0.5 '"tflops": 25' >latin.jsonl
+    for file in wide.jsonl latin.jsonl; do
+        bench 1 report $file
+        has err 1 "$file.*: not UTF-8 text"
+    done
 
     # A no-break space parts the words of a matrix, but stays within a name.
     spaced=$(printf 'My\302\240GPU')

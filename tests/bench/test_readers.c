@@ -2,6 +2,9 @@
 #include "files/matrix.h"
 #include "support.h"
 
+#include <archive.h>
+#include <archive_entry.h>
+
 #define PATH "input"
 #define COORDINATE "%%MatrixMarket matrix coordinate "
 #define ARRAY "%%MatrixMarket matrix array "
@@ -49,12 +52,11 @@ static void market_spellings_agree(void **state) {
     static const char *const files[] = {
         REAL "2 3 3\n1 1 1.5\n1 3 -2\n2 2 300\n",
         REAL "2 3 3\n2 2 300\n1 3 -2\n1 1 1.5",
-        "\xef\xbb\xbf" COORDINATE "real general\r\n2 3 3\r\n1 1 1.5\r\n1 3 -2\r\n2 2 300\r\n\x1a",
-        COORDINATE "real general\r2 3 3\r1 1 1.5\r1 3 -2\r2 2 300\r",
+        "\xef\xbb\xbf" COORDINATE "real general\r\n2 3 3\r\n1 1 1.5\r\n1 3 -2\r\n2 2 300\r\n",
         "\n% by hand\n" REAL "%caf\xe9\n\n 2\t3  3 \n\n1 1 1.5 % first\n%\n1 3 -2\n2 2 300\n\n\n",
         "%%MATRIXMARKET MATRIX COORDINATE REAL GENERAL\n2 3 3\n1 1 1.5\n1 3 -2\n2 2 300\n",
         "%MatrixMarket matrix coordinate double general\n2 3 3\n1 1 1.5\n1 3 -2\n2 2 300\n",
-        REAL "2\u00a03 3\n1 1\u00a0\u00a01.5\n1 3\xa0-2\n2 2 300\u00a0\n%\xc2",
+        REAL "2\u00a03 3\n1 1\u00a0\u00a01.5\n1 3 -2\n2 2 300\u00a0\n%\xc2",
         REAL "2 3 3\n1 1 .15D+01\n1 3 -20d-1\n2 2 +0.3+003\n",
         REAL "2 3 3\n1.0e0 1.0e0 1.5\n1.0 3.0 -2\n02 02 3E2\n",
         REAL "2 3 7\n1 1 1\n2 1 4\n1 3 -2\n1 1 .5\n2 2 300\n2 1 -4\n2 3 0\n",
@@ -66,7 +68,7 @@ static void market_spellings_agree(void **state) {
     }
 }
 
-static void market_in_utf16(void **state) {
+static void market_in_utf16_is_named(void **state) {
     (void)state;
     static const char text[] = REAL "2 3 3\r\n1 1 1.5\r\n1 3 -2\r\n2 2 300\r\n";
     for (size_t low = 0; low < 2; low++) {
@@ -76,9 +78,9 @@ static void market_in_utf16(void **state) {
         for (size_t i = 0; text[i]; i++)
             wide[2 + 2 * i + low] = (unsigned char)text[i];
         write_bytes(PATH, wide, sizeof wide);
-        expect_matrix(sample);
+        expect_refusal("line 1: neither a .npy file nor UTF-8 text");
         write_bytes(PATH, wide + 2, sizeof wide - 2); // Without the mark.
-        expect_matrix(sample);
+        expect_refusal("line 1: neither a .npy file nor UTF-8 text");
     }
 }
 
@@ -120,8 +122,11 @@ static void market_errors_name_line_and_cause(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"", "the file is empty"},
-        {"\x1f\x8b", "gzip"},
-        {"PK\x03\x04", ".npz"},
+        {COORDINATE "real general\r2 2 0\r", "line 1: neither a .npy file nor UTF-8 text with LF"},
+        {REAL "1 1 1\n1 1 1\n% Hides\r1 1 2\n", "line 4: neither"},
+        {REAL "2 2 1\n1 1\xa0"
+              "5\n",
+         "line 3: the column '1?5' is not a number; ? stands for"},
         {"2 2 1\n1 1 1\n", "line 1: not a .npy file, and no Matrix Market banner"},
         {COORDINATE "complex general\n", "line 1: the field 'complex' is not supported"},
         {COORDINATE "real\n", "line 1: the banner names no symmetry"},
@@ -154,6 +159,63 @@ static void market_errors_name_line_and_cause(void **state) {
         write_text(cases[i][0]);
         expect_refusal(cases[i][1]);
     }
+}
+
+#define SAMPLE REAL "2 3 3\n1 1 1.5\n1 3 -2\n2 2 300\n"
+#define OTHER ARRAY "real general\n1 1\n7\n"
+
+// `members` has names and contents in turn, and then NULL.
+static void write_archive(int format, int filter, const char *const *members) {
+    struct archive *out = archive_write_new();
+    assert_int_equal(archive_write_set_format(out, format), ARCHIVE_OK);
+    assert_int_equal(archive_write_add_filter(out, filter), ARCHIVE_OK);
+    assert_int_equal(archive_write_open_filename(out, PATH), ARCHIVE_OK);
+    for (; *members; members += 2) {
+        struct archive_entry *member = archive_entry_new();
+        archive_entry_set_pathname(member, members[0]);
+        archive_entry_set_filetype(member, AE_IFREG);
+        archive_entry_set_size(member, (la_int64_t)strlen(members[1]));
+        assert_int_equal(archive_write_header(out, member), ARCHIVE_OK);
+        archive_write_data(out, members[1], strlen(members[1]));
+        archive_entry_free(member);
+    }
+    assert_int_equal(archive_write_free(out), ARCHIVE_OK);
+}
+
+#define PACK(format, filter, ...)                                   \
+    write_archive(ARCHIVE_FORMAT_##format, ARCHIVE_FILTER_##filter, \
+                  (const char *[]){__VA_ARGS__, NULL})
+
+static void packed_files_are_read(void **state) {
+    (void)state;
+    PACK(RAW, GZIP, "m.mtx", SAMPLE);
+    expect_matrix(sample);
+    PACK(TAR, GZIP, "m/m_b.mtx", OTHER, "m/._m.mtx", "", "./m/m.mtx", SAMPLE, "m/m_x.mtx", OTHER);
+    expect_matrix(sample);
+}
+
+static void a_doubtful_or_damaged_archive_is_refused(void **state) {
+    (void)state;
+    PACK(TAR, GZIP, "m/m.mtx", SAMPLE, "n/n.mtx", OTHER);
+    expect_refusal("several matrices");
+    PACK(TAR, GZIP, "m/m_b.mtx", OTHER, "mm/m.mtx", OTHER, "m.mtx", OTHER);
+    expect_refusal("no NAME/NAME.mtx");
+    PACK(ZIP, NONE, "data.npy", "\x93NUMPY");
+    expect_refusal(".npz");
+    for (int is_tar = 0; is_tar < 2; is_tar++) {
+        write_archive(is_tar ? ARCHIVE_FORMAT_TAR : ARCHIVE_FORMAT_RAW, ARCHIVE_FILTER_GZIP,
+                      (const char *[]){"m/m.mtx", SAMPLE, NULL});
+        FILE *file = fopen(PATH, "r+b");
+        assert_int_equal(fseek(file, -8, SEEK_END), 0); // To the CRC.
+        long before_the_end = ftell(file) - 4;
+        fputs("XXXX", file);
+        assert_int_equal(fclose(file), 0);
+        expect_refusal("damaged or cut short");
+        assert_int_equal(truncate(PATH, before_the_end), 0);
+        expect_refusal("damaged or cut short");
+    }
+    assert_int_equal(unlink(PATH), 0);
+    expect_refusal("No such file");
 }
 
 typedef struct npy {
@@ -237,10 +299,12 @@ static int clean_up(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(market_spellings_agree),
-        cmocka_unit_test(market_in_utf16),
+        cmocka_unit_test(market_in_utf16_is_named),
         cmocka_unit_test(market_fields_and_symmetries),
         cmocka_unit_test(market_numbers_may_be_long),
         cmocka_unit_test(market_errors_name_line_and_cause),
+        cmocka_unit_test(packed_files_are_read),
+        cmocka_unit_test(a_doubtful_or_damaged_archive_is_refused),
         cmocka_unit_test(npy_dtypes_orders_and_versions),
         cmocka_unit_test(npy_errors_name_the_cause),
     };

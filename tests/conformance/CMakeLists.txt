@@ -1,7 +1,7 @@
-file(GLOB_RECURSE conformance_sources CONFIGURE_DEPENDS *.c ../reference/*.c)
+file(GLOB_RECURSE conformance_sources CONFIGURE_DEPENDS *.c)
 add_executable(blksp-conformance ${conformance_sources})
-target_include_directories(blksp-conformance PRIVATE . ..)
-target_link_libraries(blksp-conformance PRIVATE blksp::blksp m)
+target_include_directories(blksp-conformance PRIVATE .)
+target_link_libraries(blksp-conformance PRIVATE blksp::blksp blksp_reference)
 
 set(shards 4)
 foreach(shard RANGE 1 ${shards})

@@ -15,6 +15,6 @@ function(add_fuzz_target name library)
 endfunction()
 
 add_fuzz_target(tuning blksp_objects)
-if(BLKSP_BUILD_TOOLS)
+if(TARGET blksp_bench_parts)
   add_fuzz_target(matrix blksp_bench_parts)
 endif()

@@ -19,12 +19,14 @@ static void check_matrix(const matrix *m, size_t file_bytes) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
     matrix m;
+    // A compressed file may hold more entries than it has bytes.
+    bool is_plain = bytes == 0 || data[0] == '%' || data[0] == 0x93;
     if (matrix_read(input_file(data, bytes), &m))
-        check_matrix(&m, bytes);
+        check_matrix(&m, is_plain ? bytes : SIZE_MAX);
     else
         for (const char *c = last_message(); *c; c++)
             DEMAND(*c >= ' ' && *c <= '~');
-    DEMAND(m.capacity <= 1024 + 2 * bytes);
+    DEMAND(!is_plain || m.capacity <= 1024 + 2 * bytes);
     matrix_free(&m);
     return 0;
 }

@@ -171,7 +171,8 @@ static ref_attention_pair score_pair(const ref_attention *attention, const ref_a
     return pair;
 }
 
-void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_attention_row *row) {
+void ref_attention_open_keys(const ref_attention *attention, int64_t index, int64_t first_key,
+                             int64_t end_key, ref_attention_row *row) {
     int64_t slice = index / attention->queries, query = index % attention->queries, document = 0;
     *row = (ref_attention_row){.slice = slice, .query = query, .pairs = row->pairs};
     if (query >= ref_attention_valid_queries(attention, slice))
@@ -181,7 +182,7 @@ void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_a
     int64_t first = boundary(attention, true, slice, document);
     int64_t end = boundary(attention, true, slice, document + 1);
     int64_t own_key = end - (boundary(attention, false, slice, document + 1) - query);
-    for (int64_t key = first; key < end; key++) {
+    for (int64_t key = first > first_key ? first : first_key; key < end && key < end_key; key++) {
         if (!options_allow(&attention->options, own_key - key, key - first) ||
             !layout_allows(attention, row, key) ||
             element_of(attention, &attention->mask, attention->mask_heads, row, key) != 0)
@@ -189,6 +190,10 @@ void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_a
         row->pairs[row->count] = score_pair(attention, row, key);
         row->count += row->pairs[row->count].score != -INFINITY;
     }
+}
+
+void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_attention_row *row) {
+    ref_attention_open_keys(attention, index, 0, attention->keys, row);
 }
 
 static double sink_of(const ref_attention *attention, int64_t slice) {

@@ -65,6 +65,11 @@ int64_t ref_attention_embedding(const ref_attention *attention, const ref_attent
 // Finds and scores the pairs of the query whose row of q is `index`.
 void ref_attention_open_row(const ref_attention *attention, int64_t index, ref_attention_row *row);
 
+// Only its pairs with the keys from `first_key` up to `end_key`. That is enough for those keys'
+// gradients, unless the row is extreme.
+void ref_attention_open_keys(const ref_attention *attention, int64_t index, int64_t first_key,
+                             int64_t end_key, ref_attention_row *row);
+
 // Sets the probabilities and `lse` of an open row, and adds to its row of `o`.
 void ref_attention_forward(const ref_attention *attention, ref_attention_row *row, double *o);
 
