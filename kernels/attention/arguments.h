@@ -84,6 +84,7 @@ typedef struct attention_arguments {
     i32 items, splits, parts;
     i32 dtype; // For kernels that are not compiled for one.
     float scale, soft_cap;
+    i32 unused; // In place of padding.
 } attention_arguments;
 
 #endif

@@ -6,6 +6,7 @@
 
 #define HELPER_THREADS 256
 #define REPAIR_THREADS 32
+#define REPAIR_OCCUPANCY 16
 #define STATISTICS_ROWS 64 // The queries of a work-group. It divides STATISTICS_GRANULE.
 #define PRODUCT_SIDE 64    // Of a work-group's tile.
 

@@ -17,7 +17,7 @@
 //   PARTS                     2 if separate work-groups give the gradients of k and v, else 1.
 //   STAGES                    Steps that the ring in local memory holds.
 //   POOL_BYTES                Local memory of a work-group.
-//   OCCUPANCY                 Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                 Work-groups that must fit a compute unit.
 #include "kernels/attention/matrix/load.h"
 
 #if PASS == PASS_FORWARD

@@ -8,7 +8,7 @@
 //   DTYPE          The dtype of q, k and v, or 0 to take it from the arguments.
 //   HEIGHT, WIDTH  Own tokens of a tile, and other tokens of a step.
 //   PART           Features of the output that a work item computes.
-//   OCCUPANCY      Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY      Work-groups that must fit a compute unit.
 #include "kernels/attention/sides.h"
 
 #define RUN 4

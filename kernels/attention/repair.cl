@@ -158,6 +158,7 @@ FUNCTION bool add_rows(workspace w, LOCAL const float *weights, token_rows rows,
         for (int i = 0; i < THREADS; i++) {
             float value =
                 load_float(rows.dtype, rows.memory, element_offset(rows, w.tokens[i], feature));
+            value = as_float(opaque(as_uint(value))); // Or the load would move behind the test.
             sums[j] += weights[i] == 0 ? 0 : weights[i] * value;
         }
         mends = mends || (is_finite(sums[j]) && is_non_finite_at(row, feature));
@@ -228,7 +229,7 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
                      open_walk(shape, schedule, tokens, slice, own, 1, 0)}
 
 // The launch has `shape.items` work-groups.
-KERNEL(THREADS) attention_repair(ATTENTION_PARAMETERS) {
+OCCUPANCY_KERNEL(THREADS, REPAIR_OCCUPANCY) attention_repair(ATTENTION_PARAMETERS) {
     LOCAL_ARRAY(int, words, THREADS + 1);
     LOCAL_ARRAY(float, weights, 3 * THREADS);
     workspace w = {words + THREADS, words, weights, weights + THREADS, weights + 2 * THREADS};

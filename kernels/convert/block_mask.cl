@@ -11,7 +11,7 @@
 //   RAGGED      1 for a compressed tensor with an overhang.
 //   IN_FLIGHT   Units that a thread loads before it uses any.
 //   THREADS     Threads in a work-group.
-//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY   Work-groups that must fit a compute unit.
 #include "kernels/common/edges.h"
 #include "kernels/common/grid.h"
 #include "kernels/common/unit.h"

@@ -8,7 +8,7 @@
 //   SOURCE_DTYPE, TARGET_DTYPE  The two dtypes.
 //   IN_FLIGHT                   Quads of a thread.
 //   THREADS                     Threads in a work-group.
-//   OCCUPANCY                   Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                   Work-groups that must fit a compute unit.
 #include "kernels/common/half.h"
 #include "kernels/convert/cast_lines.h"
 

@@ -9,7 +9,7 @@
 //   FORMULA, WALK  Optional: a formula_kind and a walk_kind of arguments.h.
 //   IN_FLIGHT      Units that a thread loads before it uses any.
 //   THREADS        Threads in a work-group.
-//   OCCUPANCY      Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY      Work-groups that must fit a compute unit.
 #include "kernels/common/philox.h"
 #include "kernels/elementwise/formulas.h"
 #include "kernels/elementwise/walk.h"

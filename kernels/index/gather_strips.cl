@@ -9,7 +9,7 @@
 //   MAP_COLUMNS                   The most block columns that the map in local memory covers.
 //   IN_FLIGHT                     Quads that a thread loads before it uses any.
 //   THREADS                       Threads in a work-group.
-//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Work-groups that must fit a compute unit.
 #include "kernels/index/strips.h"
 
 FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL const u8 *source,

@@ -15,7 +15,7 @@
 //   MAP_COLUMNS                       The most block columns that the map in local memory covers.
 //   IN_FLIGHT                         Quads that a thread loads before it uses any.
 //   THREADS                           Threads in a work-group.
-//   OCCUPANCY                         Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                         Work-groups that must fit a compute unit.
 #include "kernels/index/cells.h"
 #include "kernels/index/strips.h"
 

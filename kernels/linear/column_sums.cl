@@ -8,7 +8,7 @@
 //   DTYPE       The floating dtype of the elements.
 //   UNIT_BYTES  Bytes that one load or store moves.
 //   THREADS     Threads in a work-group.
-//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY   Work-groups that must fit a compute unit.
 #include "kernels/elementwise/locate.h"
 
 #define TEAMS (THREADS / COLUMN_LANES)

@@ -14,7 +14,7 @@
 //   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
 //   STAGES                        Steps that the ring in local memory holds.
 //   POOL_BYTES                    Local memory of a work-group.
-//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Work-groups that must fit a compute unit.
 #define THREADS (WAVE * DOWN * ACROSS)
 #define COPIERS THREADS
 #define FRAGMENTS_DOWN (HEIGHT / DOWN / 16)
@@ -23,6 +23,9 @@
 
 // Waves interleave their rows of fragments, so that each row of them is one strip of the tile.
 #define STRIP_ROWS (DOWN * 16)
+// How the threads store a strip, in runs of four.
+#define ROWS_AT_ONCE ((THREADS + WIDTH / 4 - 1) / (WIDTH / 4))
+#define STRIP_RUNS ((STRIP_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE)
 
 FUNCTION void copy_panel(matmul_arguments shape, input in, output out, const unit_source *sources,
                          int4 step, LOCAL u8 *target) {
@@ -77,14 +80,19 @@ FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
     int row = out.row + strip * STRIP_ROWS + r;
     i64 first = step_offset(shape.c, out.batch, tile_c_block(out, n), column, shape.block_shift) +
                 line_offset(shape.c, row, shape.block_shift);
-    run bias;
+    // All loads come first, since none could pass a store.
+    run biases[STRIP_RUNS];
     UNROLL
-    for (int down = 0; down < STRIP_ROWS; down += (THREADS + WIDTH / 4 - 1) / (WIDTH / 4)) {
-        if (down == 0 || bias_axis(shape) == BIAS_PER_ROW)
-            bias = load_bias_run(shape, out.finish, true, row + down, column, 4);
+    for (int i = 0; i < STRIP_RUNS; i++)
+        biases[i] = i == 0 || bias_axis(shape) == BIAS_PER_ROW
+                        ? load_bias_run(shape, out.finish, true, row + i * ROWS_AT_ONCE, column, 4)
+                        : biases[0];
+    UNROLL
+    for (int i = 0; i < STRIP_RUNS; i++) {
+        int down = i * ROWS_AT_ONCE;
         store_aligned_run(
             C_DTYPE, out.c, first + line_offset(shape.c, down, shape.block_shift),
-            results_of(shape, out.finish, read_buffer(buffer, true, r + down, n), bias));
+            results_of(shape, out.finish, read_buffer(buffer, true, r + down, n), biases[i]));
     }
 }
 

@@ -14,7 +14,7 @@
 //   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
 //   STAGES                        Steps that the ring in local memory holds.
 //   POOL_BYTES                    Local memory of a work-group.
-//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Work-groups that must fit a compute unit.
 #define THREADS (WAVE * SLICES)
 #define COPIERS WAVE
 #define IS_NARROW 1

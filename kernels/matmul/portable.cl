@@ -9,7 +9,7 @@
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SEGMENT                       Columns of the tile that are neighbours in C.
 //   DOWN, ACROSS                  Threads down and across the tile.
-//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Work-groups that must fit a compute unit.
 #include "kernels/matmul/output.h"
 #include "kernels/matmul/square.h"
 

@@ -9,7 +9,7 @@
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SLICES                        Teams of threads that share out the steps.
-//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Work-groups that must fit a compute unit.
 #include "kernels/matmul/output.h"
 #include "kernels/matmul/square.h"
 

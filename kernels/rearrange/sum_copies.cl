@@ -9,7 +9,7 @@
 //   UNIT_BYTES  Bytes that one load or store moves.
 //   IN_FLIGHT   Units that a thread loads before it uses any.
 //   THREADS     Threads in a work-group.
-//   OCCUPANCY   Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY   Work-groups that must fit a compute unit.
 #include "kernels/common/floats.h"
 #include "kernels/rearrange/arguments.h"
 

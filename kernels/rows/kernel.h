@@ -19,7 +19,7 @@
 //   RAGGED_UNITS                1 if a row may end within a unit.
 //   IN_FLIGHT, IN_FLIGHT_SHIFT  The most units that a thread holds, and the log2 of that.
 //   THREADS                     The most threads in a work-group.
-//   OCCUPANCY                   Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                   Work-groups that must fit a compute unit.
 #ifndef ROWS_KERNEL_H
 #define ROWS_KERNEL_H
 

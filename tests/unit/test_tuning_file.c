@@ -350,8 +350,8 @@ static void the_builtin_tables_are_sound(void **state) {
     assert_true(rules > 0);
 }
 
-static int builtin_rules_for(const char *name, const char *architecture) {
-    blksp_device_info device = {.backend = BLKSP_BACKEND_CUDA};
+static int builtin_rules_for(const char *name, const char *architecture, size_t cache_mib) {
+    blksp_device_info device = {.backend = BLKSP_BACKEND_CUDA, .cache_bytes = cache_mib << 20};
     bsp_format(device.name, sizeof device.name, "%s", name);
     bsp_format(device.architecture, sizeof device.architecture, "%s", architecture);
     blksp_context context = {0};
@@ -363,8 +363,9 @@ static int builtin_rules_for(const char *name, const char *architecture) {
 
 static void the_builtin_tables_go_by_architecture(void **state) {
     (void)state;
-    assert_true(builtin_rules_for("Any card", "sm_90") > 0);
-    assert_int_equal(builtin_rules_for("sm_90", "sm_80"), 0);
+    assert_true(builtin_rules_for("Any card", "sm_90", 50) > 0);
+    assert_int_equal(builtin_rules_for("Any card", "sm_90", 60), 0);
+    assert_int_equal(builtin_rules_for("sm_90", "sm_80", 50), 0);
 }
 
 int main(void) {

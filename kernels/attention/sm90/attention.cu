@@ -17,7 +17,7 @@
 //   PRODUCER_REGISTERS        Registers of a thread of the producer, after setmaxnreg.
 //   CONSUMER_REGISTERS        The same for a consumer.
 //   POOL_BYTES                Local memory of a work-group.
-//   OCCUPANCY                 Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                 Work-groups that must fit a compute unit.
 #include "kernels/attention/sm90/producer.cuh"
 #if PASS == PASS_FORWARD
 #include "kernels/attention/sm90/forward.cuh"

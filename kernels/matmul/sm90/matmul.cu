@@ -23,7 +23,7 @@
 //   EPILOGUE_STAGES, SUBTILE_N    A consumer's epilogue subtiles, and their side along wgmma's n.
 //   STAGES                        Steps that the ring in local memory holds.
 //   POOL_BYTES                    Local memory of a work-group.
-//   OCCUPANCY                     Occupancy: work-groups that must fit a compute unit.
+//   OCCUPANCY                     Work-groups that must fit a compute unit.
 #include "kernels/matmul/sm90/output.cuh"
 
 // A warp holds 32 steps, one in each lane.

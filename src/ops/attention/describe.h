@@ -4,9 +4,6 @@
 
 #include "ops/attention/call.h"
 
-// This needs the integer types of the above.
-#include "kernels/attention/score_arguments.h"
-
 // Compressed q, k, v, o and their gradients pass through scratch in dense form.
 static inline bool bsp_attention_has_dense_copy(const bsp_attention_call *call, bsp_role role) {
     return call->arrays[role].matrix.layout && role != BSP_MASK && role != BSP_BIAS &&

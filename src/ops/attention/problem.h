@@ -8,7 +8,12 @@
 
 typedef int32_t i32;
 typedef int64_t i64;
+// NVIDIA's OpenCL keeps each copy of a struct with padding in memory, which slows a kernel by 15%.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
 #include "kernels/attention/arguments.h"
+#include "kernels/attention/score_arguments.h"
+#pragma GCC diagnostic pop
 
 typedef struct bsp_attention_problem {
     blksp_dtype dtype;

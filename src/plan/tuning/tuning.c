@@ -87,12 +87,15 @@ static bool find_usual_path(char path[BSP_PATH_SIZE]) {
 static blksp_status fill(bsp_tuning *self, const blksp_device_info *device, const char *source) {
     if (source && strcmp(source, "none") == 0)
         return BLKSP_OK;
-    // The built-in tables are for architectures, and not for single products.
-    blksp_device_info architecture = *device;
-    bsp_format(architecture.name, sizeof architecture.name, "%s", device->architecture);
+    // The built-in tables name an architecture, with or without the size of its L2 cache.
+    blksp_device_info kinds[] = {*device, *device};
+    bsp_format(kinds[0].name, sizeof kinds[0].name, "%s", device->architecture);
+    bsp_format(kinds[1].name, sizeof kinds[1].name, "%s with %d MiB", device->architecture,
+               (int)(device->cache_bytes >> 20));
     for (const bsp_embedded_file *file = bsp_embedded_files; file->path; file++)
-        if (strncmp(file->path, TABLES, strlen(TABLES)) == 0)
-            BSP_TRY(add_rules(self, &architecture, file->path, file->text));
+        for (size_t i = 0; i < BSP_COUNT(kinds); i++)
+            if (strncmp(file->path, TABLES, strlen(TABLES)) == 0)
+                BSP_TRY(add_rules(self, &kinds[i], file->path, file->text));
     self->info.builtin_rules = self->count;
     if (!source)
         return find_usual_path(self->path) ? add_file(self, device, false) : BLKSP_OK;

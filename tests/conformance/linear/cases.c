@@ -304,7 +304,7 @@ static void add_bias_cases(case_registry *registry) {
             ON_EVERY_TIER | ON_GPU | (is_small ? ON_CPU : 0) | (is_emulated ? ON_EMULATOR : 0);
         registry_add(registry,
                      (test_case){scope, prepare, check_layer,
-                                 arena_copy(&registry->arena, &layer, sizeof layer), "elementwise"},
+                                 arena_copy(&registry->arena, &layer, sizeof layer), NULL},
                      "linear/bias/%s", cases[i].name);
     }
 }

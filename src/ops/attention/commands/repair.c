@@ -4,7 +4,6 @@
 #include "ops/attention/commands/commands.h"
 
 enum {
-    GROUPS_PER_UNIT = 16,
     SLOWDOWN = 8 // Against the portable tier, if every row needs repair.
 };
 
@@ -53,7 +52,7 @@ blksp_status bsp_plan_repair(bsp_planner *planner, int pass) {
         return BLKSP_OK;
     int64_t rows_per_launch = bsp_groups_per_launch(
         traits, BLKSP_TIER_PORTABLE, rows, SLOWDOWN * bsp_rough_flops(layout, shape, pass));
-    int64_t each = bsp_min(rows_per_launch, (int64_t)GROUPS_PER_UNIT * traits->info.compute_units);
+    int64_t each = bsp_min(rows_per_launch, (int64_t)REPAIR_OCCUPANCY * traits->info.compute_units);
     const bsp_command command = {enqueue_repair, .threads = REPAIR_THREADS,
                                  .groups = each * bsp_ceil_div(rows, rows_per_launch),
                                  .groups_per_launch = each, .subject = pass};
