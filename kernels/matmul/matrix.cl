@@ -23,9 +23,6 @@
 
 // Waves interleave their rows of fragments, so that each row of them is one strip of the tile.
 #define STRIP_ROWS (DOWN * 16)
-// How the threads store a strip, in runs of four.
-#define ROWS_AT_ONCE ((THREADS + WIDTH / 4 - 1) / (WIDTH / 4))
-#define STRIP_RUNS ((STRIP_ROWS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE)
 
 FUNCTION void copy_panel(matmul_arguments shape, input in, output out, const unit_source *sources,
                          int4 step, LOCAL u8 *target) {
@@ -55,11 +52,16 @@ FUNCTION int wave_column(void) {
 FUNCTION void store_any_strip(matmul_arguments shape, output out, int strip,
                               LOCAL const float *buffer) {
     bool along_row = shape.c.depth_major;
+    // All of a thread's runs down a column lie in the same rows, so one load serves them.
+    bool has_bias = bias_axis(shape) == BIAS_PER_ROW && !along_row;
+    int row = out.row + strip * STRIP_ROWS + run_row(false, local_id(), STRIP_ROWS, WIDTH);
+    run bias = load_bias_run(shape, out.finish, false, row, 0, has_bias ? shape.rows - row : 0);
     NO_UNROLL
     for (int index = local_id(); index < STRIP_ROWS * WIDTH / 4; index += THREADS) {
         int r = run_row(along_row, index, STRIP_ROWS, WIDTH);
         int n = run_column(along_row, index, STRIP_ROWS, WIDTH);
-        store_run(shape, out, strip * STRIP_ROWS + r, n, read_buffer(buffer, along_row, r, n));
+        store_biased_run(shape, out, strip * STRIP_ROWS + r, n,
+                         read_buffer(buffer, along_row, r, n), has_bias, bias);
     }
 }
 
@@ -80,19 +82,14 @@ FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
     int row = out.row + strip * STRIP_ROWS + r;
     i64 first = step_offset(shape.c, out.batch, tile_c_block(out, n), column, shape.block_shift) +
                 line_offset(shape.c, row, shape.block_shift);
-    // All loads come first, since none could pass a store.
-    run biases[STRIP_RUNS];
+    run bias;
     UNROLL
-    for (int i = 0; i < STRIP_RUNS; i++)
-        biases[i] = i == 0 || bias_axis(shape) == BIAS_PER_ROW
-                        ? load_bias_run(shape, out.finish, true, row + i * ROWS_AT_ONCE, column, 4)
-                        : biases[0];
-    UNROLL
-    for (int i = 0; i < STRIP_RUNS; i++) {
-        int down = i * ROWS_AT_ONCE;
+    for (int down = 0; down < STRIP_ROWS; down += (THREADS + WIDTH / 4 - 1) / (WIDTH / 4)) {
+        if (down == 0 || bias_axis(shape) == BIAS_PER_ROW)
+            bias = load_bias_run(shape, out.finish, true, row + down, column, 4);
         store_aligned_run(
             C_DTYPE, out.c, first + line_offset(shape.c, down, shape.block_shift),
-            results_of(shape, out.finish, read_buffer(buffer, true, r + down, n), biases[i]));
+            results_of(shape, out.finish, read_buffer(buffer, true, r + down, n), bias));
     }
 }
 

@@ -48,8 +48,9 @@ FUNCTION int tile_c_block(output out, int n) {
     return out.tile[TILE_C_BLOCK(out.width >> out.segment_shift, n >> out.segment_shift)];
 }
 
-// The run starts at row `r` and column `n` of the tile.
-FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run sums) {
+// The run starts at row `r` and column `n` of the tile. With `has_bias`, `bias` is the run's own.
+FUNCTION void store_biased_run(matmul_arguments shape, output out, int r, int n, run sums,
+                               bool has_bias, run bias) {
     bool along_row = shape.c.depth_major;
     if (out.is_split_k) {
         GLOBAL real *first = out.partial + r * out.width + n;
@@ -67,8 +68,9 @@ FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run su
                  line_offset(shape.c, row, shape.block_shift);
     int rows = shape.rows - row, columns = shape.columns - column;
     int valid = min(rows, columns) <= 0 ? 0 : along_row ? columns : rows;
-    run results = results_of(shape, out.finish, sums,
-                             load_bias_run(shape, out.finish, along_row, row, column, valid));
+    if (!has_bias)
+        bias = load_bias_run(shape, out.finish, along_row, row, column, valid);
+    run results = results_of(shape, out.finish, sums, bias);
     if (valid < 4 || !shape.c.aligned) {
         int stored = along_row ? shape.stored_columns - column : shape.stored_rows - row;
         store_some_results(out.finish, out.c, offset,
@@ -77,6 +79,10 @@ FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run su
         return;
     }
     store_whole_results(out.finish, out.c, offset, results);
+}
+
+FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run sums) {
+    store_biased_run(shape, out, r, n, sums, false, make_run(0, 0, 0, 0));
 }
 
 // Where run `index` of a `height` x `width` area starts. Neighbours are neighbours in memory.
