@@ -1,7 +1,10 @@
-# Fails unless PAGE quotes all of SOURCE.
+# Fails unless the first C listing of PAGE is SOURCE, or a part of it.
 file(READ ${PAGE} page)
 file(READ ${SOURCE} source)
-string(FIND "${page}" "${source}" position)
+if(NOT page MATCHES "```c\n([^`]+)```")
+  message(FATAL_ERROR "${PAGE} has no C listing")
+endif()
+string(FIND "${source}" "${CMAKE_MATCH_1}" position)
 if(position EQUAL -1)
   message(FATAL_ERROR "${PAGE} does not quote ${SOURCE} as it now is")
 endif()

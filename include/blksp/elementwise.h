@@ -79,8 +79,8 @@ typedef struct blksp_dropout_options {
 // y = 0 with that probability, which is from 0 to 1, and otherwise x / (1 − probability). Whether
 // an element is dropped depends on the probability, `seed`, `offset` and its batch, row and column
 // alone: not on the device, dtype, shape or form. Each pair of seed and offset gives an independent
-// mask, so add 1 to `offset` for each call. Draws have 16 bits; docs/operations/elementwise.md
-// defines them. Its gradient is the same call on grad_y.
+// mask, so add 1 to `offset` for each call. Draws have 16 bits; docs/operations.md defines them.
+// Its gradient is the same call on grad_y.
 BLKSP_API blksp_status blksp_dropout(blksp_context *context, double probability, uint64_t seed,
                                      uint64_t offset, const blksp_tensor *x, const blksp_tensor *y,
                                      const blksp_dropout_options *options);

@@ -32,7 +32,7 @@ typedef struct blksp_matmul_options {
 } blksp_matmul_options;
 
 // Plans and runs. The context remembers its latest plans, so a repeated call only
-// enqueues. One that needs a new plan may wait for the device: see docs/runtime.md.
+// enqueues. One that needs a new plan may wait for the device: see docs/guide.md.
 BLKSP_API blksp_status blksp_matmul(blksp_context *context, double alpha, const blksp_tensor *a,
                                     const blksp_tensor *b, double beta, const blksp_tensor *c,
                                     const blksp_matmul_options *options);

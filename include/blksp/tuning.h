@@ -1,4 +1,4 @@
-// Measured choices of kernel and tile. docs/tuner.md describes the file that holds them.
+// Measured choices of kernel and tile. docs/tuning.md describes the file that holds them.
 #ifndef BLKSP_TUNING_H
 #define BLKSP_TUNING_H
 

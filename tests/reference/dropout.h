@@ -1,4 +1,4 @@
-// The dropout mask of docs/operations/elementwise.md.
+// The dropout mask of docs/operations.md.
 #ifndef REFERENCE_DROPOUT_H
 #define REFERENCE_DROPOUT_H
 

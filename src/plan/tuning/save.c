@@ -9,7 +9,7 @@
 
 static const char preface[] =
     BSP_TUNING_HEADER "\n"
-                      "# Written by `blksp-bench tune`, and safe to edit: see docs/tuner.md.\n"
+                      "# Written by `blksp-bench tune`, and safe to edit: see docs/tuning.md.\n"
                       "# Of the rules that cover a problem, the last one counts.\n";
 
 static bool same_section(const bsp_section *a, const bsp_section *b) {
