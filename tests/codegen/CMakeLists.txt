@@ -1,6 +1,6 @@
 # The OpenCL kernels under the vendors' compilers. Exit status 77 is a skip.
 add_executable(write_kernels write_kernels.c)
-target_include_directories(write_kernels PRIVATE ../unit)
+target_include_directories(write_kernels PRIVATE ../unit/support)
 target_include_directories(write_kernels SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(write_kernels PRIVATE blksp_objects ${CMOCKA_LIBRARY})
 

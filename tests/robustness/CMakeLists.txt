@@ -1,7 +1,7 @@
 # The library's objects on simulated drivers: see simulation/simulation.h.
 file(GLOB simulation_sources CONFIGURE_DEPENDS simulation/*.c)
 add_library(simulation OBJECT ${simulation_sources} scene.c tour.c)
-target_include_directories(simulation PUBLIC . ../unit)
+target_include_directories(simulation PUBLIC . ../unit/support)
 target_include_directories(simulation SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(simulation PUBLIC blksp_objects ${CMOCKA_LIBRARY})
 foreach(function calloc realloc aligned_alloc free bsp_library_open bsp_library_open_beside
