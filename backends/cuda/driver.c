@@ -41,8 +41,8 @@ static void load(void) {
 }
 
 int bsp_cu_version(void) {
-    static bsp_once once = BSP_ONCE_INIT;
-    bsp_call_once(&once, load);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
     return driver.version;
 }
 

@@ -99,20 +99,20 @@ static fitness fitness_for(const compiler *nvrtc, int sm) {
 }
 
 // Guards the search and `has_builtins`. All else of a compiler is constant once it has been sought.
-static bsp_mutex mutex = BSP_MUTEX_INIT;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 // The first of the fittest. Opens no more libraries than it takes to find one that knows the chip.
 static compiler *fittest(int sm) {
     static compiler candidates[CANDIDATES];
     compiler *best = candidates;
-    bsp_lock(&mutex);
+    pthread_mutex_lock(&mutex);
     for (size_t i = 0; i < CANDIDATES && fitness_for(best, sm) != GIVES_CUBIN; i++) {
         if (!candidates[i].was_sought)
             seek(&candidates[i], i / BSP_COUNT(names), names[i % BSP_COUNT(names)]);
         if (fitness_for(&candidates[i], sm) > fitness_for(best, sm))
             best = &candidates[i];
     }
-    bsp_unlock(&mutex);
+    pthread_mutex_unlock(&mutex);
     return best;
 }
 
@@ -148,11 +148,11 @@ blksp_status bsp_nvrtc_find_target(int sm, bsp_nvrtc_target *out) {
 static void load_builtins(compiler *nvrtc) {
     char name[64];
     bsp_format(name, sizeof name, "libnvrtc-builtins.so.%d.%d", nvrtc->major, nvrtc->minor);
-    bsp_lock(&mutex);
+    pthread_mutex_lock(&mutex);
     if (!nvrtc->has_builtins)
         (void)bsp_library_open_beside(nvrtc->library, "nvrtcVersion", name);
     nvrtc->has_builtins = true;
-    bsp_unlock(&mutex);
+    pthread_mutex_unlock(&mutex);
 }
 
 static blksp_status check(const compiler *nvrtc, unsigned result, const char *name) {

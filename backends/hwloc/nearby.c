@@ -49,10 +49,10 @@ static bool has_address(const struct hwloc_pcidev_attr_s *pci, const char *wante
 }
 
 static hwloc_const_nodeset_t nodes_of(const char *pci_address) {
-    static bsp_once once = BSP_ONCE_INIT;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (pci_address[0] == '\0')
         return NULL;
-    bsp_call_once(&once, load);
+    pthread_once(&once, load);
     hwloc_obj_t place =
         topology ? hwloc.get_obj_by_depth(topology, HWLOC_TYPE_DEPTH_PCI_DEVICE, 0) : NULL;
     while (place != NULL && !has_address(&place->attr->pcidev, pci_address))

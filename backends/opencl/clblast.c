@@ -93,8 +93,8 @@ static blksp_status warm_up(void *device, bsp_queue queue, bool doubles) {
 
 blksp_status bsp_clblast_prepare(void *device, const bsp_traits *traits, bsp_queue queue,
                                  bool doubles) {
-    static bsp_once once = BSP_ONCE_INIT;
-    bsp_call_once(&once, load);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
     if (clblast.problem[0] != '\0')
         return BSP_UNSUPPORTED("%s", clblast.problem);
     BSP_TRY(bsp_clblast_check_version(clblast.path, &traits->info));

@@ -9,7 +9,7 @@
 
 typedef struct opencl_kernel {
     cl_kernel handle;
-    bsp_mutex mutex; // A kernel's arguments are shared state until it has been enqueued.
+    pthread_mutex_t mutex; // A kernel's arguments are shared state until it has been enqueued.
 } opencl_kernel;
 
 static blksp_status fail_with_log(cl_program program, cl_device_id id) {
@@ -124,7 +124,7 @@ blksp_status bsp_opencl_load_kernel(void *device, const void *binary, size_t byt
         free(self);
         return status;
     }
-    bsp_mutex_init(&self->mutex);
+    pthread_mutex_init(&self->mutex, NULL);
     *kernel = self;
     return BLKSP_OK;
 }
@@ -133,7 +133,7 @@ void bsp_opencl_unload_kernel(void *device, void *kernel) {
     (void)device;
     opencl_kernel *self = kernel;
     bsp_cl.ReleaseKernel(self->handle);
-    bsp_mutex_destroy(&self->mutex);
+    pthread_mutex_destroy(&self->mutex);
     free(self);
 }
 
@@ -163,8 +163,8 @@ blksp_status bsp_opencl_launch_from(void *device, bsp_queue queue, void *kernel,
                                     const bsp_launch *launch, int64_t first_group) {
     (void)device;
     opencl_kernel *self = kernel;
-    bsp_lock(&self->mutex);
+    pthread_mutex_lock(&self->mutex);
     blksp_status status = enqueue(queue, self->handle, launch, first_group);
-    bsp_unlock(&self->mutex);
+    pthread_mutex_unlock(&self->mutex);
     return status == BLKSP_OK ? BSP_CL(Flush, queue) : status;
 }

@@ -215,23 +215,3 @@ int bsp_file_replace(const bsp_file_claim *claim, const void *data, size_t bytes
     const bsp_file_target *to = &claim->target;
     return bsp_file_write(to->path, to->mode, write_contents, &(contents){data, bytes});
 }
-
-void bsp_call_once(bsp_once *once, void (*function)(void)) {
-    pthread_once(once, function);
-}
-
-void bsp_mutex_init(bsp_mutex *mutex) {
-    pthread_mutex_init(mutex, NULL);
-}
-
-void bsp_mutex_destroy(bsp_mutex *mutex) {
-    pthread_mutex_destroy(mutex);
-}
-
-void bsp_lock(bsp_mutex *mutex) {
-    pthread_mutex_lock(mutex);
-}
-
-void bsp_unlock(bsp_mutex *mutex) {
-    pthread_mutex_unlock(mutex);
-}

@@ -1,4 +1,4 @@
-// Everything the library asks of the operating system.
+// What the library asks of the operating system, besides the locks of POSIX threads.
 #ifndef BSP_OS_H
 #define BSP_OS_H
 
@@ -82,16 +82,5 @@ void bsp_file_unclaim(bsp_file_claim *claim);
 
 // Like bsp_file_publish(), but keeps the file's permissions and survives a loss of power.
 int bsp_file_replace(const bsp_file_claim *claim, const void *data, size_t bytes);
-
-typedef pthread_once_t bsp_once;
-#define BSP_ONCE_INIT PTHREAD_ONCE_INIT
-void bsp_call_once(bsp_once *once, void (*function)(void));
-
-typedef pthread_mutex_t bsp_mutex;
-#define BSP_MUTEX_INIT PTHREAD_MUTEX_INITIALIZER
-void bsp_mutex_init(bsp_mutex *mutex);
-void bsp_mutex_destroy(bsp_mutex *mutex);
-void bsp_lock(bsp_mutex *mutex);
-void bsp_unlock(bsp_mutex *mutex);
 
 #endif

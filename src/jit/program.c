@@ -25,7 +25,7 @@ struct bsp_kernel {
 typedef _Atomic(bsp_kernel *) bucket;
 
 typedef struct bsp_program_cache {
-    bsp_mutex insertion;
+    pthread_mutex_t insertion;
     bucket buckets[BUCKETS];
 } bsp_program_cache;
 
@@ -33,7 +33,7 @@ static blksp_status create_cache(bsp_device *device) {
     device->programs = bsp_allocate(1, sizeof *device->programs);
     if (device->programs == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
-    bsp_mutex_init(&device->programs->insertion);
+    pthread_mutex_init(&device->programs->insertion, NULL);
     return BLKSP_OK;
 }
 
@@ -54,7 +54,7 @@ static void destroy_cache(bsp_device *device) {
             kernel = next;
         }
     }
-    bsp_mutex_destroy(&cache->insertion);
+    pthread_mutex_destroy(&cache->insertion);
     free(cache);
 }
 
@@ -107,13 +107,13 @@ static blksp_status find_or_create(const bsp_device *device, const bsp_kernel_sp
     // Compiling takes seconds, so it holds no lock. Of two threads that race, the first one wins.
     bsp_kernel *kernel;
     BSP_TRY(create_kernel(device, spec, &kernel));
-    bsp_lock(&cache->insertion);
+    pthread_mutex_lock(&cache->insertion);
     const bsp_kernel *rival = find(head, spec);
     if (rival == NULL) {
         kernel->next = atomic_load(head);
         atomic_store(head, kernel);
     }
-    bsp_unlock(&cache->insertion);
+    pthread_mutex_unlock(&cache->insertion);
     *out = rival != NULL ? rival : kernel;
     if (rival != NULL)
         destroy_kernel(device, kernel);

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "layout/tables.h"
 
 enum {
     SMALLEST_BLOCK = 4,
@@ -187,10 +186,9 @@ blksp_status bsp_builder_finish(bsp_builder *builder, blksp_status status, blksp
     layout->id = atomic_fetch_add(&next_id, 1);
     atomic_init(&layout->references, 1);
     atomic_init(&layout->watchers, 1);
+    pthread_mutex_init(&layout->tables_lock, NULL);
 
     status = index_columns(&layout->info);
-    if (status == BLKSP_OK)
-        status = bsp_layout_tables_create(&layout->tables);
     if (status == BLKSP_OK)
         *out = layout;
     else

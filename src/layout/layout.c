@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "layout/tables.h"
 
 blksp_layout *blksp_layout_retain(blksp_layout *layout) {
     if (layout)
@@ -17,7 +16,8 @@ blksp_layout *blksp_layout_retain(blksp_layout *layout) {
 void blksp_layout_release(blksp_layout *layout) {
     if (!layout || atomic_fetch_sub(&layout->references, 1) != 1)
         return;
-    bsp_layout_tables_release(layout->tables);
+    bsp_layout_release_tables(layout);
+    pthread_mutex_destroy(&layout->tables_lock);
     free((void *)layout->info.row_offsets);
     free((void *)layout->info.column_indices);
     free((void *)layout->info.column_offsets); // With row_indices and column_blocks.

@@ -3,6 +3,7 @@
 #define BSP_LAYOUT_H
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "blksp/layout.h"
@@ -12,8 +13,9 @@ struct blksp_layout {
     blksp_layout_info info;
     uint64_t id; // Never reused, so a cache can name a layout without keeping it alive.
     atomic_long references;
-    atomic_long watchers;             // Weak references, plus 1 while there is any strong one.
-    struct bsp_layout_tables *tables; // The copies on devices, which grow in a const layout too.
+    atomic_long watchers;              // Weak references, plus 1 while there is any strong one.
+    struct bsp_uploaded_table *tables; // The copies on devices, which grow in a const layout too.
+    pthread_mutex_t tables_lock;
 };
 
 // A watched layout loses its contents with its last reference as usual, but keeps its address, so
@@ -78,5 +80,7 @@ typedef struct bsp_table_recipe {
 blksp_status bsp_layout_pair_table(blksp_context *context, const blksp_layout *first,
                                    const blksp_layout *second, const bsp_table_recipe *recipe,
                                    bsp_memory *out);
+
+void bsp_layout_release_tables(blksp_layout *layout);
 
 #endif

@@ -1,6 +1,4 @@
-#include "layout/tables.h"
-
-#include <pthread.h>
+// The tables that a layout has uploaded, on any number of devices.
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,42 +6,21 @@
 #include "base/host.h"
 #include "layout/layout.h"
 
-typedef struct uploaded_table {
-    struct uploaded_table *next;
+typedef struct bsp_uploaded_table {
+    struct bsp_uploaded_table *next;
     bsp_table_lister *list;
     uint64_t layout_ids[2];
     unsigned char key[BSP_TABLE_KEY_BYTES];
     bsp_table table; // Keeps its device open, so no other device can take that address.
 } uploaded_table;
 
-struct bsp_layout_tables {
-    pthread_mutex_t lock;
-    uploaded_table *first;
-};
-
-blksp_status bsp_layout_tables_create(bsp_layout_tables **out) {
-    bsp_layout_tables *tables = bsp_allocate(1, sizeof *tables);
-    if (!tables)
-        return BLKSP_ERROR_HOST_MEMORY;
-    if (pthread_mutex_init(&tables->lock, NULL) != 0) {
-        free(tables);
-        return BSP_FAIL(BLKSP_ERROR_HOST_MEMORY, "the system could not give the layout a mutex");
-    }
-    *out = tables;
-    return BLKSP_OK;
-}
-
-void bsp_layout_tables_release(bsp_layout_tables *tables) {
-    if (!tables)
-        return;
-    while (tables->first) {
-        uploaded_table *entry = tables->first;
-        tables->first = entry->next;
+void bsp_layout_release_tables(blksp_layout *layout) {
+    while (layout->tables) {
+        uploaded_table *entry = layout->tables;
+        layout->tables = entry->next;
         bsp_table_release(&entry->table);
         free(entry);
     }
-    pthread_mutex_destroy(&tables->lock);
-    free(tables);
 }
 
 // `lines` + 1 offsets, then an entry for each block.
@@ -103,10 +80,10 @@ static bool same_table(const uploaded_table *a, const uploaded_table *b) {
            memcmp(a->key, b->key, sizeof a->key) == 0;
 }
 
-static blksp_status find_or_upload(blksp_context *context, bsp_layout_tables *tables,
+static blksp_status find_or_upload(blksp_context *context, blksp_layout *holder,
                                    const uploaded_table *wanted, const bsp_table_recipe *recipe,
                                    bsp_memory *out) {
-    uploaded_table *entry = tables->first;
+    uploaded_table *entry = holder->tables;
     while (entry && !same_table(entry, wanted))
         entry = entry->next;
     if (!entry) {
@@ -119,8 +96,8 @@ static blksp_status find_or_upload(blksp_context *context, bsp_layout_tables *ta
             free(entry);
             return status;
         }
-        entry->next = tables->first;
-        tables->first = entry;
+        entry->next = holder->tables;
+        holder->tables = entry;
     }
     *out = entry->table.memory;
     return BLKSP_OK;
@@ -135,10 +112,10 @@ blksp_status bsp_layout_pair_table(blksp_context *context, const blksp_layout *f
     if (recipe->key_bytes > 0)
         memcpy(wanted.key, recipe->key, recipe->key_bytes);
     // The younger layout holds it, so one that meets a new partner in every call does not grow.
-    bsp_layout_tables *tables = (first->id > second->id ? first : second)->tables;
-    pthread_mutex_lock(&tables->lock);
-    blksp_status status = find_or_upload(context, tables, &wanted, recipe, out);
-    pthread_mutex_unlock(&tables->lock);
+    blksp_layout *holder = (blksp_layout *)(first->id > second->id ? first : second);
+    pthread_mutex_lock(&holder->tables_lock);
+    blksp_status status = find_or_upload(context, holder, &wanted, recipe, out);
+    pthread_mutex_unlock(&holder->tables_lock);
     return status;
 }
 

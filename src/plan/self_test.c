@@ -10,7 +10,7 @@
 #include <string.h>
 
 struct bsp_verdicts {
-    bsp_mutex mutex;                  // Held throughout a test.
+    pthread_mutex_t mutex;            // Held throughout a test.
     unsigned passed[BSP_TIER_COUNT];  // A bit for each dtype.
     char faults[BSP_TIER_COUNT][384]; // Written once.
 };
@@ -19,13 +19,13 @@ blksp_status bsp_verdicts_create(bsp_device *device) {
     device->verdicts = bsp_allocate(1, sizeof *device->verdicts);
     if (device->verdicts == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
-    bsp_mutex_init(&device->verdicts->mutex);
+    pthread_mutex_init(&device->verdicts->mutex, NULL);
     return BLKSP_OK;
 }
 
 void bsp_verdicts_destroy(bsp_device *device) {
     if (device->verdicts != NULL)
-        bsp_mutex_destroy(&device->verdicts->mutex);
+        pthread_mutex_destroy(&device->verdicts->mutex);
     free(device->verdicts);
 }
 
@@ -78,13 +78,13 @@ blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype d
     if (tier == BLKSP_TIER_PORTABLE || context->is_self_test || context->traits.emulated)
         return BLKSP_OK;
     bsp_verdicts *verdicts = context->device->verdicts;
-    bsp_lock(&verdicts->mutex);
+    pthread_mutex_lock(&verdicts->mutex);
     blksp_status status = test_once(verdicts, context, tier, dtype);
     if (verdicts->faults[tier][0] && !context->traits.tier_faults[tier]) {
         context->traits.tier_faults[tier] = verdicts->faults[tier];
         bsp_context_add_notice(context, verdicts->faults[tier]);
     }
-    bsp_unlock(&verdicts->mutex);
+    pthread_mutex_unlock(&verdicts->mutex);
     return status;
 }
 

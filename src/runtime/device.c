@@ -16,7 +16,7 @@ typedef struct open_device {
 } open_device;
 
 // Guards the list and the reference counts.
-static bsp_mutex registry_mutex = BSP_MUTEX_INIT;
+static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
 static open_device *registry;
 
 static void close_device(open_device *device) {
@@ -76,9 +76,9 @@ blksp_status bsp_device_open(blksp_backend kind, int index, void *shared, bsp_de
     if (info->problem[0] != '\0')
         return BSP_FAIL(BLKSP_ERROR_NO_DEVICE, "%s (%s) cannot be used: %s", info->selector,
                         info->name, info->problem);
-    bsp_lock(&registry_mutex);
+    pthread_mutex_lock(&registry_mutex);
     blksp_status status = find_or_open(list, index, shared, out);
-    bsp_unlock(&registry_mutex);
+    pthread_mutex_unlock(&registry_mutex);
     if (status != BLKSP_OK)
         bsp_set_error("%s (%s) could not be opened: %s", info->selector, info->name,
                       blksp_last_error());
@@ -88,9 +88,9 @@ blksp_status bsp_device_open(blksp_backend kind, int index, void *shared, bsp_de
 bsp_device *bsp_device_retain(bsp_device *device) {
     open_device *self = (open_device *)device;
     if (self->shared != NULL) {
-        bsp_lock(&registry_mutex);
+        pthread_mutex_lock(&registry_mutex);
         self->references++;
-        bsp_unlock(&registry_mutex);
+        pthread_mutex_unlock(&registry_mutex);
     }
     return device;
 }
@@ -99,7 +99,7 @@ void bsp_device_release(bsp_device *device) {
     open_device *self = (open_device *)device;
     if (self == NULL || self->shared == NULL)
         return;
-    bsp_lock(&registry_mutex);
+    pthread_mutex_lock(&registry_mutex);
     bool last = --self->references == 0;
     if (last) {
         open_device **link = &registry;
@@ -107,7 +107,7 @@ void bsp_device_release(bsp_device *device) {
             link = &(*link)->next;
         *link = self->next;
     }
-    bsp_unlock(&registry_mutex);
+    pthread_mutex_unlock(&registry_mutex);
     if (last)
         close_device(self);
 }

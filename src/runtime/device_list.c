@@ -49,8 +49,8 @@ static void fill_cuda_list(void) {
 }
 
 static const bsp_device_list *cuda_devices(void) {
-    static bsp_once once = BSP_ONCE_INIT;
-    bsp_call_once(&once, fill_cuda_list);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_cuda_list);
     return &cuda_list;
 }
 
@@ -70,8 +70,8 @@ static void fill_opencl_list(void) {
 }
 
 static const bsp_device_list *opencl_devices(void) {
-    static bsp_once once = BSP_ONCE_INIT;
-    bsp_call_once(&once, fill_opencl_list);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_opencl_list);
     return &opencl_list;
 }
 
