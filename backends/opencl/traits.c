@@ -36,9 +36,8 @@ static const char *query_text(cl_device_id id, uint32_t name, answer *out) {
 static void append_words(char *target, size_t size, const char *text) {
     static const char spaces[] = " \t\r\n";
     for (text += strspn(text, spaces); *text != '\0'; text += strspn(text, spaces)) {
-        size_t used = strlen(target);
         size_t length = strcspn(text, spaces);
-        bsp_format(target + used, size - used, "%s%.*s", used > 0 ? " " : "", (int)length, text);
+        bsp_append(target, size, "%s%.*s", target[0] ? " " : "", (int)length, text);
         text += length;
     }
 }

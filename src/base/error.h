@@ -34,4 +34,11 @@ void bsp_restore_error(const bsp_message *saved);
             return BSP_INVALID("%s is NULL", #pointer); \
     } while (0)
 
+// For a call that gives a handle, which is NULL after any failure.
+#define BSP_CLEAR_RESULT(out) \
+    do {                      \
+        BSP_REQUIRE(out);     \
+        *(out) = NULL;        \
+    } while (0)
+
 #endif

@@ -93,6 +93,14 @@ bool bsp_format(char *target, size_t size, const char *format, ...) {
     return length >= 0 && (size_t)length < size;
 }
 
+void bsp_append(char *target, size_t size, const char *format, ...) {
+    size_t used = strlen(target);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(target + used, size - used, format, arguments);
+    va_end(arguments);
+}
+
 // One-to-one in each argument, so a change within one word always changes the hash.
 static uint64_t mix(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);

@@ -27,6 +27,10 @@ __attribute__((format(printf, 2, 3))) void bsp_text_format(bsp_text *text, const
 __attribute__((format(printf, 3, 4))) bool bsp_format(char *target, size_t size, const char *format,
                                                       ...);
 
+// The same, after the text that `target` holds already.
+__attribute__((format(printf, 3, 4))) void bsp_append(char *target, size_t size, const char *format,
+                                                      ...);
+
 // Continues `hash`, which may start as 0. Tells accidents apart; it does not resist forgery.
 uint64_t bsp_hash(uint64_t hash, const void *data, size_t bytes);
 
@@ -46,6 +50,20 @@ static inline int64_t bsp_ceil_div(int64_t a, int64_t b) {
 
 static inline bool bsp_is_power_of_two(int64_t value) {
     return value > 0 && (value & (value - 1)) == 0;
+}
+
+// The first index from `low` up to `high` whose value is at least `wanted`, or else `high`. The
+// values ascend.
+static inline int64_t bsp_lower_bound(const int32_t *values, int64_t low, int64_t high,
+                                      int64_t wanted) {
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (values[middle] < wanted)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 // Of a power of two.

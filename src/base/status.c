@@ -1,25 +1,19 @@
 #include "blksp/status.h"
 
+#include "base/host.h"
+
 const char *blksp_status_name(blksp_status status) {
-    switch (status) {
-    case BLKSP_OK:
-        return "ok";
-    case BLKSP_ERROR_INVALID_ARGUMENT:
-        return "invalid argument";
-    case BLKSP_ERROR_UNSUPPORTED:
-        return "unsupported";
-    case BLKSP_ERROR_NO_DEVICE:
-        return "no device";
-    case BLKSP_ERROR_HOST_MEMORY:
-        return "out of host memory";
-    case BLKSP_ERROR_DEVICE_MEMORY:
-        return "out of device memory";
-    case BLKSP_ERROR_COMPILE:
-        return "compilation failed";
-    case BLKSP_ERROR_DRIVER:
-        return "driver error";
-    }
-    return "unknown status";
+    static const char *const names[] = {
+        [BLKSP_OK] = "ok",
+        [BLKSP_ERROR_INVALID_ARGUMENT] = "invalid argument",
+        [BLKSP_ERROR_UNSUPPORTED] = "unsupported",
+        [BLKSP_ERROR_NO_DEVICE] = "no device",
+        [BLKSP_ERROR_HOST_MEMORY] = "out of host memory",
+        [BLKSP_ERROR_DEVICE_MEMORY] = "out of device memory",
+        [BLKSP_ERROR_COMPILE] = "compilation failed",
+        [BLKSP_ERROR_DRIVER] = "driver error",
+    };
+    return (size_t)status < BSP_COUNT(names) ? names[status] : "unknown status";
 }
 
 const char *blksp_version(void) {

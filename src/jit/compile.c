@@ -22,17 +22,15 @@ typedef struct compilation {
 } compilation;
 
 void bsp_define(bsp_kernel_spec *spec, const char *name, int64_t value) {
-    size_t used = strlen(spec->defines);
     // An overflow fills the array to its end, which prepare() refuses.
-    bsp_format(spec->defines + used, sizeof spec->defines - used, "%s-D%s=%" PRId64,
-               used > 0 ? " " : "", name, value);
+    bsp_append(spec->defines, sizeof spec->defines, "%s-D%s=%" PRId64, spec->defines[0] ? " " : "",
+               name, value);
 }
 
 void bsp_ask_for_registers(const bsp_traits *traits, bsp_kernel_spec *spec) {
     const char *options = bsp_matrix_unit_get(traits->matrix_unit)->options;
-    size_t used = strlen(spec->defines);
     if (options != NULL && !traits->emulated)
-        bsp_format(spec->defines + used, sizeof spec->defines - used, " %s", options);
+        bsp_append(spec->defines, sizeof spec->defines, " %s", options);
 }
 
 void bsp_matrix_unit_define(const bsp_traits *traits, bsp_kernel_spec *spec) {

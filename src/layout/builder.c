@@ -12,10 +12,10 @@ enum {
     LARGEST_BLOCK = 1024
 };
 
-static blksp_status check_extent(const char *name, int64_t extent) {
-    if (extent < 0 || extent > BLKSP_MAX_EXTENT)
-        return BSP_INVALID("%s is %" PRId64 ", but must be from 0 to %" PRId64, name, extent,
-                           BLKSP_MAX_EXTENT);
+blksp_status bsp_check_extent(const char *name, int64_t extent, int least) {
+    if (extent < least || extent > BLKSP_MAX_EXTENT)
+        return BSP_INVALID("%s is %" PRId64 ", but must be from %d to %" PRId64, name, extent,
+                           least, BLKSP_MAX_EXTENT);
     return BLKSP_OK;
 }
 
@@ -32,9 +32,9 @@ blksp_status bsp_layout_grid(blksp_layout_shape shape, blksp_layout_info *out) {
         shape.block > LARGEST_BLOCK)
         return BSP_INVALID("block is %d, but must be a power of 2 from %d to %d", shape.block,
                            SMALLEST_BLOCK, LARGEST_BLOCK);
-    BSP_TRY(check_extent("shape.batch", shape.batch));
-    BSP_TRY(check_extent("shape.rows", shape.rows));
-    BSP_TRY(check_extent("shape.columns", shape.columns));
+    BSP_TRY(bsp_check_extent("shape.batch", shape.batch, 0));
+    BSP_TRY(bsp_check_extent("shape.rows", shape.rows, 0));
+    BSP_TRY(bsp_check_extent("shape.columns", shape.columns, 0));
     *out = (blksp_layout_info){.shape = shape,
                                .block_rows = bsp_ceil_div(shape.rows, shape.block),
                                .block_columns = bsp_ceil_div(shape.columns, shape.block)};

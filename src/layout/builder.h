@@ -17,8 +17,7 @@ typedef struct bsp_builder {
 // For a function that makes one layout from another: refuses NULL, and clears `*out`.
 static inline blksp_status bsp_builder_check_source(const blksp_layout *layout,
                                                     blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(layout);
     return BLKSP_OK;
 }

@@ -8,8 +8,7 @@
 #include "layout/builder.h"
 
 static blksp_status begin(blksp_layout_shape shape, bsp_builder *builder, blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     return bsp_builder_begin(shape, builder);
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/host.h"
 
 blksp_layout *blksp_layout_retain(blksp_layout *layout) {
     if (layout)
@@ -50,16 +51,8 @@ int64_t blksp_layout_find(const blksp_layout *layout, int64_t batch, int64_t blo
     if (batch < 0 || batch >= info->shape.batch || block_row < 0 || block_row >= info->block_rows)
         return -1;
     const int32_t *row = info->row_offsets + batch * info->block_rows + block_row;
-    for (int64_t low = row[0], high = row[1]; low < high;) {
-        int64_t middle = (low + high) / 2;
-        if (info->column_indices[middle] == block_column)
-            return middle;
-        if (info->column_indices[middle] < block_column)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return -1;
+    int64_t block = bsp_lower_bound(info->column_indices, row[0], row[1], block_column);
+    return block < row[1] && info->column_indices[block] == block_column ? block : -1;
 }
 
 blksp_status blksp_layout_to_mask(const blksp_layout *layout, uint8_t *mask, size_t bytes) {
@@ -91,8 +84,8 @@ blksp_status bsp_read_axis(int *axis) {
 }
 
 bool bsp_layout_equal(const blksp_layout *a, const blksp_layout *b) {
-    if (a == b)
-        return true;
+    if (a == b || !a || !b)
+        return a == b;
     const blksp_layout_info *x = &a->info, *y = &b->info;
     return bsp_same_shape(x->shape, y->shape) &&
            same_words(x->row_offsets, y->row_offsets, x->shape.batch * x->block_rows + 1) &&

@@ -45,8 +45,11 @@ enum {
 // Checks the caller's axis, and turns one that counts from the end into one from 0 to 2.
 blksp_status bsp_read_axis(int *axis);
 
-// The same shape and blocks.
+// The same shape and blocks. NULL equals only itself.
 bool bsp_layout_equal(const blksp_layout *a, const blksp_layout *b);
+
+// Fails unless the argument `name` is from `least` to BLKSP_MAX_EXTENT.
+blksp_status bsp_check_extent(const char *name, int64_t extent, int least);
 
 // Checks the block size and the limits, and fills in the shape and the grid. The rest is 0.
 blksp_status bsp_layout_grid(blksp_layout_shape shape, blksp_layout_info *out);

@@ -37,10 +37,8 @@ void bsp_tile_format(const bsp_parameter *list, const void *tile, const char *pr
                      size_t size) {
     for (; list->name; list++) {
         int value = *(const int *)((const char *)tile + list->offset);
-        size_t used = strlen(text);
         if (value != BSP_UNSET)
-            bsp_format(text + used, size - used, "%s%s%s=%d", used ? "," : "", prefix, list->name,
-                       value);
+            bsp_append(text, size, "%s%s%s=%d", text[0] ? "," : "", prefix, list->name, value);
     }
 }
 

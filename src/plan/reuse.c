@@ -97,10 +97,6 @@ void bsp_held_plan_release(bsp_held_plan *held) {
     blksp_context_release(held->context);
 }
 
-bool bsp_same_layout(const blksp_layout *a, const blksp_layout *b) {
-    return a == b || (a && b && bsp_layout_equal(a, b));
-}
-
 static const char *find_difference(const bsp_held_plan *held, const bsp_call *call, int index) {
     const bsp_signature given = signature_of(call, index);
     const bsp_signature *planned = &held->operands[index].signature;
@@ -110,7 +106,7 @@ static const char *find_difference(const bsp_held_plan *held, const bsp_call *ca
         return "layout";
     if (given.rank != planned->rank || memcmp(given.shape, planned->shape, sizeof given.shape) != 0)
         return "shape";
-    if (!bsp_same_layout(call->operands[index]->layout, held->operands[index].layout))
+    if (!bsp_layout_equal(call->operands[index]->layout, held->operands[index].layout))
         return "layout";
     if (memcmp(given.strides, planned->strides, sizeof given.strides) != 0)
         return "strides";

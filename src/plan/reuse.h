@@ -34,7 +34,4 @@ void bsp_held_plan_release(bsp_held_plan *held);
 // Fails, and names the difference, unless the call has operands like the planned ones.
 blksp_status bsp_held_plan_check(const bsp_held_plan *held, const bsp_call *call);
 
-// Either may be NULL.
-bool bsp_same_layout(const blksp_layout *a, const blksp_layout *b);
-
 #endif

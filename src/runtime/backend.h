@@ -4,6 +4,11 @@
 
 #include "blksp/device.h"
 
+// As the headers that the host shares with kernels spell them.
+typedef int32_t i32;
+typedef int64_t i64;
+typedef uint32_t u32;
+
 typedef void *bsp_memory; // A CUdeviceptr or a cl_mem. Kernels receive it by value.
 typedef void *bsp_queue;  // A CUstream or a cl_command_queue.
 

@@ -23,8 +23,7 @@ blksp_status bsp_buffer_adopt(blksp_context *context, blksp_buffer fields, blksp
 }
 
 blksp_status blksp_buffer_create(blksp_context *context, size_t bytes, blksp_buffer **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(context);
     blksp_buffer fields = {.bytes = bytes, .owns_memory = bytes > 0};
     if (bytes > 0)

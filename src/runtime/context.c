@@ -73,8 +73,7 @@ static blksp_status set_up(full_context *self, bsp_matrix_unit emulated) {
 
 blksp_status blksp_context_create(const char *device, const blksp_context_options *options,
                                   blksp_context **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     blksp_context_options settings;
     BSP_TRY(bsp_read_struct("options", options, &settings, sizeof settings));
     bsp_matrix_unit emulated = BSP_MATRIX_UNIT_NONE;

@@ -40,9 +40,8 @@ static bool parse_selector(const char *text, request *out) {
 }
 
 static void add_reason(bsp_notice *notice, const char *prefix, const char *reason) {
-    size_t used = strlen(notice->text);
-    bsp_format(notice->text + used, sizeof notice->text - used, "%s%s%s", used > 0 ? "; " : "",
-               prefix, reason);
+    bsp_append(notice->text, sizeof notice->text, "%s%s%s", notice->text[0] ? "; " : "", prefix,
+               reason);
 }
 
 // What an automatic choice has met so far.

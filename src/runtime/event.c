@@ -13,8 +13,7 @@ struct blksp_event {
 };
 
 blksp_status blksp_event_record(blksp_context *context, blksp_event **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(context);
     blksp_event *event = bsp_allocate(1, sizeof *event);
     if (event == NULL)

@@ -53,8 +53,7 @@ blksp_status bsp_matrix_unit_find(const char *argument, const char *name, bsp_ma
             *out = (bsp_matrix_unit)i;
             return BLKSP_OK;
         }
-        size_t used = strlen(known);
-        bsp_format(known + used, sizeof known - used, "%s\"%s\"", used ? ", " : "", units[i].name);
+        bsp_append(known, sizeof known, "%s\"%s\"", known[0] ? ", " : "", units[i].name);
     }
     return BSP_INVALID("%s is \"%.64s\", but must be %s or NULL", argument, name, known);
 }

@@ -130,8 +130,7 @@ static blksp_status product_shape(blksp_layout_shape a, blksp_layout_shape b,
 
 blksp_status blksp_layout_product(const blksp_layout *a, const blksp_layout *b,
                                   blksp_product_rule rule, blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(a);
     BSP_REQUIRE(b);
     if (rule != BLKSP_PRODUCT_EXACT && rule != BLKSP_PRODUCT_FAST && rule != BLKSP_PRODUCT_OUTER)

@@ -11,19 +11,6 @@ static int64_t run_length(int64_t index, int block, int64_t extent) {
     return bsp_min(block - index % block, extent - index);
 }
 
-// The first block from `low` up to `high`, within one row, that is not left of `column`.
-static int32_t first_from_column(const blksp_layout_info *info, int32_t low, int32_t high,
-                                 int64_t column) {
-    while (low < high) {
-        int32_t middle = low + (high - low) / 2;
-        if (info->column_indices[middle] < column)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 // Adds the blocks that hold the columns from `first` up to `end`.
 static blksp_status add_columns(bsp_builder *builder, int64_t first, int64_t end) {
     int block = builder->grid.shape.block;
@@ -49,7 +36,8 @@ static blksp_status add_line(bsp_builder *builder, const blksp_layout_info *sour
         if (row[0] == row[1] && map.period_batches == 0)
             break; // Every later period reads the same empty row.
         int64_t end = from.column + width, shift = target.column - from.column;
-        for (int32_t p = first_from_column(source, row[0], row[1], from.column / block);
+        for (int64_t p =
+                 bsp_lower_bound(source->column_indices, row[0], row[1], from.column / block);
              p < row[1] && source->column_indices[p] * block < end; p++) {
             int64_t start = source->column_indices[p] * block;
             BSP_TRY(add_columns(builder, bsp_max(start, from.column) + shift,

@@ -15,14 +15,6 @@ bsp_rearrangement bsp_describe_transpose(blksp_layout_shape source) {
     return how;
 }
 
-// The limit also keeps the product with an extent from overflowing.
-static blksp_status check_count(const char *name, int64_t count, int least) {
-    if (count < least || count > BLKSP_MAX_EXTENT)
-        return BSP_INVALID("%s is %" PRId64 ", but must be from %d to %" PRId64, name, count, least,
-                           BLKSP_MAX_EXTENT);
-    return BLKSP_OK;
-}
-
 // A single copy or part leaves no seam, which lets a ragged tensor keep the fast kernels.
 static i32 seam(int64_t extent, int64_t count) {
     return count > 1 ? (i32)extent : 0;
@@ -31,9 +23,10 @@ static i32 seam(int64_t extent, int64_t count) {
 blksp_status bsp_describe_repeat(blksp_layout_shape source, const int64_t repeats[3],
                                  bsp_rearrangement *out) {
     BSP_REQUIRE(repeats);
-    BSP_TRY(check_count("repeats[0]", repeats[0], 0));
-    BSP_TRY(check_count("repeats[1]", repeats[1], 0));
-    BSP_TRY(check_count("repeats[2]", repeats[2], 0));
+    // The limit also keeps the product with an extent from overflowing.
+    BSP_TRY(bsp_check_extent("repeats[0]", repeats[0], 0));
+    BSP_TRY(bsp_check_extent("repeats[1]", repeats[1], 0));
+    BSP_TRY(bsp_check_extent("repeats[2]", repeats[2], 0));
     out->shape = (blksp_layout_shape){source.batch * repeats[0], source.rows * repeats[1],
                                       source.columns * repeats[2], source.block};
     out->map = (element_map){.batch_divisor = (i32)source.batch,
@@ -45,7 +38,7 @@ blksp_status bsp_describe_repeat(blksp_layout_shape source, const int64_t repeat
 
 blksp_status bsp_describe_interleave(blksp_layout_shape source, int64_t repeats,
                                      bsp_rearrangement *out) {
-    BSP_TRY(check_count("repeats", repeats, 0));
+    BSP_TRY(bsp_check_extent("repeats", repeats, 0));
     *out = bsp_describe_copy(source);
     out->shape.batch *= repeats;
     out->map.batch_divisor = (i32)repeats;
@@ -55,7 +48,7 @@ blksp_status bsp_describe_interleave(blksp_layout_shape source, int64_t repeats,
 static blksp_status check_parts(blksp_layout_shape source, int divided_axis, int64_t partitions) {
     static const char *const names[] = {"batch", "number of rows", "number of columns"};
     const int64_t extents[] = {source.batch, source.rows, source.columns};
-    BSP_TRY(check_count("partitions", partitions, 1));
+    BSP_TRY(bsp_check_extent("partitions", partitions, 1));
     if (extents[divided_axis] % partitions != 0)
         return BSP_INVALID("partitions is %" PRId64 ", but the %s, %" PRId64
                            ", must be divisible by it",

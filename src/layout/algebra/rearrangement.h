@@ -4,9 +4,6 @@
 
 #include "layout/layout.h"
 
-typedef int32_t i32;
-typedef int64_t i64;
-typedef uint32_t u32;
 #define FUNCTION static inline
 #include "kernels/rearrange/element_map.h"
 #undef FUNCTION

@@ -61,8 +61,7 @@ static blksp_status add_combined(bsp_builder *builder, const blksp_layout *a, co
 
 static blksp_status combine(const blksp_layout *a, const blksp_layout *b, unsigned kept,
                             blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(a);
     BSP_REQUIRE(b);
     blksp_layout_shape shape = a->info.shape, other = b->info.shape;

@@ -36,12 +36,12 @@ static void add_global_keys(bsp_pattern_row *row, const bigbird *pattern, int64_
     const int32_t *keys = pattern->global_keys;
     int64_t count = pattern->global_count;
     bsp_span own = own_keys(row);
-    if (bsp_first_token_from(keys, count, own.first) < bsp_first_token_from(keys, count, own.end)) {
+    if (bsp_lower_bound(keys, 0, count, own.first) < bsp_lower_bound(keys, 0, count, own.end)) {
         bsp_pattern_add_keys(row, 0, end);
         return;
     }
     for (int64_t i = 0; i < count && keys[i] < end;
-         i = bsp_first_token_from(keys, count, next_block_start(row, keys[i])))
+         i = bsp_lower_bound(keys, 0, count, next_block_start(row, keys[i])))
         bsp_pattern_add_keys(row, keys[i], keys[i] + 1);
 }
 

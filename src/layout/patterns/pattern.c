@@ -66,8 +66,7 @@ blksp_status bsp_pattern_check_least(const char *name, int64_t value, int64_t le
 
 blksp_status bsp_pattern_check(blksp_layout_shape shape, const blksp_pattern_options *given,
                                blksp_pattern_options *options, blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     blksp_layout_info grid;
     BSP_TRY(bsp_layout_grid(shape, &grid));
     BSP_TRY(bsp_read_struct("options", given, options, sizeof *options));
@@ -129,16 +128,4 @@ blksp_status bsp_pattern_build(blksp_layout_shape shape, const blksp_pattern_opt
     blksp_status status = add_rows(&builder, &source);
     free(source.row.spans);
     return bsp_builder_finish(&builder, status, out);
-}
-
-int64_t bsp_first_token_from(const int32_t *tokens, int64_t count, int64_t token) {
-    int64_t low = 0;
-    while (low < count) {
-        int64_t middle = (low + count) / 2;
-        if (tokens[middle] < token)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    return low;
 }

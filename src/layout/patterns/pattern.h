@@ -44,7 +44,4 @@ blksp_status bsp_pattern_build(blksp_layout_shape shape, const blksp_pattern_opt
                                bsp_pattern_rule *rule, const void *user, bool per_sequence,
                                blksp_layout **out);
 
-// The index of the first of the ascending `tokens` that is at least `token`, or `count`.
-int64_t bsp_first_token_from(const int32_t *tokens, int64_t count, int64_t token);
-
 #endif

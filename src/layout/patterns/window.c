@@ -1,4 +1,5 @@
 // Causal and sliding-window layouts, over whole sequences or packed documents.
+#include "base/host.h"
 #include "layout/patterns/pattern.h"
 
 static void add_window(bsp_pattern_row *row, const void *unused) {
@@ -27,7 +28,7 @@ static void add_documents(bsp_pattern_row *row, const void *user) {
     const documents *all = user;
     const int32_t *queries = all->query_starts + row->batch * (all->count + 1);
     const int32_t *keys = all->key_starts + row->batch * (all->count + 1);
-    for (int64_t d = bsp_first_token_from(queries + 1, all->count, row->queries.first + 1);
+    for (int64_t d = bsp_lower_bound(queries + 1, 0, all->count, row->queries.first + 1);
          d < all->count && queries[d] < row->queries.end; d++)
         bsp_pattern_add_sequence(row, (bsp_span){queries[d], queries[d + 1]},
                                  (bsp_span){keys[d], keys[d + 1]});
@@ -59,9 +60,7 @@ blksp_status blksp_layout_documents(blksp_layout_shape shape, int64_t count,
                                     const blksp_pattern_options *options, blksp_layout **out) {
     blksp_pattern_options checked;
     BSP_TRY(bsp_pattern_check(shape, options, &checked, out));
-    if (count < 0 || count > BLKSP_MAX_EXTENT)
-        return BSP_INVALID("count is %" PRId64 ", but must be from 0 to %" PRId64, count,
-                           BLKSP_MAX_EXTENT);
+    BSP_TRY(bsp_check_extent("count", count, 0));
     if (shape.batch > 0)
         BSP_REQUIRE(query_starts);
     documents all = {count, query_starts, key_starts ? key_starts : query_starts};

@@ -6,8 +6,6 @@
 #include "blksp/attention.h"
 #include "layout/layout.h"
 
-typedef int32_t i32;
-typedef int64_t i64;
 // NVIDIA's OpenCL keeps each copy of a struct with padding in memory, which slows a kernel by 15%.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"

@@ -19,8 +19,7 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
                                          const blksp_attention_gradients *gradients,
                                          const blksp_attention_options *options,
                                          blksp_attention_plan **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     bsp_attention_call checked;
     BSP_TRY(bsp_attention_read_tensors(context, tensors, gradients, BSP_BUFFER_OPTIONAL, &checked));
     BSP_TRY(bsp_attention_check(options, &checked));
@@ -64,7 +63,7 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
                            gradients ? "given" : "NULL", gradients ? "forward" : "backward");
     bsp_attention_call checked;
     BSP_TRY(bsp_attention_read_tensors(held->context, tensors, gradients, 0, &checked));
-    if (!bsp_same_layout(checked.layout, held->patterns[0]))
+    if (!bsp_layout_equal(checked.layout, held->patterns[0]))
         return BSP_INVALID("layout differs from the planned one");
     bsp_call call;
     bsp_attention_as_call(&checked, &call);

@@ -42,15 +42,8 @@ typedef struct planner {
 static int64_t count_below(const int32_t *positions, int32_t first, int32_t end, int64_t limit) {
     if (limit <= 0 || first == end)
         return 0;
-    int32_t low = positions[end - 1] < limit ? end : first;
-    for (int32_t high = end; low < high;) {
-        int32_t middle = low + (high - low) / 2;
-        if (positions[middle] < limit)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low - first;
+    return (positions[end - 1] < limit ? end : bsp_lower_bound(positions, first, end, limit)) -
+           first;
 }
 
 // `slice` is of the queries.

@@ -5,8 +5,6 @@
 #include "jit/program.h"
 #include "ops/common/checks.h"
 
-typedef int32_t i32;
-typedef int64_t i64;
 #include "kernels/common/movement_arguments.h"
 
 enum {

@@ -37,15 +37,13 @@ static blksp_status create(blksp_context *context, blksp_buffer *record, blksp_i
 }
 
 blksp_status blksp_index_report_create(blksp_context *context, blksp_index_report **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     return create(context, NULL, out);
 }
 
 blksp_status blksp_index_report_wrap(blksp_context *context, blksp_buffer *buffer,
                                      blksp_index_report **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(buffer);
     if (buffer->bytes < BLKSP_REPORT_BYTES || buffer->start % 8 != 0 || buffer->is_read_only)
         return BSP_INVALID(

@@ -5,8 +5,6 @@
 #include "blksp/index.h"
 #include "runtime/context.h"
 
-typedef int32_t i32;
-typedef int64_t i64;
 #include "kernels/common/report_record.h"
 
 // The memory of a report, which must be this context's. NULL gives NULL.

@@ -139,8 +139,7 @@ static blksp_status find_layout(blksp_context *context, const blksp_tensor *dens
 
 blksp_status blksp_layout_from_dense(blksp_context *context, const blksp_tensor *dense, int block,
                                      blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     return find_layout(context, dense, NULL, block, out);
 }
 

@@ -26,8 +26,7 @@ static blksp_status mark_blocks(bsp_index_call *call, bsp_memory marks, uint8_t 
 blksp_status blksp_layout_from_index(blksp_context *context, blksp_layout_shape shape, int axis,
                                      const blksp_tensor *index, const blksp_index_options *options,
                                      blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     bsp_index_call call;
     blksp_layout_info grid;
     BSP_TRY(bsp_index_call_begin(context, axis, index, options, &call));

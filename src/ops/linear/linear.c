@@ -11,9 +11,7 @@
 blksp_status blksp_layout_linear(const blksp_layout *layout, int64_t out_features, bool has_bias,
                                  blksp_layout **out) {
     BSP_TRY(bsp_builder_check_source(layout, out));
-    if (out_features < 0 || out_features > BLKSP_MAX_EXTENT)
-        return BSP_INVALID("out_features is %" PRId64 ", but must be from 0 to %" PRId64,
-                           out_features, BLKSP_MAX_EXTENT);
+    BSP_TRY(bsp_check_extent("out_features", out_features, 0));
     blksp_layout_shape shape = layout->info.shape;
     shape.columns = out_features;
     return has_bias ? blksp_layout_full(shape, out)

@@ -6,8 +6,6 @@
 #include "layout/layout.h"
 #include "layout/tensor.h"
 
-typedef int32_t i32;
-typedef int64_t i64;
 #include "kernels/matmul/arguments.h"
 
 _Static_assert(sizeof(matmul_operand) == offsetof(matmul_operand, compact) + sizeof(i32),

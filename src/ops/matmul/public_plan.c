@@ -15,8 +15,7 @@ blksp_status blksp_matmul_plan_create(blksp_context *context, const blksp_tensor
                                       const blksp_tensor *b, const blksp_tensor *c,
                                       const blksp_matmul_options *options,
                                       blksp_matmul_plan **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(context);
     bsp_matmul_call checked;
     BSP_TRY(bsp_matmul_read_call(context, a, b, c, options, BSP_BUFFER_OPTIONAL, &checked));

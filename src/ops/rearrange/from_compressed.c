@@ -36,8 +36,7 @@ static blksp_status cover_pieces(const blksp_layout_info *stored, const blksp_la
 
 blksp_status blksp_layout_from_compressed(blksp_context *context, const blksp_tensor *x, int block,
                                           blksp_layout **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(context);
     bsp_matrix checked;
     blksp_layout_info grid;

@@ -46,8 +46,6 @@ void bsp_class_format(const bsp_problem_class *problem, char text[BSP_CLASS_TEXT
     for (int i = 0; i < operation->property_count; i++) {
         char value[32];
         format_value(&operation->properties[i], problem->values[i], value, sizeof value);
-        size_t used = strlen(text);
-        bsp_format(text + used, BSP_CLASS_TEXT - used, " %s=%s", operation->properties[i].name,
-                   value);
+        bsp_append(text, BSP_CLASS_TEXT, " %s=%s", operation->properties[i].name, value);
     }
 }

@@ -42,8 +42,7 @@ static blksp_status find_word(const char *what, const char *word, const char *co
     for (*out = 0; choices[*out]; ++*out) {
         if (strcmp(word, choices[*out]) == 0)
             return BLKSP_OK;
-        size_t used = strlen(known);
-        bsp_format(known + used, sizeof known - used, "%s%s", used ? ", " : "", choices[*out]);
+        bsp_append(known, sizeof known, "%s%s", known[0] ? ", " : "", choices[*out]);
     }
     return BSP_INVALID("%s is \"%.64s\", but must be one of %s", what, word, known);
 }

@@ -53,9 +53,8 @@ static blksp_status add_rules(bsp_tuning *self, const blksp_device_info *device,
         else if (file == self->path)
             self->info.other_driver_rules++;
     }
-    size_t used = strlen(self->problem);
     if (faults > 1)
-        bsp_format(self->problem + used, sizeof self->problem - used,
+        bsp_append(self->problem, sizeof self->problem,
                    " (the first of %d lines that are passed over)", faults);
     return reader.status;
 }

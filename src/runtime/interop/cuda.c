@@ -13,8 +13,7 @@ static blksp_status require_cuda(const blksp_context *context) {
 
 blksp_status blksp_cuda_context_create(int ordinal, struct CUstream_st *stream,
                                        blksp_context **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     if (ordinal < 0)
         return BSP_INVALID("ordinal is %d, but must not be negative", ordinal);
     bsp_device *device;
@@ -37,8 +36,7 @@ blksp_status blksp_cuda_set_stream(blksp_context *context, struct CUstream_st *s
 }
 
 blksp_status blksp_cuda_get_stream(const blksp_context *context, struct CUstream_st **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_TRY(require_cuda(context));
     *out = context->queue;
     return BLKSP_OK;
@@ -46,8 +44,7 @@ blksp_status blksp_cuda_get_stream(const blksp_context *context, struct CUstream
 
 blksp_status blksp_cuda_buffer_wrap(blksp_context *context, void *pointer, size_t bytes,
                                     blksp_buffer **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_TRY(require_cuda(context));
     if (bytes > 0) {
         BSP_REQUIRE(pointer);
@@ -58,8 +55,7 @@ blksp_status blksp_cuda_buffer_wrap(blksp_context *context, void *pointer, size_
 }
 
 blksp_status blksp_cuda_buffer_pointer(const blksp_buffer *buffer, void **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(buffer);
     BSP_TRY(bsp_require_backend(buffer->device, "buffer", BLKSP_BACKEND_CUDA));
     *out = buffer->memory;

@@ -22,8 +22,7 @@ blksp_status blksp_opencl_set_queue(blksp_context *context, struct _cl_command_q
 }
 
 blksp_status blksp_opencl_context_create(struct _cl_command_queue *queue, blksp_context **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(queue);
     const bsp_device_list *list = bsp_list_devices(BLKSP_BACKEND_OPENCL);
     if (list->count == 0)
@@ -44,8 +43,7 @@ blksp_status blksp_opencl_context_create(struct _cl_command_queue *queue, blksp_
 }
 
 blksp_status blksp_opencl_get_queue(const blksp_context *context, struct _cl_command_queue **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_TRY(require_opencl(context));
     *out = context->queue;
     return BLKSP_OK;
@@ -53,8 +51,7 @@ blksp_status blksp_opencl_get_queue(const blksp_context *context, struct _cl_com
 
 blksp_status blksp_opencl_buffer_wrap(blksp_context *context, struct _cl_mem *memory,
                                       blksp_buffer **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_TRY(require_opencl(context));
     BSP_REQUIRE(memory);
     bsp_opencl_region region;
@@ -76,8 +73,7 @@ blksp_status blksp_opencl_buffer_wrap(blksp_context *context, struct _cl_mem *me
 }
 
 blksp_status blksp_opencl_buffer_memory(const blksp_buffer *buffer, struct _cl_mem **out) {
-    BSP_REQUIRE(out);
-    *out = NULL;
+    BSP_CLEAR_RESULT(out);
     BSP_REQUIRE(buffer);
     BSP_TRY(bsp_require_backend(buffer->device, "buffer", BLKSP_BACKEND_OPENCL));
     *out = buffer->memory;

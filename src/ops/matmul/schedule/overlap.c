@@ -46,14 +46,7 @@ static int gallop(const bsp_line *line, int64_t low, int32_t wanted) {
         low = high + 1;
         high += leap;
     }
-    for (high = bsp_min(high, line->count); low < high;) {
-        int64_t middle = (low + high) / 2;
-        if (line->positions[middle] < wanted)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return (int)low;
+    return (int)bsp_lower_bound(line->positions, low, bsp_min(high, line->count), wanted);
 }
 
 static int walk_shorter(bsp_overlap *self, int shorter, int longer) {
