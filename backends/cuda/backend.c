@@ -6,40 +6,34 @@
 
 static blksp_status create_queue(void *device, bsp_queue *out) {
     CUstream stream;
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     blksp_status status = BSP_CU(StreamCreate, &stream, BSP_CU_STREAM_NON_BLOCKING);
-    bsp_cuda_leave(scope);
     *out = status == BLKSP_OK ? stream : NULL;
     return status;
 }
 
 static void release_queue(void *device, bsp_queue queue) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     bsp_cu.StreamDestroy(queue);
-    bsp_cuda_leave(scope);
 }
 
 static blksp_status synchronize(void *device, bsp_queue queue) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = BSP_CU(StreamSynchronize, queue);
-    bsp_cuda_leave(scope);
-    return status;
+    BSP_CUDA_ENTER_RELAXED(device);
+    return BSP_CU(StreamSynchronize, queue);
 }
 
 static blksp_status allocate(void *device, size_t bytes, bsp_memory *out) {
     CUdeviceptr address;
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     blksp_status status = BSP_CU(MemAlloc, &address, bytes);
-    bsp_cuda_leave(scope);
     *out = status == BLKSP_OK ? bsp_cuda_memory(address) : NULL;
     return status;
 }
 
 // cuMemFree waits for queued work by itself. cuCtxSynchronize would also end any graph capture.
 static void free_memory(void *device, bsp_memory memory) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     bsp_cu.MemFree(bsp_cuda_address(memory, 0));
-    bsp_cuda_leave(scope);
 }
 
 static blksp_status allocate_queued(void *device, bsp_queue queue, size_t bytes, bsp_memory *out) {
@@ -47,9 +41,8 @@ static blksp_status allocate_queued(void *device, bsp_queue queue, size_t bytes,
     if (self->pool == NULL)
         return allocate(device, bytes, out);
     CUdeviceptr address;
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     blksp_status status = BSP_CU(MemAllocFromPoolAsync, &address, bytes, self->pool, queue);
-    bsp_cuda_leave(scope);
     *out = status == BLKSP_OK ? bsp_cuda_memory(address) : NULL;
     return status;
 }
@@ -60,85 +53,68 @@ static void free_queued(void *device, bsp_queue queue, bsp_memory memory) {
         free_memory(device, memory);
         return;
     }
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     bsp_cu.MemFreeAsync(bsp_cuda_address(memory, 0), queue);
-    bsp_cuda_leave(scope);
-}
-
-static blksp_status write_memory(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
-                                 const void *source, size_t bytes) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status =
-        BSP_CU(MemcpyHtoDAsync, bsp_cuda_address(memory, offset), source, bytes, queue);
-    bsp_cuda_leave(scope);
-    return status == BLKSP_OK ? synchronize(device, queue) : status;
-}
-
-static blksp_status read_memory(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
-                                void *target, size_t bytes) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status =
-        BSP_CU(MemcpyDtoHAsync, target, bsp_cuda_address(memory, offset), bytes, queue);
-    bsp_cuda_leave(scope);
-    return status == BLKSP_OK ? synchronize(device, queue) : status;
 }
 
 static blksp_status pin(void *device, void *host, size_t bytes, void **out) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = BSP_CU(MemHostRegister, host, bytes, 0);
-    bsp_cuda_leave(scope);
+    BSP_CUDA_ENTER_RELAXED(device);
     *out = host;
-    return status;
+    return BSP_CU(MemHostRegister, host, bytes, 0);
 }
 
 static void unpin(void *device, void *host) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     bsp_cu.MemHostUnregister(host);
-    bsp_cuda_leave(scope);
 }
 
 // The driver gives the type 0 for memory that it does not know.
 static bool is_pinned(void *device, const void *host) {
     unsigned attribute = BSP_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, type = 0;
     void *answer = &type;
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     bsp_cu.PointerGetAttributes(1, &attribute, &answer, (CUdeviceptr)(uintptr_t)host);
-    bsp_cuda_leave(scope);
     return type != 0;
 }
 
 static blksp_status start_transfer(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
                                    void *host, size_t bytes, bool writes) {
     CUdeviceptr address = bsp_cuda_address(memory, offset);
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = writes ? BSP_CU(MemcpyHtoDAsync, address, host, bytes, queue)
-                                 : BSP_CU(MemcpyDtoHAsync, host, address, bytes, queue);
-    bsp_cuda_leave(scope);
-    return status;
+    BSP_CUDA_ENTER_RELAXED(device);
+    return writes ? BSP_CU(MemcpyHtoDAsync, address, host, bytes, queue)
+                  : BSP_CU(MemcpyDtoHAsync, host, address, bytes, queue);
+}
+
+static blksp_status write_memory(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
+                                 const void *source, size_t bytes) {
+    BSP_TRY(start_transfer(device, queue, memory, offset, (void *)source, bytes, true));
+    return synchronize(device, queue);
+}
+
+static blksp_status read_memory(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
+                                void *target, size_t bytes) {
+    BSP_TRY(start_transfer(device, queue, memory, offset, target, bytes, false));
+    return synchronize(device, queue);
 }
 
 static blksp_status copy(void *device, bsp_queue queue, bsp_memory target, size_t target_offset,
                          bsp_memory source, size_t source_offset, size_t bytes) {
-    bsp_cuda_scope scope = bsp_cuda_enter(device);
-    blksp_status status = BSP_CU(MemcpyDtoDAsync, bsp_cuda_address(target, target_offset),
-                                 bsp_cuda_address(source, source_offset), bytes, queue);
-    bsp_cuda_leave(scope);
-    return status;
+    BSP_CUDA_ENTER(device);
+    return BSP_CU(MemcpyDtoDAsync, bsp_cuda_address(target, target_offset),
+                  bsp_cuda_address(source, source_offset), bytes, queue);
 }
 
 static blksp_status fill(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
                          uint8_t value, size_t bytes) {
-    bsp_cuda_scope scope = bsp_cuda_enter(device);
-    blksp_status status =
-        BSP_CU(MemsetD8Async, bsp_cuda_address(memory, offset), value, bytes, queue);
-    bsp_cuda_leave(scope);
-    return status;
+    BSP_CUDA_ENTER(device);
+    return BSP_CU(MemsetD8Async, bsp_cuda_address(memory, offset), value, bytes, queue);
 }
 
-static blksp_status create_and_record(CUstream stream, void **out) {
+static blksp_status record_event(void *device, bsp_queue queue, void **out) {
+    BSP_CUDA_ENTER_RELAXED(device);
     CUevent event;
     BSP_TRY(BSP_CU(EventCreate, &event, BSP_CU_EVENT_DEFAULT));
-    blksp_status status = BSP_CU(EventRecord, event, stream);
+    blksp_status status = BSP_CU(EventRecord, event, queue);
     if (status == BLKSP_OK)
         *out = event;
     else
@@ -146,14 +122,8 @@ static blksp_status create_and_record(CUstream stream, void **out) {
     return status;
 }
 
-static blksp_status record_event(void *device, bsp_queue queue, void **event) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = create_and_record(queue, event);
-    bsp_cuda_leave(scope);
-    return status;
-}
-
-static blksp_status wait_and_measure(CUevent start, CUevent end, double *out) {
+static blksp_status elapsed_ms(void *device, void *start, void *end, double *out) {
+    BSP_CUDA_ENTER_RELAXED(device);
     BSP_TRY(BSP_CU(EventSynchronize, start));
     BSP_TRY(BSP_CU(EventSynchronize, end));
     float milliseconds;
@@ -162,17 +132,9 @@ static blksp_status wait_and_measure(CUevent start, CUevent end, double *out) {
     return BLKSP_OK;
 }
 
-static blksp_status elapsed_ms(void *device, void *start, void *end, double *out) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = wait_and_measure(start, end, out);
-    bsp_cuda_leave(scope);
-    return status;
-}
-
 static void release_event(void *device, void *event) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     bsp_cu.EventDestroy(event);
-    bsp_cuda_leave(scope);
 }
 
 const bsp_backend bsp_cuda_backend = {

@@ -112,13 +112,12 @@ static CUmemoryPool create_pool(const bsp_cuda_device *device) {
                                                .location_id = device->ordinal};
     CUmemoryPool pool;
     uint64_t kept = POOL_KEPT_BYTES;
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+    BSP_CUDA_ENTER_RELAXED(device);
     if (bsp_cu.MemPoolCreate(&pool, (const struct CUmemPoolProps_st *)&properties) ==
         BSP_CUDA_SUCCESS)
         bsp_cu.MemPoolSetAttribute(pool, BSP_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
     else
         pool = NULL;
-    bsp_cuda_leave(scope);
     return pool;
 }
 
@@ -164,10 +163,10 @@ bsp_cuda_scope bsp_cuda_enter_relaxed(const bsp_cuda_device *device) {
     return scope;
 }
 
-void bsp_cuda_leave(bsp_cuda_scope scope) {
+void bsp_cuda_leave(bsp_cuda_scope *scope) {
     CUcontext popped;
-    if (scope.relaxed)
-        bsp_cu.ThreadExchangeStreamCaptureMode(&scope.capture_mode);
-    if (scope.pushed)
+    if (scope->relaxed)
+        bsp_cu.ThreadExchangeStreamCaptureMode(&scope->capture_mode);
+    if (scope->pushed)
         bsp_cu.CtxPopCurrent(&popped);
 }

@@ -29,7 +29,12 @@ bsp_cuda_scope bsp_cuda_enter(const bsp_cuda_device *device);
 // thread or any other.
 bsp_cuda_scope bsp_cuda_enter_relaxed(const bsp_cuda_device *device);
 
-void bsp_cuda_leave(bsp_cuda_scope scope);
+void bsp_cuda_leave(bsp_cuda_scope *scope);
+
+// The two above, until the end of the block.
+#define BSP_CUDA_SCOPE __attribute__((cleanup(bsp_cuda_leave), unused)) bsp_cuda_scope
+#define BSP_CUDA_ENTER(device) BSP_CUDA_SCOPE scope = bsp_cuda_enter(device)
+#define BSP_CUDA_ENTER_RELAXED(device) BSP_CUDA_SCOPE scope = bsp_cuda_enter_relaxed(device)
 
 static inline CUdeviceptr bsp_cuda_address(bsp_memory memory, size_t offset) {
     return (CUdeviceptr)(uintptr_t)memory + offset;

@@ -11,23 +11,18 @@ static bool is_capturing(CUstream stream) {
            state != BSP_CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static blksp_status check_stream(const bsp_cuda_device *device, CUstream stream) {
+blksp_status bsp_cuda_check_stream(void *device, bsp_queue stream) {
+    const bsp_cuda_device *self = device;
+    BSP_CUDA_ENTER_RELAXED(device);
     if (stream == NULL || is_capturing(stream))
         return BLKSP_OK;
     CUcontext owner;
     BSP_TRY(BSP_CU(StreamGetCtx, stream, &owner));
-    if (owner != device->context)
+    if (owner != self->context)
         return BSP_INVALID("stream %p belongs to another CUDA context, but must belong to the "
                            "primary context of device %d",
-                           (void *)stream, device->ordinal);
+                           stream, self->ordinal);
     return BLKSP_OK;
-}
-
-blksp_status bsp_cuda_check_stream(void *device, bsp_queue stream) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = check_stream(device, stream);
-    bsp_cuda_leave(scope);
-    return status;
 }
 
 // All zero for memory that the driver does not know.
@@ -51,8 +46,9 @@ static bool find_allocation(CUdeviceptr address, allocation *out) {
            BSP_CUDA_SUCCESS;
 }
 
-static blksp_status check_pointer(const bsp_cuda_device *device, CUstream stream, void *pointer,
-                                  size_t bytes) {
+blksp_status bsp_cuda_check_pointer(void *device, bsp_queue stream, void *pointer, size_t bytes) {
+    const bsp_cuda_device *self = device;
+    BSP_CUDA_ENTER_RELAXED(device);
     CUdeviceptr address = bsp_cuda_address(pointer, 0);
     if (bytes > UINT64_MAX - address)
         return BSP_INVALID("bytes is %zu, which from pointer %p passes the last address", bytes,
@@ -65,20 +61,13 @@ static blksp_status check_pointer(const bsp_cuda_device *device, CUstream stream
         return BSP_INVALID("pointer %p is not memory that CUDA knows, but must be device memory",
                            pointer);
     if (found.memory_type == BSP_CU_MEMORYTYPE_DEVICE && !found.is_managed &&
-        found.ordinal != device->ordinal)
+        found.ordinal != self->ordinal)
         return BSP_INVALID("pointer %p is on device %d, but must be on the context's device %d",
-                           pointer, found.ordinal, device->ordinal);
+                           pointer, found.ordinal, self->ordinal);
     // Mapped and pooled memory has no context, and may go on past the range that is reported.
     size_t into = address - found.start;
     if (found.context != NULL && into < found.bytes && bytes > found.bytes - into)
         return BSP_INVALID("bytes is %zu, but the allocation ends %zu bytes after pointer %p",
                            bytes, found.bytes - into, pointer);
     return BLKSP_OK;
-}
-
-blksp_status bsp_cuda_check_pointer(void *device, bsp_queue stream, void *pointer, size_t bytes) {
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = check_pointer(device, stream, pointer, bytes);
-    bsp_cuda_leave(scope);
-    return status;
 }

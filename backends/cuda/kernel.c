@@ -13,7 +13,8 @@ typedef struct cuda_kernel {
     unsigned pool_bytes;
 } cuda_kernel;
 
-static blksp_status load(cuda_kernel *self, const void *binary, const char *entry) {
+static blksp_status load(void *device, cuda_kernel *self, const void *binary, const char *entry) {
+    BSP_CUDA_ENTER_RELAXED(device);
     CUmodule module;
     BSP_TRY(BSP_CU(ModuleLoadData, &module, binary));
     self->module = module;
@@ -31,9 +32,7 @@ blksp_status bsp_cuda_load_kernel(void *device, const void *binary, size_t bytes
     if (self == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
     self->pool_bytes = (unsigned)pool_bytes;
-    bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
-    blksp_status status = load(self, binary, entry);
-    bsp_cuda_leave(scope);
+    blksp_status status = load(device, self, binary, entry);
     if (status == BLKSP_OK)
         *kernel = self;
     else
@@ -44,26 +43,23 @@ blksp_status bsp_cuda_load_kernel(void *device, const void *binary, size_t bytes
 void bsp_cuda_unload_kernel(void *device, void *kernel) {
     cuda_kernel *self = kernel;
     if (self->module != NULL) {
-        bsp_cuda_scope scope = bsp_cuda_enter_relaxed(device);
+        BSP_CUDA_ENTER_RELAXED(device);
         bsp_cu.ModuleUnload(self->module);
-        bsp_cuda_leave(scope);
     }
     free(self);
 }
 
-blksp_status bsp_cuda_launch(void *device, bsp_queue queue, void *kernel,
-                             const bsp_launch *launch) {
+blksp_status bsp_cuda_launch(void *device, bsp_queue queue, void *kernel, const bsp_launch *launch,
+                             int64_t first_group) {
+    (void)first_group;
     const cuda_kernel *self = kernel;
     // The driver copies each argument, with the size and alignment that the kernel declares.
     void *arguments[BSP_MAX_ARGUMENTS];
     for (int i = 0; i < launch->argument_count; i++)
         arguments[i] = (void *)launch->arguments[i].data;
-    bsp_cuda_scope scope = bsp_cuda_enter(device);
-    blksp_status status =
-        BSP_CU(LaunchKernel, self->function, (unsigned)launch->groups, 1, 1,
-               (unsigned)launch->threads, 1, 1, self->pool_bytes, queue, arguments, NULL);
-    bsp_cuda_leave(scope);
-    return status;
+    BSP_CUDA_ENTER(device);
+    return BSP_CU(LaunchKernel, self->function, (unsigned)launch->groups, 1, 1,
+                  (unsigned)launch->threads, 1, 1, self->pool_bytes, queue, arguments, NULL);
 }
 
 // Copies move bits, so an integer type of the right size serves every dtype.
@@ -110,7 +106,7 @@ blksp_status bsp_cuda_encode_tensor_map(void *device, const bsp_tensor_view *vie
         return BSP_UNSUPPORTED("the NVIDIA driver is too old for tensor maps");
     // CUDA 13 declares the map with a stricter alignment than the 64 bytes that it documents.
     _Alignas(128) bsp_tensor_map map;
-    bsp_cuda_scope scope = bsp_cuda_enter(device);
+    BSP_CUDA_ENTER(device);
     // The driver's strides start with the second dimension. FILL_NONE reads zeros out of bounds.
     blksp_status status = BSP_CU(
         TensorMapEncodeTiled, (struct CUtensorMap_st *)&map, element_type(view->element_bytes),
@@ -118,7 +114,6 @@ blksp_status bsp_cuda_encode_tensor_map(void *device, const bsp_tensor_view *vie
         view->extents, view->strides + 1, view->box, element_steps,
         BSP_CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(view->swizzle_bytes),
         BSP_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, BSP_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    bsp_cuda_leave(scope);
     if (status == BLKSP_OK)
         *out = map;
     else

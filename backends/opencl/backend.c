@@ -38,16 +38,6 @@ static void free_memory(void *device, bsp_memory memory) {
     bsp_cl.ReleaseMemObject(memory);
 }
 
-static blksp_status allocate_queued(void *device, bsp_queue queue, size_t bytes, bsp_memory *out) {
-    (void)queue;
-    return allocate(device, bytes, out);
-}
-
-static void free_queued(void *device, bsp_queue queue, bsp_memory memory) {
-    (void)queue;
-    free_memory(device, memory);
-}
-
 static blksp_status write_memory(void *device, bsp_queue queue, bsp_memory memory, size_t offset,
                                  const void *source, size_t bytes) {
     BSP_TRY(BSP_CL(EnqueueWriteBuffer, queue, memory, BSP_CL_TRUE, offset, bytes, source, 0, NULL,
@@ -148,8 +138,6 @@ const bsp_backend bsp_opencl_backend = {
     .synchronize = synchronize,
     .allocate = allocate,
     .free = free_memory,
-    .allocate_queued = allocate_queued,
-    .free_queued = free_queued,
     .write = write_memory,
     .read = read_memory,
     .copy = copy,
@@ -161,7 +149,6 @@ const bsp_backend bsp_opencl_backend = {
     .load_kernel = bsp_opencl_load_kernel,
     .unload_kernel = bsp_opencl_unload_kernel,
     .launch = bsp_opencl_launch,
-    .launch_from = bsp_opencl_launch_from,
     .record_event = record_event,
     .elapsed_ms = elapsed_ms,
     .release_event = release_event,

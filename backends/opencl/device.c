@@ -8,20 +8,19 @@
 #include <stdlib.h>
 
 #define MAX_PLATFORMS 32
-#define MAX_DEVICES 256
 #define DEVICE_TYPES \
     (BSP_CL_DEVICE_TYPE_CPU | BSP_CL_DEVICE_TYPE_GPU | BSP_CL_DEVICE_TYPE_ACCELERATOR)
 
 static struct {
     int count;
-    cl_device_id ids[MAX_DEVICES];
-    cl_platform_id platforms[MAX_DEVICES];
+    cl_device_id ids[BSP_OPENCL_MOST_DEVICES];
+    cl_platform_id platforms[BSP_OPENCL_MOST_DEVICES];
     bsp_traits *traits;
 } found;
 
 // A platform that fails, as a driver without its card does, must not hide the others.
 static void add_platform(cl_platform_id platform, int32_t *failure) {
-    uint32_t room = (uint32_t)(MAX_DEVICES - found.count);
+    uint32_t room = (uint32_t)(BSP_OPENCL_MOST_DEVICES - found.count);
     uint32_t count = 0;
     int32_t result =
         bsp_cl.GetDeviceIDs(platform, DEVICE_TYPES, room, found.ids + found.count, &count);

@@ -7,6 +7,8 @@
 
 #include <stdatomic.h>
 
+#define BSP_OPENCL_MOST_DEVICES 256
+
 typedef struct bsp_opencl_device {
     cl_device_id id;
     cl_context context;

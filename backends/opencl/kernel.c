@@ -31,52 +31,34 @@ static blksp_status build(cl_program program, cl_device_id id, const char *optio
 }
 
 // A program lists a binary for every device of its context, which may be the caller's.
-typedef struct binary_list {
-    uint32_t count;
-    cl_device_id *devices;
-    size_t *sizes;
-    void **binaries;
-} binary_list;
-
-static blksp_status take_binary(cl_program program, cl_device_id id, const binary_list *list,
-                                void **binary, size_t *bytes) {
-    BSP_TRY(BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_DEVICES,
-                   list->count * sizeof(cl_device_id), list->devices, NULL));
-    BSP_TRY(BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_BINARY_SIZES,
-                   list->count * sizeof(size_t), list->sizes, NULL));
-    uint32_t at = 0;
-    while (at < list->count && list->devices[at] != id)
+static blksp_status read_binary(cl_program program, cl_device_id id, void **binary, size_t *bytes) {
+    cl_device_id devices[BSP_OPENCL_MOST_DEVICES];
+    size_t sizes[BSP_OPENCL_MOST_DEVICES];
+    void *binaries[BSP_OPENCL_MOST_DEVICES] = {0};
+    uint32_t count, at = 0;
+    BSP_TRY(
+        BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_NUM_DEVICES, sizeof count, &count, NULL));
+    count = (uint32_t)bsp_min(count, BSP_OPENCL_MOST_DEVICES); // With more, the queries fail.
+    BSP_TRY(BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_DEVICES, count * sizeof(cl_device_id),
+                   devices, NULL));
+    BSP_TRY(BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_BINARY_SIZES, count * sizeof(size_t),
+                   sizes, NULL));
+    while (at < count && devices[at] != id)
         at++;
-    if (at == list->count || list->sizes[at] == 0)
+    if (at == count || sizes[at] == 0)
         return BSP_FAIL(BLKSP_ERROR_DRIVER, "the driver built the program, but gives no binary");
-    list->binaries[at] = bsp_allocate(list->sizes[at], 1);
-    if (list->binaries[at] == NULL)
+    binaries[at] = bsp_allocate(sizes[at], 1);
+    if (binaries[at] == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
     blksp_status status = BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_BINARIES,
-                                 list->count * sizeof(void *), list->binaries, NULL);
+                                 count * sizeof(void *), binaries, NULL);
     if (status != BLKSP_OK) {
-        free(list->binaries[at]);
+        free(binaries[at]);
         return status;
     }
-    *binary = list->binaries[at];
-    *bytes = list->sizes[at];
+    *binary = binaries[at];
+    *bytes = sizes[at];
     return BLKSP_OK;
-}
-
-static blksp_status read_binary(cl_program program, cl_device_id id, void **binary, size_t *bytes) {
-    binary_list list;
-    BSP_TRY(BSP_CL(GetProgramInfo, program, BSP_CL_PROGRAM_NUM_DEVICES, sizeof list.count,
-                   &list.count, NULL));
-    list.devices = bsp_allocate(list.count, sizeof(cl_device_id));
-    list.sizes = bsp_allocate(list.count, sizeof(size_t));
-    list.binaries = bsp_allocate(list.count, sizeof(void *));
-    blksp_status status = BLKSP_ERROR_HOST_MEMORY;
-    if (list.devices != NULL && list.sizes != NULL && list.binaries != NULL)
-        status = take_binary(program, id, &list, binary, bytes);
-    free(list.devices);
-    free(list.sizes);
-    free(list.binaries);
-    return status;
 }
 
 blksp_status bsp_opencl_compile(void *device, const bsp_traits *traits, const char *source,
@@ -155,12 +137,7 @@ static blksp_status enqueue(cl_command_queue queue, cl_kernel kernel, const bsp_
 }
 
 blksp_status bsp_opencl_launch(void *device, bsp_queue queue, void *kernel,
-                               const bsp_launch *launch) {
-    return bsp_opencl_launch_from(device, queue, kernel, launch, 0);
-}
-
-blksp_status bsp_opencl_launch_from(void *device, bsp_queue queue, void *kernel,
-                                    const bsp_launch *launch, int64_t first_group) {
+                               const bsp_launch *launch, int64_t first_group) {
     (void)device;
     opencl_kernel *self = kernel;
     pthread_mutex_lock(&self->mutex);

@@ -13,8 +13,6 @@ blksp_status bsp_opencl_load_kernel(void *device, const void *binary, size_t byt
                                     const char *entry, size_t pool_bytes, void **kernel);
 void bsp_opencl_unload_kernel(void *device, void *kernel);
 blksp_status bsp_opencl_launch(void *device, bsp_queue queue, void *kernel,
-                               const bsp_launch *launch);
-blksp_status bsp_opencl_launch_from(void *device, bsp_queue queue, void *kernel,
-                                    const bsp_launch *launch, int64_t first_group);
+                               const bsp_launch *launch, int64_t first_group);
 
 #endif

@@ -139,12 +139,10 @@ static blksp_status enqueue(const blksp_context *context, const bsp_kernel *kern
     // ROCm counts the work-items of a launch in 32 bits, and other OpenCL drivers may.
     if (device->traits->nvidia_sm == 0)
         groups_each = bsp_min(groups_each, UINT32_MAX / part.threads);
-    if (groups_each >= launch->groups)
-        return device->backend->launch(device->native, context->queue, kernel->native, &part);
     for (int64_t first = 0; first < launch->groups; first += groups_each) {
         part.groups = bsp_min(groups_each, launch->groups - first);
-        BSP_TRY(device->backend->launch_from(device->native, context->queue, kernel->native, &part,
-                                             first));
+        BSP_TRY(
+            device->backend->launch(device->native, context->queue, kernel->native, &part, first));
     }
     return BLKSP_OK;
 }

@@ -126,7 +126,8 @@ typedef struct bsp_backend {
     // Freeing is safe while queued work uses the memory. It may wait.
     blksp_status (*allocate)(void *device, size_t bytes, bsp_memory *out);
     void (*free)(void *device, bsp_memory memory);
-    // The same in queue order, without waiting, for scratch that one call uses.
+    // The same in queue order, without waiting, for scratch that one call uses. NULL where the
+    // two above never wait.
     blksp_status (*allocate_queued)(void *device, bsp_queue queue, size_t bytes, bsp_memory *out);
     void (*free_queued)(void *device, bsp_queue queue, bsp_memory memory);
 
@@ -156,10 +157,9 @@ typedef struct bsp_backend {
     blksp_status (*load_kernel)(void *device, const void *binary, size_t bytes, const char *entry,
                                 size_t pool_bytes, void **kernel);
     void (*unload_kernel)(void *device, void *kernel);
-    blksp_status (*launch)(void *device, bsp_queue queue, void *kernel, const bsp_launch *launch);
-    // Numbers the groups from `first_group`. OpenCL's alone, and not for NVIDIA's devices.
-    blksp_status (*launch_from)(void *device, bsp_queue queue, void *kernel,
-                                const bsp_launch *launch, int64_t first_group);
+    // Numbers the groups from `first_group`, which is always 0 on NVIDIA's devices.
+    blksp_status (*launch)(void *device, bsp_queue queue, void *kernel, const bsp_launch *launch,
+                           int64_t first_group);
 
     blksp_status (*record_event)(void *device, bsp_queue queue, void **event);
     blksp_status (*elapsed_ms)(void *device, void *start, void *end, double *out);

@@ -55,6 +55,7 @@ blksp_status bsp_scratch_acquire(blksp_context *context, size_t bytes, bool last
         return BLKSP_OK;
     bsp_device *device = context->device;
     BSP_TRY(bsp_device_check_size(device, "the size of the call's scratch", bytes));
+    lasting |= device->backend->allocate_queued == NULL;
     if (context->allocator.allocate != NULL)
         BSP_TRY(acquire_from_caller(context, bytes, out));
     else if (lasting)

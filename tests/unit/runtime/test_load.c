@@ -110,7 +110,7 @@ static int64_t device_bytes_in_use(const blksp_context *context) {
     size_t unused = 0, total = 0;
     bsp_cuda_scope scope = bsp_cuda_enter(context->device->native);
     assert_int_equal(get_info(&unused, &total), 0);
-    bsp_cuda_leave(scope);
+    bsp_cuda_leave(&scope);
     return (int64_t)(total - unused);
 }
 
