@@ -6,86 +6,65 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct entry {
+// The cache is a list of these, the latest first.
+typedef struct bsp_cached_plan {
     bsp_plan_recipe recipe; // Its key and text lie in `copies`, and it watches its layouts.
     void *plan;
     size_t bytes;
-    struct entry *next_held;
+    bool is_held; // Then it does not count against the limits.
+    struct bsp_cached_plan *next;
     char copies[];
 } entry;
 
-struct bsp_plan_cache {
-    int count;
-    uint64_t bytes;
-    entry *entries[BSP_CACHED_PLANS + 1]; // The latest last. A new one enters before an old leaves.
-    entry *first_held;                    // These are not among `entries`, nor in the totals.
-};
-
-static entry *take_out(bsp_plan_cache *cache, int at) {
-    entry *taken = cache->entries[at];
-    cache->count--;
-    cache->bytes -= taken->bytes;
-    memmove(&cache->entries[at], &cache->entries[at + 1],
-            (size_t)(cache->count - at) * sizeof(entry *));
-    return taken;
-}
-
-static void put_last(bsp_plan_cache *cache, entry *latest) {
-    cache->entries[cache->count++] = latest;
-    cache->bytes += latest->bytes;
-}
-
-static void keep(const blksp_context *context, entry *latest) {
-    bsp_plan_cache *cache = context->plans;
-    if (context->holds_plans) {
-        latest->next_held = cache->first_held;
-        cache->first_held = latest;
-    } else {
-        put_last(cache, latest);
-    }
-}
-
-static void destroy_entry(entry *old) {
+static void drop(entry **link) {
+    entry *old = *link;
+    *link = old->next;
     old->recipe.destroy(old->plan);
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
         bsp_layout_unwatch(old->recipe.layouts[i]);
     free(old);
 }
 
-static void drop_held(entry **link) {
-    entry *old = *link;
-    *link = old->next_held;
-    destroy_entry(old);
+static void drop_if(blksp_context *context, bool (*is_unwanted)(const entry *)) {
+    for (entry **link = &context->plans; *link;) {
+        if (is_unwanted(*link))
+            drop(link);
+        else
+            link = &(*link)->next;
+    }
 }
 
-void bsp_plan_cache_drop_unheld(bsp_plan_cache *cache) {
-    while (cache && cache->count > 0)
-        destroy_entry(take_out(cache, cache->count - 1));
+static bool is_unheld(const entry *cached) {
+    return !cached->is_held;
 }
 
-void bsp_plan_cache_destroy(bsp_plan_cache *cache) {
-    bsp_plan_cache_drop_unheld(cache);
-    while (cache && cache->first_held)
-        drop_held(&cache->first_held);
-    free(cache);
-}
-
-static bool has_lost_a_layout(const bsp_plan_recipe *recipe) {
+static bool has_lost_a_layout(const entry *cached) {
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
-        if (recipe->layouts[i] && bsp_layout_is_released(recipe->layouts[i]))
+        if (cached->recipe.layouts[i] && bsp_layout_is_released(cached->recipe.layouts[i]))
             return true;
     return false;
 }
 
-static void drop_those_without_a_layout(bsp_plan_cache *cache) {
-    for (int at = cache->count - 1; at >= 0; at--)
-        if (has_lost_a_layout(&cache->entries[at]->recipe))
-            destroy_entry(take_out(cache, at));
-    for (entry **link = &cache->first_held; *link;) {
-        if (has_lost_a_layout(&(*link)->recipe))
-            drop_held(link);
+void bsp_plan_cache_drop_unheld(blksp_context *context) {
+    drop_if(context, is_unheld);
+}
+
+void bsp_plan_cache_destroy(blksp_context *context) {
+    while (context->plans)
+        drop(&context->plans);
+}
+
+static void drop_beyond_limits(blksp_context *context) {
+    uint64_t budget = context->traits.info.memory_bytes / BSP_PLAN_MEMORY_SHARE, bytes = 0;
+    int count = 0;
+    for (entry **link = &context->plans; *link;) {
+        bool counts = !(*link)->is_held;
+        count += counts;
+        bytes += counts ? (*link)->bytes : 0;
+        if (counts && (count > BSP_CACHED_PLANS || (count > BSP_PLANS_IN_USE && bytes > budget)))
+            drop(link);
         else
-            link = &(*link)->next_held;
+            link = &(*link)->next;
     }
 }
 
@@ -122,35 +101,24 @@ static blksp_status build_entry(blksp_context *context, const bsp_plan_recipe *r
 
 blksp_status bsp_plan_cache_get(blksp_context *context, const bsp_plan_recipe *recipe,
                                 void **plan) {
-    if (!context->plans)
-        context->plans = bsp_allocate(1, sizeof *context->plans);
-    bsp_plan_cache *cache = context->plans;
-    if (!cache)
-        return BLKSP_ERROR_HOST_MEMORY;
-    for (int at = cache->count - 1; at >= 0; at--) {
-        if (same_plan(&cache->entries[at]->recipe, recipe)) {
-            *plan = cache->entries[at]->plan;
-            keep(context, take_out(cache, at));
-            return BLKSP_OK;
-        }
+    entry **link = &context->plans;
+    while (*link && !same_plan(&(*link)->recipe, recipe))
+        link = &(*link)->next;
+    entry *latest = *link;
+    bool is_new = !latest;
+    if (is_new) {
+        // These go first, since the new plan may need their memory.
+        drop_if(context, has_lost_a_layout);
+        BSP_TRY(build_entry(context, recipe, &latest));
+    } else {
+        *link = latest->next;
     }
-    for (const entry *held = cache->first_held; held; held = held->next_held) {
-        if (same_plan(&held->recipe, recipe)) {
-            *plan = held->plan;
-            return BLKSP_OK;
-        }
-    }
-
-    // These go first, since the new plan may need their memory.
-    drop_those_without_a_layout(cache);
-    entry *built = NULL;
-    BSP_TRY(build_entry(context, recipe, &built));
-    *plan = built->plan;
-    keep(context, built);
-    uint64_t budget = context->traits.info.memory_bytes / BSP_PLAN_MEMORY_SHARE;
-    while (cache->count > BSP_CACHED_PLANS ||
-           (cache->count > BSP_PLANS_IN_USE && cache->bytes > budget))
-        destroy_entry(take_out(cache, 0));
+    latest->is_held |= context->holds_plans;
+    latest->next = context->plans;
+    context->plans = latest;
+    *plan = latest->plan;
+    if (is_new)
+        drop_beyond_limits(context);
     return BLKSP_OK;
 }
 

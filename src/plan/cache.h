@@ -30,10 +30,7 @@ typedef struct bsp_plan_recipe {
 // One that is given while the context holds plans is exempt from the limits for good.
 blksp_status bsp_plan_cache_get(blksp_context *context, const bsp_plan_recipe *recipe, void **plan);
 
-typedef struct bsp_plan_cache bsp_plan_cache;
-
-// `cache` may be NULL.
-void bsp_plan_cache_drop_unheld(bsp_plan_cache *cache);
-void bsp_plan_cache_destroy(bsp_plan_cache *cache);
+void bsp_plan_cache_drop_unheld(blksp_context *context);
+void bsp_plan_cache_destroy(blksp_context *context);
 
 #endif

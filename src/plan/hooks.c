@@ -8,7 +8,7 @@ static blksp_status open_context(blksp_context *context) {
 }
 
 static void close_context(blksp_context *context) {
-    bsp_plan_cache_destroy(context->plans);
+    bsp_plan_cache_destroy(context);
     bsp_tuning_destroy(context->tuning);
 }
 

@@ -1,7 +1,9 @@
 #include "plan/reuse.h"
 
 #include "base/error.h"
+#include "base/host.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static bsp_signature signature_of(const bsp_call *call, int index) {
@@ -71,8 +73,7 @@ blksp_status bsp_plan_find(blksp_context *context, const bsp_call *call, const b
     return BLKSP_OK;
 }
 
-blksp_status bsp_held_plan_create(blksp_context *context, const bsp_call *call,
-                                  bsp_held_plan *out) {
+static blksp_status hold(blksp_context *context, const bsp_call *call, bsp_held_plan *out) {
     out->context = bsp_context_retain(context);
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
         out->patterns[i] = blksp_layout_retain((blksp_layout *)call->patterns[i]);
@@ -87,7 +88,18 @@ blksp_status bsp_held_plan_create(blksp_context *context, const bsp_call *call,
     return bsp_scratch_acquire(context, out->plan->scratch_bytes, true, &out->scratch);
 }
 
-void bsp_held_plan_release(bsp_held_plan *held) {
+blksp_status bsp_held_plan_create(blksp_context *context, const bsp_call *call, size_t bytes,
+                                  bsp_held_plan **out) {
+    *out = bsp_allocate(1, bytes);
+    blksp_status status = *out ? hold(context, call, *out) : BLKSP_ERROR_HOST_MEMORY;
+    if (status != BLKSP_OK)
+        bsp_held_plan_destroy(*out);
+    return status;
+}
+
+void bsp_held_plan_destroy(bsp_held_plan *held) {
+    if (!held)
+        return;
     bsp_scratch_release(held->context, &held->scratch);
     bsp_plan_destroy(held->plan);
     for (int i = 0; i < BSP_MOST_OPERANDS; i++)
@@ -95,6 +107,7 @@ void bsp_held_plan_release(bsp_held_plan *held) {
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
         blksp_layout_release(held->patterns[i]);
     blksp_context_release(held->context);
+    free(held);
 }
 
 static const char *find_difference(const bsp_held_plan *held, const bsp_call *call, int index) {

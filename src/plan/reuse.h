@@ -27,9 +27,10 @@ typedef struct bsp_held_plan {
     } operands[BSP_MOST_OPERANDS];
 } bsp_held_plan;
 
-// `out` comes zeroed, and must be released also after a failure.
-blksp_status bsp_held_plan_create(blksp_context *context, const bsp_call *call, bsp_held_plan *out);
-void bsp_held_plan_release(bsp_held_plan *held);
+// `bytes` is the size of the public plan, which begins with the held one. The rest is zeroed.
+blksp_status bsp_held_plan_create(blksp_context *context, const bsp_call *call, size_t bytes,
+                                  bsp_held_plan **out);
+void bsp_held_plan_destroy(bsp_held_plan *held);
 
 // Fails, and names the difference, unless the call has operands like the planned ones.
 blksp_status bsp_held_plan_check(const bsp_held_plan *held, const bsp_call *call);

@@ -10,7 +10,7 @@ struct blksp_context {
     bsp_queue queue;
     bsp_traits traits; // The device's, changed by emulation.
     uint64_t id;       // Never reused.
-    struct bsp_plan_cache *plans;
+    struct bsp_cached_plan *plans;
     bool holds_plans, is_self_test;
     struct bsp_tuning *tuning;
     const char *tuning_problem;  // What is wrong with the tuning file, or NULL.

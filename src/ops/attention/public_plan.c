@@ -1,10 +1,8 @@
 // The plans that callers hold.
 #include "base/error.h"
-#include "base/host.h"
 #include "ops/attention/plan.h"
 #include "plan/reuse.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 struct blksp_attention_plan {
@@ -23,17 +21,12 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
     bsp_attention_call checked;
     BSP_TRY(bsp_attention_read_tensors(context, tensors, gradients, BSP_BUFFER_OPTIONAL, &checked));
     BSP_TRY(bsp_attention_check(options, &checked));
-    blksp_attention_plan *plan = bsp_allocate(1, sizeof *plan);
-    if (!plan)
-        return BLKSP_ERROR_HOST_MEMORY;
     bsp_call call;
     bsp_attention_as_call(&checked, &call);
-    blksp_status status = bsp_held_plan_create(context, &call, &plan->held);
-    if (status != BLKSP_OK) {
-        blksp_attention_plan_destroy(plan);
-        return status;
-    }
-    const bsp_plan *made = plan->held.plan;
+    bsp_held_plan *held;
+    BSP_TRY(bsp_held_plan_create(context, &call, sizeof **out, &held));
+    blksp_attention_plan *plan = (blksp_attention_plan *)held;
+    const bsp_plan *made = held->plan;
     plan->info = (blksp_attention_plan_info){.tier = made->family->tier,
                                              .kernel = made->kernel_name,
                                              .tile = made->tile_text,
@@ -48,9 +41,7 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
 }
 
 void blksp_attention_plan_destroy(blksp_attention_plan *plan) {
-    if (plan)
-        bsp_held_plan_release(&plan->held);
-    free(plan);
+    bsp_held_plan_destroy((bsp_held_plan *)plan);
 }
 
 blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,

@@ -1,10 +1,7 @@
 // The plans that callers hold.
 #include "base/error.h"
-#include "base/host.h"
 #include "ops/matmul/plan.h"
 #include "plan/reuse.h"
-
-#include <stdlib.h>
 
 struct blksp_matmul_plan {
     bsp_held_plan held;
@@ -19,17 +16,12 @@ blksp_status blksp_matmul_plan_create(blksp_context *context, const blksp_tensor
     BSP_REQUIRE(context);
     bsp_matmul_call checked;
     BSP_TRY(bsp_matmul_read_call(context, a, b, c, options, BSP_BUFFER_OPTIONAL, &checked));
-    blksp_matmul_plan *plan = bsp_allocate(1, sizeof *plan);
-    if (!plan)
-        return BLKSP_ERROR_HOST_MEMORY;
     bsp_call call;
     bsp_matmul_as_call(&checked, &call);
-    blksp_status status = bsp_held_plan_create(context, &call, &plan->held);
-    if (status != BLKSP_OK) {
-        blksp_matmul_plan_destroy(plan);
-        return status;
-    }
-    const bsp_plan *made = plan->held.plan;
+    bsp_held_plan *held;
+    BSP_TRY(bsp_held_plan_create(context, &call, sizeof **out, &held));
+    blksp_matmul_plan *plan = (blksp_matmul_plan *)held;
+    const bsp_plan *made = held->plan;
     plan->info = (blksp_matmul_plan_info){.tier = made->family->tier,
                                           .kernel = made->kernel_name,
                                           .tile = made->tile_text,
@@ -43,9 +35,7 @@ blksp_status blksp_matmul_plan_create(blksp_context *context, const blksp_tensor
 }
 
 void blksp_matmul_plan_destroy(blksp_matmul_plan *plan) {
-    if (plan)
-        bsp_held_plan_release(&plan->held);
-    free(plan);
+    bsp_held_plan_destroy((bsp_held_plan *)plan);
 }
 
 blksp_status blksp_matmul_plan_run(blksp_matmul_plan *plan, double alpha, const blksp_tensor *a,

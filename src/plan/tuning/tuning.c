@@ -140,7 +140,7 @@ blksp_status blksp_context_set_tuning(blksp_context *context, const char *source
     bsp_tuning_destroy(context->tuning);
     context->tuning = tuning;
     context->tuning_problem = tuning->info.problem;
-    bsp_plan_cache_drop_unheld(context->plans);
+    bsp_plan_cache_drop_unheld(context);
     return BLKSP_OK;
 }
 

@@ -75,8 +75,8 @@ static int set_up(void **state) {
 
 static int destroy_every_plan_once(void **state) {
     (void)state;
-    bsp_plan_cache_destroy(context.plans);
-    bsp_plan_cache_destroy(other_context.plans);
+    bsp_plan_cache_destroy(&context);
+    bsp_plan_cache_destroy(&other_context);
     for (int i = 0; i <= BSP_CACHED_PLANS; i++)
         assert_int_equal(plans[i].alive, 0);
     return 0;
