@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "jit/fill.h"
+#include "jit/pool_fallback.h"
 #include "plan/self_test.h"
 
 #include <stdlib.h>
@@ -108,14 +109,40 @@ blksp_status bsp_command_launch(const bsp_run *run, const bsp_command *command,
     return bsp_kernel_launch_in_parts(run->context, command->kernel, &launch, each);
 }
 
-blksp_status bsp_plan_choose(bsp_planner *planner, const bsp_traits *traits, bsp_chooser *choose,
-                             bsp_choice *out) {
-    do {
-        BSP_TRY(choose(planner, traits, out));
-        BSP_TRY(bsp_vet_tier(planner->context, out->family->tier, planner->description.dtype));
-    } while (traits->tier_faults[out->family->tier]);
-    planner->plan->family = out->family;
+typedef struct choosing {
+    bsp_planner *planner;
+    bsp_chooser *choose;
+    int pass;
+    bool needs_kernel;
+    bsp_choice *choice;
+} choosing;
+
+static blksp_status choose_vetted(const bsp_traits *given, void *user,
+                                  const bsp_kernel_spec **spec) {
+    const choosing *self = user;
+    bsp_planner *planner = self->planner;
+    const bsp_traits *own = &planner->context->traits;
+    for (bsp_traits traits = *given;;) {
+        // A failed self-test is noted in the context, of whose traits `given` may be a copy.
+        memcpy(traits.tier_faults, own->tier_faults, sizeof traits.tier_faults);
+        BSP_TRY(self->choose(planner, &traits, self->pass, self->choice));
+        const bsp_family *family = self->choice->family;
+        if (family == planner->plan->family) // An earlier pass has settled it.
+            break;
+        BSP_TRY(bsp_vet_tier(planner->context, family->tier, planner->description.dtype));
+        if (!own->tier_faults[family->tier]) {
+            planner->plan->family = family;
+            break;
+        }
+    }
+    *spec = self->needs_kernel ? &self->choice->spec : NULL;
     return BLKSP_OK;
+}
+
+blksp_status bsp_plan_choose(bsp_planner *planner, bsp_chooser *choose, int pass, bool needs_kernel,
+                             bsp_choice *out, const bsp_kernel **kernel) {
+    choosing self = {planner, choose, pass, needs_kernel, out};
+    return bsp_kernel_choose(planner->context, choose_vetted, &self, kernel);
 }
 
 blksp_status bsp_plan_add(bsp_planner *planner, const bsp_kernel_spec *spec, bsp_command command) {

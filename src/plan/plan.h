@@ -71,12 +71,13 @@ typedef struct bsp_planner {
 } bsp_planner;
 
 // Sets `out->family`, and may fill in the rest. It needs no device.
-typedef blksp_status bsp_chooser(const bsp_planner *planner, const bsp_traits *traits,
+typedef blksp_status bsp_chooser(const bsp_planner *planner, const bsp_traits *traits, int pass,
                                  bsp_choice *out);
 
-// Chooses again until the family has passed its self-test, and makes that the plan's.
-blksp_status bsp_plan_choose(bsp_planner *planner, const bsp_traits *traits, bsp_chooser *choose,
-                             bsp_choice *out);
+// Chooses again until the family has passed its self-test, and makes that the plan's. With
+// `needs_kernel` it also compiles, as bsp_kernel_choose() does. Otherwise `*kernel` is NULL.
+blksp_status bsp_plan_choose(bsp_planner *planner, bsp_chooser *choose, int pass, bool needs_kernel,
+                             bsp_choice *out, const bsp_kernel **kernel);
 
 // Appends the command. Compiles its kernel first, unless `spec` is NULL.
 blksp_status bsp_plan_add(bsp_planner *planner, const bsp_kernel_spec *spec, bsp_command command);

@@ -165,8 +165,7 @@ void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_proble
     }
     attention_arguments *shape = &out->passes[PASS_FORWARD];
     *shape = describe_pass(call, PASS_FORWARD);
-    if (shape->queries == 1 && shape->group > 1 && !out->has_mask && !out->has_bias &&
-        !out->has_dropout && !out->has_relative_terms)
+    if (shape->queries == 1 && shape->group > 1 && !bsp_has_pair_features(out))
         pack_heads(shape);
 }
 

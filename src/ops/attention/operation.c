@@ -29,8 +29,7 @@ static const bsp_property properties[] = {
 
 static bsp_problem_class class_of(const bsp_attention_problem *problem, bool is_backward) {
     const attention_arguments *shape = &problem->passes[is_backward ? PASS_GRAD_Q : PASS_FORWARD];
-    bool has_extras = problem->has_mask || problem->has_bias || problem->has_dropout ||
-                      problem->has_relative_terms || shape->soft_cap != 0;
+    bool has_extras = bsp_has_pair_features(problem) || shape->soft_cap != 0;
     return (bsp_problem_class){
         is_backward ? &bsp_attention_backward_operation : &bsp_attention_operation,
         {problem->dtype == BLKSP_F32, problem->layout ? problem->block : 0,

@@ -21,14 +21,10 @@ static blksp_status plan_backward(bsp_planner *planner) {
     return bsp_plan_relative_gradients(planner);
 }
 
-static blksp_status plan_forward(bsp_planner *planner) {
-    BSP_TRY(bsp_plan_pass(planner, PASS_FORWARD));
-    return bsp_plan_repair(planner, PASS_FORWARD);
-}
-
 // Each pass then chooses its own tile.
-static blksp_status choose_family(const bsp_planner *planner, const bsp_traits *traits,
+static blksp_status choose_family(const bsp_planner *planner, const bsp_traits *traits, int pass,
                                   bsp_choice *out) {
+    (void)pass;
     return bsp_choose_family(traits, &planner->request, &out->family);
 }
 
@@ -36,11 +32,17 @@ blksp_status bsp_attention_emit(bsp_planner *planner) {
     const bsp_attention_call *call = planner->call;
     bsp_state_of(planner->plan)->features = bsp_attention_features(call);
     bsp_choice choice;
-    BSP_TRY(bsp_plan_choose(planner, &planner->context->traits, choose_family, &choice));
+    const bsp_kernel *none;
+    BSP_TRY(bsp_plan_choose(planner, choose_family, BSP_EVERY_PASS, false, &choice, &none));
     BSP_TRY(bsp_plan_dense_inputs(planner));
     BSP_TRY(bsp_plan_relative_table(planner));
     BSP_TRY(bsp_reserve_alarm(planner));
-    BSP_TRY(call->is_backward ? plan_backward(planner) : plan_forward(planner));
+    if (call->is_backward) {
+        BSP_TRY(plan_backward(planner));
+    } else {
+        BSP_TRY(bsp_plan_pass(planner, PASS_FORWARD));
+        BSP_TRY(bsp_plan_repair(planner, PASS_FORWARD));
+    }
     BSP_TRY(bsp_plan_bounds_check(planner));
     return bsp_plan_dense_outputs(planner);
 }

@@ -24,4 +24,10 @@ typedef struct bsp_attention_problem {
     attention_arguments passes[3];
 } bsp_attention_problem;
 
+// Whether pairs get anything of their own, beyond what follows from their positions.
+static inline bool bsp_has_pair_features(const bsp_attention_problem *problem) {
+    return problem->has_mask || problem->has_bias || problem->has_dropout ||
+           problem->has_relative_terms;
+}
+
 #endif

@@ -5,13 +5,6 @@
 #include "layout/layout.h"
 #include "ops/common/overhang.h"
 
-// The groups that share a multiprocessor, by the number of inputs. Each input takes 16 registers.
-enum {
-    RESIDENT_GROUPS_ONE_INPUT = 5,
-    RESIDENT_GROUPS_TWO_INPUTS = 4,
-    RESIDENT_GROUPS_THREE_INPUTS = 3
-};
-
 static bsp_kernel_spec general_spec(blksp_dtype dtype, int unit_bytes, int occupancy) {
     bsp_kernel_spec spec = bsp_movement_spec("kernels/elementwise/map.cl", "map", STRIP_ROWS);
     bsp_define_floats(&spec, dtype, unit_bytes);
@@ -21,10 +14,9 @@ static bsp_kernel_spec general_spec(blksp_dtype dtype, int unit_bytes, int occup
 
 bsp_kernel_spec bsp_map_spec(blksp_dtype dtype, int unit_bytes, formula_kind formula,
                              walk_kind walk) {
-    static const int residents[] = {RESIDENT_GROUPS_ONE_INPUT, RESIDENT_GROUPS_TWO_INPUTS,
-                                    RESIDENT_GROUPS_THREE_INPUTS};
+    static const int occupancies[] = {5, 4, 3}; // By the inputs, each of which takes 16 registers.
     bsp_kernel_spec spec =
-        general_spec(dtype, unit_bytes, residents[bsp_formula_inputs(formula) - 1]);
+        general_spec(dtype, unit_bytes, occupancies[bsp_formula_inputs(formula) - 1]);
     bsp_define(&spec, "FORMULA", formula);
     bsp_define(&spec, "WALK", walk);
     return spec;

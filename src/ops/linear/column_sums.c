@@ -38,32 +38,33 @@ static int64_t count_parts(const bsp_traits *traits, const bsp_matrix *x) {
 }
 
 // `sums` has a row for each part, and is packed if there are several.
-static blksp_status add_pass(blksp_context *context, const bsp_matrix *x, const bsp_matrix *sums,
-                             bsp_column_sums *plan) {
-    struct bsp_column_sum_pass *pass = &plan->passes[plan->pass_count++];
+static blksp_status sum_parts(blksp_context *context, const bsp_matrix *x, double beta,
+                              const bsp_matrix *sums) {
     int64_t strips = bsp_max(1, bsp_ceil_div(x->rows, STRIP_ROWS)), step = sums->rows * TEAMS;
-    *pass = (struct bsp_column_sum_pass){
-        .groups = sums->rows * count_tiles(x),
-        .task = {.sums_offset = (i64)sums->offset,
-                 .sums_stride = sums->column_stride * (i64)blksp_dtype_size(sums->dtype),
-                 .extents = bsp_extents_of(x),
-                 .sums_dtype = (i32)sums->dtype,
-                 .tiles = (i32)count_tiles(x),
-                 .batch_step = (i32)(step / strips),
-                 .strip_step = (i32)(step % strips)},
-        .x = x->memory,
-        .sums = sums->memory};
-    BSP_TRY(bsp_view_of(context, x, &pass->task.x, &pass->x_rows));
+    column_sum_arguments task = {.sums_offset = (i64)sums->offset,
+                                 .sums_stride =
+                                     sums->column_stride * (i64)blksp_dtype_size(sums->dtype),
+                                 .extents = bsp_extents_of(x),
+                                 .sums_dtype = (i32)sums->dtype,
+                                 .tiles = (i32)count_tiles(x),
+                                 .batch_step = (i32)(step / strips),
+                                 .strip_step = (i32)(step % strips)};
+    bsp_memory x_rows = NULL;
+    BSP_TRY(bsp_view_of(context, x, &task.x, &x_rows));
+    float single_beta = (float)beta;
+    const bsp_argument arguments[] = {
+        BSP_ARGUMENT(task), x->dtype == BLKSP_F64 ? BSP_ARGUMENT(beta) : BSP_ARGUMENT(single_beta),
+        BSP_ARGUMENT(x->memory), BSP_ARGUMENT(x_rows), BSP_ARGUMENT(sums->memory)};
     bsp_kernel_spec spec = bsp_column_sums_spec(x->dtype, unit_bytes_of(x));
-    return bsp_kernel_get(context, &spec, &pass->kernel);
+    return bsp_movement_launch(context, &spec, sums->rows * task.tiles, arguments,
+                               BSP_COUNT(arguments));
 }
 
-blksp_status bsp_column_sums_prepare(blksp_context *context, const bsp_matrix *x,
-                                     const bsp_matrix *sums, bsp_column_sums *out) {
-    *out = (bsp_column_sums){.doubles = x->dtype == BLKSP_F64};
+blksp_status bsp_column_sums(blksp_context *context, const bsp_matrix *x, double beta,
+                             const bsp_matrix *sums) {
     if (sums->bytes == 0)
         return BLKSP_OK;
-    bsp_matrix parts = {.dtype = out->doubles ? BLKSP_F64 : BLKSP_F32,
+    bsp_matrix parts = {.dtype = x->dtype == BLKSP_F64 ? BLKSP_F64 : BLKSP_F32,
                         .batch = 1,
                         .rows = count_parts(&context->traits, x),
                         .columns = x->columns,
@@ -71,27 +72,14 @@ blksp_status bsp_column_sums_prepare(blksp_context *context, const bsp_matrix *x
                         .column_stride = 1,
                         .alignment = BSP_WIDEST_UNIT};
     if (parts.rows == 1)
-        return add_pass(context, x, sums, out);
+        return sum_parts(context, x, beta, sums);
     size_t bytes = (size_t)(parts.rows * parts.columns) * blksp_dtype_size(parts.dtype);
-    BSP_TRY(bsp_scratch_acquire(context, bytes, false, &out->scratch));
-    parts.memory = out->scratch.memory;
-    BSP_TRY(add_pass(context, x, &parts, out));
-    return add_pass(context, &parts, sums, out);
-}
-
-blksp_status bsp_column_sums_launch(blksp_context *context, const bsp_column_sums *plan,
-                                    double beta) {
-    for (int i = 0; i < plan->pass_count; i++) {
-        const struct bsp_column_sum_pass *pass = &plan->passes[i];
-        double factor = i == plan->pass_count - 1 ? beta : 0;
-        float single_factor = (float)factor;
-        const bsp_argument arguments[] = {
-            BSP_ARGUMENT(pass->task),
-            plan->doubles ? BSP_ARGUMENT(factor) : BSP_ARGUMENT(single_factor),
-            BSP_ARGUMENT(pass->x), BSP_ARGUMENT(pass->x_rows), BSP_ARGUMENT(pass->sums)};
-        bsp_launch launch = {pass->groups, BSP_MOVEMENT_THREADS, arguments,
-                             (int)BSP_COUNT(arguments)};
-        BSP_TRY(bsp_kernel_launch(context, pass->kernel, &launch));
-    }
-    return BLKSP_OK;
+    bsp_scratch scratch;
+    BSP_TRY(bsp_scratch_acquire(context, bytes, false, &scratch));
+    parts.memory = scratch.memory;
+    blksp_status status = sum_parts(context, x, 0, &parts);
+    if (status == BLKSP_OK)
+        status = sum_parts(context, &parts, beta, sums);
+    bsp_scratch_release(context, &scratch);
+    return status;
 }

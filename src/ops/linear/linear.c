@@ -41,7 +41,7 @@ static blksp_status read_product(const blksp_context *context, const blksp_tenso
     BSP_REQUIRE(context);
     blksp_linear_options chosen;
     BSP_TRY(bsp_read_struct("options", options, &chosen, sizeof chosen));
-    if ((unsigned)chosen.tier > BLKSP_TIER_HOPPER)
+    if ((unsigned)chosen.tier >= BSP_TIER_COUNT)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)chosen.tier);
     *out = (bsp_matmul_call){
         .options = {.transpose_b = true, .allow_tf32 = chosen.allow_tf32, .tier = chosen.tier}};
@@ -110,10 +110,6 @@ blksp_status blksp_linear_backward(blksp_context *context, const blksp_tensor *x
         BSP_TRY(read_bias_gradient(context, grad_bias, &forward, &work, &sums));
 
     BSP_TRY(bsp_matmul_prepare(context, &work));
-    bsp_column_sums plan;
-    blksp_status status = bsp_column_sums_prepare(context, &forward.c, &sums, &plan);
-    if (status == BLKSP_OK)
-        status = bsp_column_sums_launch(context, &plan, beta);
-    bsp_scratch_release(context, &plan.scratch);
+    blksp_status status = bsp_column_sums(context, &forward.c, beta, &sums);
     return bsp_matmul_finish(context, &work, status, 1, beta);
 }

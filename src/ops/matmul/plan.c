@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "jit/pool_fallback.h"
 #include "ops/matmul/families/families.h"
 #include "ops/matmul/schedule/schedule.h"
 
@@ -75,10 +74,10 @@ bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
 
 // A gradient has the tile of the forward product, which need not suit it. A ban on scratch memory
 // suits any product, and a rule is meant for this very one.
-static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits,
+static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits, int pass,
                                      bsp_choice *out) {
     const bsp_matmul_call *call = planner->call;
-    blksp_status status = bsp_choose(traits, &planner->request, 0, out);
+    blksp_status status = bsp_choose(traits, &planner->request, pass, out);
     if (status != BLKSP_ERROR_UNSUPPORTED || !call->is_gradient || planner->is_rule)
         return status;
     const bsp_settings kept = {
@@ -86,7 +85,7 @@ static blksp_status choose_leniently(const bsp_planner *planner, const bsp_trait
         .items = {{"split", BSP_EVERY_PASS, 0}}};
     bsp_request request = planner->request;
     request.settings = &kept;
-    return bsp_choose(traits, &request, 0, out);
+    return bsp_choose(traits, &request, pass, out);
 }
 
 // A plan may be made before its tensors have buffers, and its cost grows with theirs.
@@ -101,25 +100,12 @@ static blksp_status check_buffers_can_exist(const bsp_traits *traits, const bsp_
 }
 
 // What is too large is refused before anything is compiled.
-static blksp_status choose(const bsp_planner *planner, const bsp_traits *traits, bsp_choice *out) {
-    BSP_TRY(choose_leniently(planner, traits, out));
+static blksp_status choose(const bsp_planner *planner, const bsp_traits *traits, int pass,
+                           bsp_choice *out) {
+    BSP_TRY(choose_leniently(planner, traits, pass, out));
     BSP_TRY(bsp_schedule_check_size(planner->request.problem, bsp_tile_of(out),
                                     traits->info.max_buffer_bytes));
     return check_buffers_can_exist(traits, planner->call);
-}
-
-typedef struct chooser {
-    bsp_planner *planner;
-    bsp_choice choice;
-} chooser;
-
-static blksp_status choose_kernel(const bsp_traits *traits, void *user,
-                                  const bsp_kernel_spec **spec) {
-    chooser *self = user;
-    const bsp_matmul_call *call = self->planner->call;
-    if (call->c.bytes)
-        *spec = &self->choice.spec;
-    return bsp_plan_choose(self->planner, traits, choose, &self->choice);
 }
 
 static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const bsp_tile *tile,
@@ -178,23 +164,23 @@ static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem 
 }
 
 blksp_status bsp_matmul_emit(bsp_planner *planner) {
-    chooser chosen = {.planner = planner};
-    const bsp_choice *choice = &chosen.choice;
+    const bsp_matmul_call *call = planner->call;
+    bsp_choice choice;
     const bsp_kernel *kernel;
-    BSP_TRY(bsp_kernel_choose(planner->context, choose_kernel, &chosen, &kernel));
-    const bsp_tile *tile = bsp_tile_of(choice);
+    BSP_TRY(bsp_plan_choose(planner, choose, 0, call->c.bytes > 0, &choice, &kernel));
+    const bsp_tile *tile = bsp_tile_of(&choice);
     bsp_plan *plan = planner->plan;
     bsp_format(plan->kernel_name, sizeof plan->kernel_name, "%s-%dx%dx%d",
-               blksp_tier_name(choice->family->tier), tile->height * bsp_tile_band_rows(tile),
+               blksp_tier_name(choice.family->tier), tile->height * bsp_tile_band_rows(tile),
                tile->width, tile->depth);
-    bsp_tile_format(choice->family->parameters, tile, "", plan->tile_text, sizeof plan->tile_text);
+    bsp_tile_format(choice.family->parameters, tile, "", plan->tile_text, sizeof plan->tile_text);
 
     const bsp_matmul_problem *given = planner->request.problem;
     const bsp_matmul_problem problem = tile->exchanges ? bsp_matmul_exchanged(given) : *given;
     bsp_schedule schedule;
-    blksp_status status = bsp_schedule_build(&problem, tile, choice->workers, &schedule);
+    blksp_status status = bsp_schedule_build(&problem, tile, choice.workers, &schedule);
     if (status == BLKSP_OK)
-        status = add_commands(planner, &problem, choice, kernel, &schedule);
+        status = add_commands(planner, &problem, &choice, kernel, &schedule);
     free(schedule.words.data);
     return status;
 }

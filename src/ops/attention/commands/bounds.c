@@ -41,8 +41,7 @@ static blksp_status enqueue_check(bsp_run *run, const bsp_command *command) {
                                           BSP_GRAD_EMBEDDINGS,
                                           BSP_GRAD_BIAS};
     const blksp_layout *bias_layout = call->arrays[BSP_GRAD_BIAS].matrix.layout;
-    attention_arguments common = bsp_attention_common_shape(call);
-    bsp_place_inputs(run, &common);
+    attention_arguments common = bsp_placed_common_shape(run);
     bounds_arguments shape = {.query_bounds = common.query_bounds,
                               .key_bounds = common.key_bounds,
                               .query_operand = operand_of(call, false),

@@ -24,3 +24,9 @@ void bsp_place_inputs(const bsp_run *run, attention_arguments *shape) {
     shape->statistics_at = bsp_state_of(run->plan)->statistics_at;
     shape->alarm_at = bsp_state_of(run->plan)->alarm_at;
 }
+
+attention_arguments bsp_placed_common_shape(const bsp_run *run) {
+    attention_arguments shape = bsp_attention_common_shape(run->call);
+    bsp_place_inputs(run, &shape);
+    return shape;
+}

@@ -27,6 +27,7 @@ attention_view bsp_placed_view(const bsp_run *run, bsp_role role);
 
 // Sets the run's origins of all that the passes have in common.
 void bsp_place_inputs(const bsp_run *run, attention_arguments *shape);
+attention_arguments bsp_placed_common_shape(const bsp_run *run);
 
 // passes.c
 

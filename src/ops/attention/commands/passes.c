@@ -1,7 +1,6 @@
 // The launches of the families' kernels, and of the reduction that follows a split forward.
 #include "base/error.h"
 #include "base/host.h"
-#include "jit/pool_fallback.h"
 #include "ops/attention/commands/commands.h"
 #include "ops/attention/schedule.h"
 
@@ -113,21 +112,9 @@ static blksp_status plan_reduction(bsp_planner *planner, attention_arguments *sh
     return bsp_plan_add(planner, NULL, command);
 }
 
-typedef struct chooser {
-    const bsp_planner *planner;
-    int pass;
-    bsp_choice choice;
-} chooser;
-
-static blksp_status choose_kernel(const bsp_traits *traits, void *user,
-                                  const bsp_kernel_spec **spec) {
-    chooser *self = user;
-    const bsp_planner *planner = self->planner;
-    const bsp_attention_call *call = planner->call;
-    if (call->slices && (self->pass == PASS_GRAD_KV ? call->keys : call->queries))
-        *spec = &self->choice.spec;
-    return bsp_choose_tile(traits, &planner->request, planner->plan->family, self->pass,
-                           &self->choice);
+static blksp_status choose_tile(const bsp_planner *planner, const bsp_traits *traits, int pass,
+                                bsp_choice *out) {
+    return bsp_choose_tile(traits, &planner->request, planner->plan->family, pass, out);
 }
 
 static blksp_status upload_schedule(bsp_planner *planner, int pass, bsp_choice *choice) {
@@ -168,21 +155,21 @@ blksp_status bsp_plan_pass(bsp_planner *planner, int pass) {
     const bsp_traits *traits = &planner->context->traits;
     const bsp_attention_problem *problem = bsp_problem_of(planner);
     attention_arguments *shape = &bsp_state_of(planner->plan)->passes[pass].shape;
-    chooser chosen = {.planner = planner, .pass = pass};
-    bsp_choice *choice = &chosen.choice;
+    const bsp_attention_call *call = planner->call;
+    bool has_work = call->slices && (pass == PASS_GRAD_KV ? call->keys : call->queries);
+    bsp_choice choice;
     bsp_command command = {enqueue_pass, .subject = pass};
     *shape = problem->passes[pass];
-    BSP_TRY(bsp_kernel_choose(planner->context, choose_kernel, &chosen, &command.kernel));
-    BSP_TRY(upload_schedule(planner, pass, choice));
-    name_kernel(planner->plan, pass, choice);
+    BSP_TRY(bsp_plan_choose(planner, choose_tile, pass, has_work, &choice, &command.kernel));
+    BSP_TRY(upload_schedule(planner, pass, &choice));
+    name_kernel(planner->plan, pass, &choice);
     if (shape->items == 0)
         return BLKSP_OK;
 
-    command.threads = choice->threads;
+    command.threads = choice.threads;
     command.groups = shape->items;
-    command.groups_per_launch =
-        bsp_groups_per_launch(traits, choice->family->tier, command.groups,
-                              bsp_rough_flops(problem->layout, shape, pass));
-    BSP_TRY(bsp_plan_add_choice(planner, &(bsp_query){traits, problem, pass}, choice, command));
+    command.groups_per_launch = bsp_groups_per_launch(
+        traits, choice.family->tier, command.groups, bsp_rough_flops(problem->layout, shape, pass));
+    BSP_TRY(bsp_plan_add_choice(planner, &(bsp_query){traits, problem, pass}, &choice, command));
     return pass == PASS_FORWARD ? plan_reduction(planner, shape) : BLKSP_OK;
 }

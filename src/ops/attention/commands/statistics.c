@@ -3,14 +3,8 @@
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"
 
-static attention_arguments placed_shape(const bsp_run *run) {
-    attention_arguments shape = bsp_attention_common_shape(run->call);
-    bsp_place_inputs(run, &shape);
-    return shape;
-}
-
 static blksp_status enqueue_statistics(bsp_run *run, const bsp_command *command) {
-    attention_arguments shape = placed_shape(run);
+    attention_arguments shape = bsp_placed_common_shape(run);
     attention_view o = bsp_placed_view(run, BSP_O), grad_lse = bsp_placed_view(run, BSP_GRAD_LSE);
     const bsp_memory *memory = run->memory;
     const bsp_argument arguments[] = {
@@ -37,7 +31,7 @@ blksp_status bsp_plan_statistics(bsp_planner *planner) {
 }
 
 static blksp_status enqueue_sink_gradient(bsp_run *run, const bsp_command *command) {
-    attention_arguments shape = placed_shape(run);
+    attention_arguments shape = bsp_placed_common_shape(run);
     i64 stride = bsp_call_of(run)->arrays[BSP_GRAD_SINKS].strides[3];
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),

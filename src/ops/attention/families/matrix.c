@@ -57,11 +57,8 @@ static bool has_pair_blocks(const design *d) {
     return d->problem->has_mask || d->problem->has_bias;
 }
 
-static bool has_features(const design *d) {
-    return has_pair_blocks(d) || d->problem->has_dropout || d->problem->has_relative_terms;
-}
-
-// The granules of a leg. With the bookmark, their list fills whole rows of banks.
+// The granules of the other side that the kernel lists at a time. With the bookmark that says where
+// the next list starts, they fill whole rows of local memory banks.
 static int listed(const design *d) {
     return has_pair_blocks(d) ? 56 : 248;
 }
@@ -95,10 +92,12 @@ static int64_t lane_registers(const design *d, const matrix_tile *tile) {
     int scores = d->pass == PASS_FORWARD ? 1 : d->shape->soft_cap != 0 ? 3 : 2;
     int64_t held = ((tile->held > 0 ? first : 0) + (tile->held > 1 ? second : 0)) / 2;
     // Loads and draws for a step's pairs are on their way together.
-    int64_t row_words =
-        sums + (int64_t)(scores + has_features(d)) * tile->base.width + held * d->unit->held_copies;
+    int64_t row_words = sums +
+                        (int64_t)(scores + bsp_has_pair_features(d->problem)) * tile->base.width +
+                        held * d->unit->held_copies;
     return row_words * (tile->base.height / tile->down) / d->unit->wave + d->unit->loop_registers +
-           (int64_t)(has_features(d) + d->problem->has_relative_terms) * FEATURE_REGISTERS;
+           (int64_t)(bsp_has_pair_features(d->problem) + d->problem->has_relative_terms) *
+               FEATURE_REGISTERS;
 }
 
 static int occupancy(const design *d, const matrix_tile *tile) {

@@ -61,8 +61,7 @@ static blksp_status accept(const bsp_query *query) {
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->passes[query->pass];
     BSP_TRY(bsp_attention_accept_half(query, 8));
-    if (problem->has_mask || problem->has_bias || problem->has_dropout ||
-        problem->has_relative_terms)
+    if (bsp_has_pair_features(problem))
         return BSP_UNSUPPORTED("it takes no mask, bias, dropout or relative terms");
     if (bsp_min(shape->queries, shape->keys) == 0)
         return BSP_UNSUPPORTED("it takes at least one query and one key");
