@@ -46,9 +46,8 @@ static bool rules_out_a_specialist(const bsp_operation *operation, const bsp_set
 
 static blksp_status refuse_parameter(const bsp_family *family, const char *name) {
     char known[256] = "";
-    for (const bsp_parameter *parameter = family->parameters; parameter->name; parameter++) {
+    for (const bsp_parameter *parameter = family->parameters; parameter->name; parameter++)
         bsp_append(known, sizeof known, " %s", parameter->name);
-    }
     return BSP_UNSUPPORTED("its %s kernel has no tile parameter %s, only:%s", family->name, name,
                            known);
 }

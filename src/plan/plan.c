@@ -167,8 +167,10 @@ blksp_status bsp_plan_add_with_data(bsp_planner *planner, bsp_command command, c
 
 blksp_status bsp_plan_add_choice(bsp_planner *planner, const bsp_query *query,
                                  const bsp_choice *choice, bsp_command command) {
-    return choice->family->emit ? choice->family->emit(planner, query, choice, &command)
-                                : bsp_plan_add(planner, NULL, command);
+    if (choice->family->emit)
+        return choice->family->emit(planner, query, choice, &command);
+    BSP_TRY(bsp_plan_clearing(planner));
+    return bsp_plan_add(planner, NULL, command);
 }
 
 blksp_status bsp_plan_upload(bsp_planner *planner, const int32_t *words, size_t count,

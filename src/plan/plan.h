@@ -84,7 +84,8 @@ blksp_status bsp_plan_add(bsp_planner *planner, const bsp_kernel_spec *spec, bsp
 // The plan keeps a copy of `data`, which runs may change.
 blksp_status bsp_plan_add_with_data(bsp_planner *planner, bsp_command command, const void *data,
                                     size_t bytes);
-// Appends the command that launches the chosen kernel, by way of its family.
+// Appends the command that launches the chosen kernel, by way of its family. One without `emit`
+// gets bsp_plan_clearing() first.
 blksp_status bsp_plan_add_choice(bsp_planner *planner, const bsp_query *query,
                                  const bsp_choice *choice, bsp_command command);
 

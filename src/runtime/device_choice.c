@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "base/os.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define ANY_BACKEND ((blksp_backend)0)
@@ -19,9 +20,7 @@ static bool parse_index(const char *text, int *out) {
     size_t digits = strspn(text, "0123456789");
     if (digits == 0 || digits > 9 || text[digits] != '\0')
         return false;
-    *out = 0;
-    for (size_t i = 0; i < digits; i++)
-        *out = *out * 10 + (text[i] - '0');
+    *out = (int)strtol(text, NULL, 10);
     return true;
 }
 

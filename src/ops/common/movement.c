@@ -22,6 +22,12 @@ void bsp_define_floats(bsp_kernel_spec *spec, blksp_dtype dtype, int unit_bytes)
     bsp_define(spec, "UNIT_BYTES", unit_bytes);
 }
 
+bsp_kernel_spec bsp_unit_spec(const char *file, const char *entry, int in_flight, int unit_bytes) {
+    bsp_kernel_spec spec = bsp_movement_spec(file, entry, in_flight);
+    bsp_define(&spec, "UNIT_BYTES", unit_bytes);
+    return spec;
+}
+
 blksp_status bsp_clear(blksp_context *context, bsp_memory memory, size_t offset, size_t bytes) {
     return bsp_fill(context, memory, offset, 0, bytes);
 }
@@ -30,10 +36,7 @@ blksp_status bsp_movement_launch(blksp_context *context, const bsp_kernel_spec *
                                  int64_t groups, const bsp_argument *arguments, size_t count) {
     const bsp_kernel *kernel;
     BSP_TRY(bsp_kernel_get(context, spec, &kernel));
-    bsp_launch launch = {.groups = groups,
-                         .threads = BSP_MOVEMENT_THREADS,
-                         .arguments = arguments,
-                         .argument_count = (int)count};
+    const bsp_launch launch = {groups, BSP_MOVEMENT_THREADS, arguments, (int)count};
     return bsp_kernel_launch(context, kernel, &launch);
 }
 
@@ -66,6 +69,22 @@ bool bsp_has_units(const bsp_matrix *matrix, int64_t elements) {
 
 i32 bsp_block_units_shift(blksp_dtype dtype, int block, int unit_bytes) {
     return bsp_log2(block * (int64_t)blksp_dtype_size(dtype)) - bsp_log2(unit_bytes);
+}
+
+uint64_t bsp_element_bits(double value, blksp_dtype dtype) {
+    if (!bsp_dtype_is_float(dtype))
+        return (uint64_t)(int64_t)value;
+    if (bsp_is_half(dtype))
+        return dtype == BLKSP_F16 ? blksp_f16_from_double(value) : blksp_bf16_from_double(value);
+    const union {
+        double real;
+        uint64_t bits;
+    } wide = {value};
+    const union {
+        float real;
+        uint32_t bits;
+    } narrow = {(float)value};
+    return dtype == BLKSP_F64 ? wide.bits : narrow.bits;
 }
 
 uint64_t bsp_repeat_element(uint64_t bits, blksp_dtype dtype) {

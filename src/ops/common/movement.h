@@ -24,6 +24,9 @@ bsp_kernel_spec bsp_cast_floats_spec(blksp_dtype source, blksp_dtype target);
 // takes OCCUPANCY, which sets its share of them.
 bsp_kernel_spec bsp_movement_spec(const char *file, const char *entry, int in_flight);
 
+// The same with UNIT_BYTES, for a kernel that moves bits of any dtype.
+bsp_kernel_spec bsp_unit_spec(const char *file, const char *entry, int in_flight, int unit_bytes);
+
 // Defines DTYPE and UNIT_BYTES, for kernels/common/floats.h.
 void bsp_define_floats(bsp_kernel_spec *spec, blksp_dtype dtype, int unit_bytes);
 
@@ -55,6 +58,9 @@ bool bsp_has_units(const bsp_matrix *matrix, int64_t elements);
 
 // A block's row holds 2^this units.
 i32 bsp_block_units_shift(blksp_dtype dtype, int block, int unit_bytes);
+
+// The element that is nearest to `value`, in the low bytes.
+uint64_t bsp_element_bits(double value, blksp_dtype dtype);
 
 // The low bytes of `bits`, which hold one element, repeated to fill 8.
 uint64_t bsp_repeat_element(uint64_t bits, blksp_dtype dtype);

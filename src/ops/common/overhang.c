@@ -19,10 +19,7 @@ typedef struct edge_lister {
 } edge_lister;
 
 bsp_kernel_spec bsp_clear_overhang_spec(int unit_bytes) {
-    bsp_kernel_spec spec =
-        bsp_movement_spec("kernels/common/clear_overhang.cl", "clear_overhang", 1);
-    bsp_define(&spec, "UNIT_BYTES", unit_bytes);
-    return spec;
+    return bsp_unit_spec("kernels/common/clear_overhang.cl", "clear_overhang", 1, unit_bytes);
 }
 
 bool bsp_is_ragged(const bsp_matrix *matrix) {

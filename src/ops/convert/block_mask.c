@@ -18,8 +18,7 @@ enum {
 
 bsp_kernel_spec bsp_block_mask_spec(int unit_bytes, bool ragged) {
     bsp_kernel_spec spec =
-        bsp_movement_spec("kernels/convert/block_mask.cl", "block_mask", ROWS_IN_FLIGHT);
-    bsp_define(&spec, "UNIT_BYTES", unit_bytes);
+        bsp_unit_spec("kernels/convert/block_mask.cl", "block_mask", ROWS_IN_FLIGHT, unit_bytes);
     bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     bsp_define(&spec, "RAGGED", ragged);
     return spec;

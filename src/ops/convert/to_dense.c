@@ -1,7 +1,6 @@
 // Compressed to dense storage.
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "base/host.h"
@@ -18,8 +17,7 @@ enum {
 
 bsp_kernel_spec bsp_to_dense_spec(int unit_bytes) {
     bsp_kernel_spec spec =
-        bsp_movement_spec("kernels/convert/to_dense.cl", "to_dense", ROWS_IN_FLIGHT);
-    bsp_define(&spec, "UNIT_BYTES", unit_bytes);
+        bsp_unit_spec("kernels/convert/to_dense.cl", "to_dense", ROWS_IN_FLIGHT, unit_bytes);
     bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     return spec;
 }
@@ -51,28 +49,6 @@ static blksp_status check_fill(double fill, blksp_dtype dtype) {
     return BLKSP_OK;
 }
 
-static uint64_t encode_fill(double fill, blksp_dtype dtype) {
-    switch (dtype) {
-    case BLKSP_F16:
-        return blksp_f16_from_double(fill);
-    case BLKSP_BF16:
-        return blksp_bf16_from_double(fill);
-    case BLKSP_F32: {
-        float value = (float)fill;
-        uint32_t bits;
-        memcpy(&bits, &value, sizeof bits);
-        return bits;
-    }
-    case BLKSP_F64: {
-        uint64_t bits;
-        memcpy(&bits, &fill, sizeof bits);
-        return bits;
-    }
-    default:
-        return (uint64_t)(int64_t)fill;
-    }
-}
-
 // A few reads among many writes make a GPU's memory turn around, which costs more than a second
 // pass does, provided that the two passes share no cache line.
 static bool fills_first(const blksp_context *context, const bsp_matrix *sparse,
@@ -97,7 +73,7 @@ blksp_status blksp_to_dense(blksp_context *context, const blksp_tensor *sparse, 
     int block = source.layout->info.shape.block;
     int unit_bytes = bsp_unit_bytes(&target, block, source.alignment);
     i64 offset = (i64)source.offset;
-    uint64_t pattern = bsp_repeat_element(encode_fill(fill, target.dtype), target.dtype);
+    uint64_t pattern = bsp_repeat_element(bsp_element_bits(fill, target.dtype), target.dtype);
     dense_view view = bsp_dense_view(&target, unit_bytes);
     int64_t groups;
     strip_grid grid = bsp_strip_grid(&target, block, unit_bytes, STRIP_ROWS, &groups);

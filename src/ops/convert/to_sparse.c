@@ -10,10 +10,7 @@ enum {
 };
 
 bsp_kernel_spec bsp_to_sparse_spec(int unit_bytes) {
-    bsp_kernel_spec spec =
-        bsp_movement_spec("kernels/convert/to_sparse.cl", "to_sparse", UNITS_PER_THREAD);
-    bsp_define(&spec, "UNIT_BYTES", unit_bytes);
-    return spec;
+    return bsp_unit_spec("kernels/convert/to_sparse.cl", "to_sparse", UNITS_PER_THREAD, unit_bytes);
 }
 
 blksp_status blksp_to_sparse(blksp_context *context, const blksp_tensor *dense,

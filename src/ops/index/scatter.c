@@ -38,9 +38,8 @@ static void define_cells(bsp_kernel_spec *spec, blksp_dtype dtype, int combine, 
     bsp_define(spec, "PASSES", passes(combine));
     bsp_define(spec, "LOCAL_CELLS", local);
     bsp_define(spec, "CELL_WORDS", cell_words(dtype, combine, local));
-    if (combine == ADD_FLOATS || combine == ADD_FIXED_POINT) {
+    if (combine == ADD_FLOATS || combine == ADD_FIXED_POINT)
         bsp_define_floats(spec, dtype, (int)bytes);
-    }
 }
 
 bsp_kernel_spec bsp_scatter_spec(blksp_dtype dtype, blksp_dtype index, int combine) {

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 enum {
+    REDUCTION = 1,          // The subject of its command.
     REDUCTION_THREADS = 64, // Each takes four elements.
     INPUTS = 2              // The last operands, which the reduction lacks.
 };
@@ -27,8 +28,8 @@ matmul_arguments bsp_matmul_shape(const bsp_run *run) {
     return shape;
 }
 
-static blksp_status launch(const bsp_run *run, const bsp_command *command, bool has_inputs,
-                           const bsp_argument *extra) {
+blksp_status bsp_matmul_launch(const bsp_run *run, const bsp_command *command,
+                               const bsp_argument *extra) {
     const bsp_matmul_call *call = run->call;
     const bsp_matmul_state *state = run->plan->state;
     matmul_arguments shape = bsp_matmul_shape(run);
@@ -49,20 +50,12 @@ static blksp_status launch(const bsp_run *run, const bsp_command *command, bool 
         extra ? *extra : (bsp_argument){0},
     };
     return bsp_command_launch(run, command, arguments,
-                              BSP_COUNT(arguments) - !extra - (has_inputs ? 0 : INPUTS));
+                              BSP_COUNT(arguments) - !extra -
+                                  (command->subject == REDUCTION ? INPUTS : 0));
 }
 
-blksp_status bsp_matmul_launch(const bsp_run *run, const bsp_command *command,
-                               const bsp_argument *extra) {
-    return launch(run, command, true, extra);
-}
-
-static blksp_status enqueue_product(bsp_run *run, const bsp_command *command) {
-    return launch(run, command, true, NULL);
-}
-
-static blksp_status enqueue_reduction(bsp_run *run, const bsp_command *command) {
-    return launch(run, command, false, NULL);
+static blksp_status enqueue_kernel(bsp_run *run, const bsp_command *command) {
+    return bsp_matmul_launch(run, command, NULL);
 }
 
 bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
@@ -150,16 +143,16 @@ static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem 
     BSP_TRY(bsp_reserve_scratch(planner, schedule->partial_count, area * bsp_tile_band_rows(tile),
                                 problem->c.dtype == BLKSP_F64 ? 8 : 4, &at));
     const bsp_command product = {
-        enqueue_product, kernel, choice->threads, schedule->groups,
+        enqueue_kernel, kernel, choice->threads, schedule->groups,
         .groups_per_launch =
             bsp_groups_per_launch(traits, choice->family->tier, schedule->groups, schedule->flops)};
     BSP_TRY(bsp_plan_add_choice(planner, &(bsp_query){traits, problem, 0}, choice, product));
     if (schedule->reduction_count == 0)
         return BLKSP_OK;
     const bsp_kernel_spec spec = bsp_matmul_reduction_spec(problem->c.dtype);
-    const bsp_command reduction = {enqueue_reduction, .threads = REDUCTION_THREADS,
-                                   .groups = schedule->reduction_count *
-                                             bsp_ceil_div(area / 4, REDUCTION_THREADS)};
+    const bsp_command reduction = {
+        enqueue_kernel, .subject = REDUCTION, .threads = REDUCTION_THREADS,
+        .groups = schedule->reduction_count * bsp_ceil_div(area / 4, REDUCTION_THREADS)};
     return bsp_plan_add(planner, &spec, reduction);
 }
 

@@ -13,28 +13,21 @@ enum {
     SMALLEST_LISTED_PIECE = 8
 };
 
-static bsp_kernel_spec listed_spec(const char *file, const char *entry) {
-    bsp_kernel_spec spec = bsp_movement_spec(file, entry, UNITS_PER_THREAD);
-    bsp_define(&spec, "UNIT_BYTES", BSP_WIDEST_UNIT);
-    return spec;
-}
-
 bsp_kernel_spec bsp_move_pieces_spec(void) {
-    return listed_spec("kernels/rearrange/move.cl", "move_pieces");
+    return bsp_unit_spec("kernels/rearrange/move.cl", "move_pieces", UNITS_PER_THREAD,
+                         BSP_WIDEST_UNIT);
 }
 
 bsp_kernel_spec bsp_transpose_spec(int element_bytes) {
-    bsp_kernel_spec spec = listed_spec("kernels/rearrange/transpose.cl", "transpose_blocks");
+    bsp_kernel_spec spec = bsp_unit_spec("kernels/rearrange/transpose.cl", "transpose_blocks",
+                                         UNITS_PER_THREAD, BSP_WIDEST_UNIT);
     bsp_define(&spec, "ELEMENT_BYTES", element_bytes);
     spec.serial_on_cpu = true;
     return spec;
 }
 
 bsp_kernel_spec bsp_move_by_lookup_spec(int unit_bytes) {
-    bsp_kernel_spec spec =
-        bsp_movement_spec("kernels/rearrange/move_by_lookup.cl", "move_by_lookup", 1);
-    bsp_define(&spec, "UNIT_BYTES", unit_bytes);
-    return spec;
+    return bsp_unit_spec("kernels/rearrange/move_by_lookup.cl", "move_by_lookup", 1, unit_bytes);
 }
 
 static int element_bytes(const bsp_rearrange_operands *operands) {

@@ -1,7 +1,5 @@
 #include "ops/rows/job.h"
 
-#include <string.h>
-
 #include "base/error.h"
 #include "base/host.h"
 #include "layout/layout.h"
@@ -87,12 +85,8 @@ column_values_view bsp_column_values_view(const bsp_matrix *vector) {
 }
 
 static i64 real_bits(double value, blksp_dtype dtype) {
-    i64 wide;
-    int32_t narrow;
-    float rounded = (float)value;
-    memcpy(&wide, &value, sizeof wide);
-    memcpy(&narrow, &rounded, sizeof narrow);
-    return dtype == BLKSP_F64 ? wide : narrow;
+    return dtype == BLKSP_F64 ? (i64)bsp_element_bits(value, dtype)
+                              : (i32)bsp_element_bits(value, BLKSP_F32);
 }
 
 static blksp_status launch(blksp_context *context, const bsp_row_job *job,

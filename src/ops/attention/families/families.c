@@ -47,13 +47,6 @@ blksp_status bsp_attention_accept_half(const bsp_query *query, int granule) {
     return BLKSP_OK;
 }
 
-blksp_status bsp_attention_emit_pass(bsp_planner *planner, const bsp_query *query,
-                                     const bsp_choice *choice, const bsp_command *command) {
-    (void)query, (void)choice;
-    BSP_TRY(bsp_plan_clearing(planner));
-    return bsp_plan_add(planner, NULL, *command);
-}
-
 double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rates) {
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->passes[query->pass];

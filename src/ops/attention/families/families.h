@@ -31,10 +31,6 @@ blksp_status bsp_attention_check_schedule(int pass, bsp_attention_tile *tile);
 // `granule`.
 blksp_status bsp_attention_accept_half(const bsp_query *query, int granule);
 
-// As a family's `emit`: clears the scratch that must start as zeros, and then launches.
-blksp_status bsp_attention_emit_pass(bsp_planner *planner, const bsp_query *query,
-                                     const bsp_choice *choice, const bsp_command *command);
-
 // The cost model, for one compute unit of an H100. Elsewhere no two families compete. The rates are
 // estimates, which rank the families as their timings did.
 typedef struct bsp_attention_rates {

@@ -273,5 +273,4 @@ const bsp_family bsp_attention_matrix = {
     .accept = accept,
     .cost = cost,
     .complete = complete,
-    .emit = bsp_attention_emit_pass,
 };

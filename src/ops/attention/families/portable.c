@@ -123,7 +123,6 @@ const bsp_family bsp_attention_portable = {
     .needs = BSP_FEATURE_GPU,
     .parameters = gpu_parameters,
     .complete = complete_gpu,
-    .emit = bsp_attention_emit_pass,
 };
 
 const bsp_family bsp_attention_cpu = {
@@ -132,5 +131,4 @@ const bsp_family bsp_attention_cpu = {
     .needs = BSP_FEATURE_CPU,
     .parameters = cpu_parameters,
     .complete = complete_cpu,
-    .emit = bsp_attention_emit_pass,
 };
