@@ -5,6 +5,10 @@
 #include "layout/layout.h"
 #include "ops/common/overhang.h"
 
+static int input_count(formula_kind formula) {
+    return formula == FORMULA_DIVISOR_BACKWARD ? 3 : formula >= FORMULA_ADD_SCALED ? 2 : 1;
+}
+
 static bsp_kernel_spec general_spec(blksp_dtype dtype, int unit_bytes, int occupancy) {
     bsp_kernel_spec spec = bsp_movement_spec("kernels/elementwise/map.cl", "map", STRIP_ROWS);
     bsp_define_floats(&spec, dtype, unit_bytes);
@@ -15,8 +19,7 @@ static bsp_kernel_spec general_spec(blksp_dtype dtype, int unit_bytes, int occup
 bsp_kernel_spec bsp_map_spec(blksp_dtype dtype, int unit_bytes, formula_kind formula,
                              walk_kind walk) {
     static const int occupancies[] = {5, 4, 3}; // By the inputs, each of which takes 16 registers.
-    bsp_kernel_spec spec =
-        general_spec(dtype, unit_bytes, occupancies[bsp_formula_inputs(formula) - 1]);
+    bsp_kernel_spec spec = general_spec(dtype, unit_bytes, occupancies[input_count(formula) - 1]);
     bsp_define(&spec, "FORMULA", formula);
     bsp_define(&spec, "WALK", walk);
     return spec;
@@ -33,7 +36,7 @@ static bool is_solid(const bsp_matrix *output) {
 static walk_kind choose_walk(const bsp_map *map) {
     const bsp_matrix *output = &map->output;
     bool alike = true;
-    for (int i = 0; i < bsp_formula_inputs(map->formula); i++)
+    for (int i = 0; i < input_count(map->formula); i++)
         alike = alike && map->inputs[i].layout == output->layout &&
                 bsp_same_strides(&map->inputs[i], output);
     if (alike && is_solid(output) && map->formula != FORMULA_DROPOUT)
@@ -47,7 +50,7 @@ static bool suits_wide_units(const bsp_matrix *matrix, walk_kind walk) {
 
 static int choose_unit_bytes(const bsp_map *map, walk_kind walk) {
     bool wide = suits_wide_units(&map->output, walk);
-    for (int i = 0; i < bsp_formula_inputs(map->formula); i++)
+    for (int i = 0; i < input_count(map->formula); i++)
         wide = wide && suits_wide_units(&map->inputs[i], walk);
     return wide ? BSP_WIDEST_UNIT : (int)blksp_dtype_size(map->output.dtype);
 }
@@ -63,7 +66,7 @@ static blksp_status describe_tensors(blksp_context *context, bsp_map_plan *plan,
     else if (task->walk != WALK_FLAT)
         BSP_TRY(
             bsp_layout_table(context, output->layout, BSP_TABLE_COORDINATES, &plan->coordinates));
-    for (int i = 0; i < bsp_formula_inputs(plan->map->formula); i++) {
+    for (int i = 0; i < input_count(plan->map->formula); i++) {
         const bsp_matrix *input = &plan->map->inputs[i];
         if (input->layout)
             task->extents = bsp_extents_of(input);

@@ -20,10 +20,6 @@ typedef struct bsp_map {
     } dropout;
 } bsp_map;
 
-static inline int bsp_formula_inputs(formula_kind formula) {
-    return formula == FORMULA_DIVISOR_BACKWARD ? 3 : formula >= FORMULA_ADD_SCALED ? 2 : 1;
-}
-
 // A map whose kernels are compiled and whose tables are on the device. A flat walk takes a second
 // pass for the elements after its last whole unit.
 typedef struct bsp_map_plan {

@@ -18,8 +18,7 @@ enum {
 // A product as the caller put it.
 typedef struct bsp_matmul_call {
     bsp_matrix a, b, c;
-    bsp_matrix
-        bias; // One row of C's dtype, which is added to each of C's. Zeroed if there is none.
+    bsp_matrix bias; // One row of C's dtype, added to each of C's. Zeroed if there is none.
     blksp_matmul_options options;
     double alpha, beta; // No part of a plan.
     bool is_gradient;   // The options are the forward product's.

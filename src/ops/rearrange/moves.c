@@ -20,7 +20,7 @@ static int grain(const bsp_route *route, int64_t period, int64_t source_extent, 
     return (int)(seams & -seams);
 }
 
-int bsp_row_grain(const bsp_route *route) {
+static int row_grain(const bsp_route *route) {
     return grain(route, route->map.row_period, route->source->info.shape.rows,
                  route->target->info.shape.rows);
 }
@@ -31,7 +31,7 @@ int bsp_column_grain(const bsp_route *route) {
 }
 
 bool bsp_moves_whole_pieces(const bsp_route *route) {
-    return bsp_min(bsp_row_grain(route), bsp_column_grain(route)) == bsp_piece_size(route);
+    return bsp_min(row_grain(route), bsp_column_grain(route)) == bsp_piece_size(route);
 }
 
 static size_t move_count(const bsp_route *route) {

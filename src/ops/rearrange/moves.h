@@ -12,9 +12,8 @@ typedef struct bsp_route {
 
 int bsp_piece_size(const bsp_route *route);
 
-// The largest power of two, up to the piece size, that divides each row, or each column, at which
-// the target begins a new copy or part, or cuts the source short.
-int bsp_row_grain(const bsp_route *route);
+// The largest power of two, up to the piece size, that divides each column at which the target
+// begins a new copy or part, or cuts the source short.
 int bsp_column_grain(const bsp_route *route);
 
 // The two tables need this.

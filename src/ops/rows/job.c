@@ -84,6 +84,10 @@ column_values_view bsp_column_values_view(const bsp_matrix *vector) {
                                 .is_f32 = vector->dtype == BLKSP_F32};
 }
 
+static bsp_memory memory_of(const bsp_matrix *matrix) {
+    return matrix ? matrix->memory : NULL;
+}
+
 static i64 real_bits(double value, blksp_dtype dtype) {
     return dtype == BLKSP_F64 ? (i64)bsp_element_bits(value, dtype)
                               : (i32)bsp_element_bits(value, BLKSP_F32);
@@ -114,9 +118,9 @@ static blksp_status launch(blksp_context *context, const bsp_row_job *job,
                               .has_output = job->output != NULL,
                               .phase = SUMMARISE_PARTS,
                               .zero_masked_rows = job->zero_masked_rows};
-    bsp_memory first = bsp_memory_of(job->first), second = bsp_memory_of(job->second);
-    bsp_memory weight = bsp_memory_of(job->weight), bias = bsp_memory_of(job->bias);
-    bsp_memory output = bsp_memory_of(job->output);
+    bsp_memory first = memory_of(job->first), second = memory_of(job->second);
+    bsp_memory weight = memory_of(job->weight), bias = memory_of(job->bias);
+    bsp_memory output = memory_of(job->output);
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(settings),        BSP_ARGUMENT(first),       BSP_ARGUMENT(second),
         BSP_ARGUMENT(weight),          BSP_ARGUMENT(bias),        BSP_ARGUMENT(output),

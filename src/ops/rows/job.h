@@ -43,10 +43,6 @@ int bsp_row_unit_bytes(const bsp_row_job *job);
 dense_view bsp_row_view(const bsp_matrix *matrix, int unit_bytes);
 column_values_view bsp_column_values_view(const bsp_matrix *vector);
 
-static inline bsp_memory bsp_memory_of(const bsp_matrix *matrix) {
-    return matrix ? matrix->memory : NULL;
-}
-
 // Checks the first matrix of a call, which the others must match.
 blksp_status bsp_check_rows(const blksp_context *context, const blksp_tensor *tensor,
                             const char *name, unsigned flags, bsp_matrix *out);
