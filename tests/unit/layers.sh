@@ -15,7 +15,8 @@ function rank(path,    i) {
             return i
     return 0
 }
-$2 !~ /^(blksp|kernels)\// {
+# A header without a folder lies beside its file.
+$2 ~ /\// && $2 !~ /^(blksp|kernels)\// {
     seen++
     if (!rank($1) || !rank($2)) {
         print $1 " or " $2 " is in no folder that tests/unit/layers.sh lists"
