@@ -1,4 +1,5 @@
 // blksp-bench: lists devices, multiplies matrices from files, times, sweeps, tunes and reports.
+#include "base/scope.h"
 #include "commands/commands.h"
 
 #include <stdio.h>
@@ -22,10 +23,11 @@ static int dispatch(const options *chosen) {
 }
 
 int main(int argc, char **argv) {
+    scope whole = scope_begin();
     options chosen;
     options_parse(argc, argv, &chosen);
     int status = dispatch(&chosen);
-    options_free(&chosen);
+    scope_end(whole);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fputs("blksp-bench: cannot write to standard output\n", stderr);
         return EXIT_FAILURE;

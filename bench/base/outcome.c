@@ -26,13 +26,6 @@ bool succeeded(blksp_status status) {
     return STOP(beyond_device ? OUTCOME_SKIPPED : OUTCOME_FAILED, "%s", blksp_last_error());
 }
 
-void *allocate(size_t count, size_t size) {
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory)
-        set_outcome(OUTCOME_SKIPPED, "no host memory for %zu items of %zu bytes", count, size);
-    return memory;
-}
-
 outcome last_outcome(void) {
     return latest;
 }

@@ -25,9 +25,6 @@ PRINTF_LIKE(2) void set_outcome(outcome kind, const char *format, ...);
 // Whether a library call worked. Lack of a feature or of memory counts as a skip.
 bool succeeded(blksp_status status);
 
-// Zeroed host memory, or NULL with a skip recorded.
-void *allocate(size_t count, size_t size);
-
 outcome last_outcome(void);
 const char *last_message(void);
 

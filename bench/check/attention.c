@@ -6,7 +6,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -232,29 +231,16 @@ static bool open_checker(const session *s, const attention_problem *p, checker *
     return ok;
 }
 
-static void close_checker(const checker *c) {
-    void *held[] = {c->q,           c->k,     c->v,        c->grad_o,     c->mask,
-                    c->pairs.pairs, c->terms, c->device_o, c->device_lse, c->squared_errors};
-    for (size_t i = 0; i < COUNT_OF(held); i++)
-        free(held[i]);
-    for (int i = 0; i < ARRAY_COUNT; i++)
-        free(c->arrays[i]);
-}
-
 bool attention_verify_forward(const session *s, const attention_problem *p, accuracy *out) {
     checker c;
     *out = (accuracy){0};
-    bool ok = open_checker(s, p, &c) && verify_output(&c, &p->o, O, "o", out);
-    close_checker(&c);
-    return ok;
+    return open_checker(s, p, &c) && verify_output(&c, &p->o, O, "o", out);
 }
 
 bool attention_verify_backward(const session *s, const attention_problem *p, accuracy *out) {
     checker c;
     *out = (accuracy){0};
-    bool ok = open_checker(s, p, &c) && verify_output(&c, &p->grad_q, GRAD_Q, "dq", out) &&
-              verify_output(&c, &p->grad_k, GRAD_K, "dk", out) &&
-              verify_output(&c, &p->grad_v, GRAD_V, "dv", out);
-    close_checker(&c);
-    return ok;
+    return open_checker(s, p, &c) && verify_output(&c, &p->grad_q, GRAD_Q, "dq", out) &&
+           verify_output(&c, &p->grad_k, GRAD_K, "dk", out) &&
+           verify_output(&c, &p->grad_v, GRAD_V, "dv", out);
 }

@@ -5,7 +5,6 @@
 #include "reference/rows.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 bool line_open(blksp_layout_shape shape, line *out) {
     size_t length = (size_t)larger(shape.rows, shape.columns);
@@ -16,14 +15,6 @@ bool line_open(blksp_layout_shape shape, line *out) {
     for (int i = 0; ok && i < LINE_ARRAYS; i++)
         ok = (out->arrays[i] = allocate(length, sizeof(double))) != NULL;
     return ok;
-}
-
-void line_close(line *l) {
-    free(l->pattern.mask);
-    free(l->places);
-    free(l->indices);
-    for (int i = 0; i < LINE_ARRAYS; i++)
-        free(l->arrays[i]);
 }
 
 void line_select(line *l, const operand *x, position at, int axis) {

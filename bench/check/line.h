@@ -17,9 +17,8 @@ typedef struct line {
     double *arrays[LINE_ARRAYS]; // For the reference's inputs and outputs.
 } line;
 
-// Makes room for the rows and columns of `shape`. Call line_close() whether or not this works.
+// Makes room for the rows and columns of `shape`.
 bool line_open(blksp_layout_shape shape, line *out);
-void line_close(line *l);
 
 // The line through `at`: a column for axis 1, and a row for axis 2.
 void line_select(line *l, const operand *x, position at, int axis);

@@ -5,7 +5,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     PIECE_ELEMENTS = 1 << 21,
@@ -95,7 +94,6 @@ static bool check(const session *s, const operand *output, reference expected, b
         ok = check_piece(&c, first, PIECE_ELEMENTS, &sample);
     while (ok && sample < expected.samples)
         ok = check_piece(&c, sample_index(&c, sample), SEPARATE_READ_ELEMENTS, &sample);
-    free(c.piece);
     if (ok) {
         long double squared = c.squared_reference > 0 ? c.squared_error / c.squared_reference : 0;
         *out = (accuracy){(double)sqrtl(squared), expected.samples};

@@ -23,7 +23,7 @@ typedef struct job {
     const options *options;
     blksp_dtype dtype;
     int block;
-    session session;
+    session *session;
     input inputs[2];
     input *a, *b; // The same one for A·Aᵀ.
     blksp_layout *c_layout;
@@ -50,6 +50,7 @@ static bool check_range(const input *in, blksp_dtype dtype) {
 
 static bool find_blocks(input *in, int block) {
     const matrix *m = &in->matrix;
+    scope of_lists = scope_begin();
     int32_t *rows = allocate(m->count, sizeof *rows);
     int32_t *columns = allocate(m->count, sizeof *columns);
     bool ok = rows && columns;
@@ -61,10 +62,10 @@ static bool find_blocks(input *in, int block) {
         count += !count || rows[count] != rows[count - 1] || columns[count] != columns[count - 1];
     }
     blksp_layout_shape shape = {1, m->rows, m->columns, block};
-    ok = ok && succeeded(blksp_layout_from_coo(shape, count, NULL, rows, columns, &in->layout));
-    free(rows);
-    free(columns);
-    return ok;
+    blksp_status status =
+        ok ? blksp_layout_from_coo(shape, count, NULL, rows, columns, &in->layout) : BLKSP_OK;
+    scope_end(of_lists);
+    return ok && hold_layout(status, &in->layout);
 }
 
 static bool read_inputs(job *j) {
@@ -89,7 +90,7 @@ static bool is_full(const blksp_layout *layout) {
 static bool upload(job *j, input *in) {
     operand *x = &in->operand;
     blksp_layout *layout = in->matrix.is_dense && is_full(in->layout) ? NULL : in->layout;
-    if (!operand_create(&j->session, j->dtype, blksp_layout_get_info(in->layout)->shape, layout, x))
+    if (!operand_create(j->session, j->dtype, blksp_layout_get_info(in->layout)->shape, layout, x))
         return FAIL("%s %s", in->path, last_message());
     if (!operand_allocate_values(x))
         return false;
@@ -98,19 +99,17 @@ static bool upload(job *j, input *in) {
         store_element(j->dtype, x->values, operand_index(x, (position){0, e->row, e->column}),
                       e->value);
     }
-    return operand_upload(&j->session, x);
+    return operand_upload(j->session, x);
 }
 
 static bool create_result(job *j) {
-    blksp_layout *transposed = NULL;
-    bool ok = (j->a != j->b || succeeded(blksp_layout_transpose(j->a->layout, &transposed))) &&
-              succeeded(blksp_layout_product(j->a->layout, transposed ? transposed : j->b->layout,
-                                             BLKSP_PRODUCT_EXACT, &j->c_layout));
-    blksp_layout_release(transposed);
-    if (!ok)
+    blksp_layout *b = j->b->layout;
+    if ((j->a == j->b && !hold_layout(blksp_layout_transpose(j->a->layout, &b), &b)) ||
+        !hold_layout(blksp_layout_product(j->a->layout, b, BLKSP_PRODUCT_EXACT, &j->c_layout),
+                     &j->c_layout))
         return false;
     bool dense = is_full(j->c_layout) && !(j->a->operand.layout && j->b->operand.layout);
-    return operand_create(&j->session, j->dtype, blksp_layout_get_info(j->c_layout)->shape,
+    return operand_create(j->session, j->dtype, blksp_layout_get_info(j->c_layout)->shape,
                           dense ? NULL : j->c_layout, &j->c) ||
            FAIL("the product %s", last_message());
 }
@@ -127,7 +126,7 @@ static void print_summary(const job *j, const measurement *m) {
     if (j->b != j->a)
         print_matrix("B", j->b->path, j->b->layout);
     print_matrix("C", j->b == j->a ? "A * A^T" : "A * B", j->c_layout);
-    printf("device  %s  %s\n", j->session.device->selector, j->session.device->name);
+    printf("device  %s  %s\n", j->session->device->selector, j->session->device->name);
     printf("kernel  %s, %s, planned in %.1f ms\n", m->kernel, blksp_dtype_name(j->dtype),
            m->plan_ms);
     printf("time    %.4f ms (median of %d), %.3g useful TFLOP/s\n", m->time.median_ms,
@@ -142,7 +141,6 @@ static bool multiply(job *j) {
                       .b = &j->b->operand,
                       .c = &j->c,
                       .transpose_b = j->a == j->b,
-                      .allow_tf32 = chosen->tf32,
                       .has_user_values = true};
     measurement m = {.workload = j->a->path,
                      .peer = "blksp",
@@ -152,12 +150,11 @@ static bool multiply(job *j) {
                      .density = block_density(j->a->layout)};
     snprintf(m.shape, sizeof m.shape, "1x%" PRId64 "x%" PRId64 "x%" PRId64, j->c.shape.rows,
              j->c.shape.columns, j->a->matrix.columns);
-    planned_product planned;
-    bool ok = product_plan(&j->session, wanted, chosen->tier, chosen->tiles[0], &m, &planned) &&
-              product_measure(&j->session, &wanted, product_planned_call(&planned), &m);
-    blksp_matmul_plan_destroy(planned.plan);
+    planned_product *planned = product_hold(j->session, wanted);
+    bool ok = product_plan(planned, chosen->tier, chosen->tiles[0], &m) &&
+              product_measure(j->session, &planned->product, (call){product_run, planned}, &m);
     if (chosen->json)
-        report(&j->session, &m, ok);
+        report(j->session, &m, ok);
     else if (ok)
         print_summary(j, &m);
     if (!ok && last_outcome() == OUTCOME_WRONG)
@@ -168,7 +165,7 @@ static bool multiply(job *j) {
 static bool save(job *j) {
     const char *path = j->options->save;
     if (!operand_allocate_values(&j->c) ||
-        !succeeded(blksp_buffer_read(j->session.context, j->c.tensor.buffer, 0, j->c.values,
+        !succeeded(blksp_buffer_read(j->session->context, j->c.tensor.buffer, 0, j->c.values,
                                      operand_bytes(&j->c))) ||
         !save_npy(path, &j->c))
         return false;
@@ -185,16 +182,10 @@ int command_matmul(const options *chosen) {
     j.b = &j.inputs[chosen->word_count - 1];
     bool ok = (!chosen->save ||
                save_check_path(chosen->save, &npy_file, chosen->words, chosen->word_count)) &&
-              read_inputs(&j) && session_open(chosen, chosen->device, &j.session) &&
+              read_inputs(&j) && (j.session = session_open(chosen, chosen->device)) != NULL &&
               upload(&j, j.a) && (j.b == j.a || upload(&j, j.b)) && create_result(&j) &&
               multiply(&j) && (!chosen->save || save(&j));
-    for (input *in = j.a; in <= j.b; in++) {
-        operand_destroy(&j.session, &in->operand);
-        blksp_layout_release(in->layout);
-        matrix_free(&in->matrix);
-    }
-    operand_destroy(&j.session, &j.c);
-    blksp_layout_release(j.c_layout);
-    session_close(&j.session);
+    matrix_free(&j.inputs[0].matrix);
+    matrix_free(&j.inputs[1].matrix);
     return ok ? EXIT_SUCCESS : print_failure();
 }

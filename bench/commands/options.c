@@ -1,6 +1,7 @@
 #include "commands/options.h"
 
 #include "base/outcome.h"
+#include "base/scope.h"
 
 #include <argp.h>
 #include <errno.h>
@@ -25,12 +26,10 @@ static const char synopsis[] = "devices\n"
 
 static const char summary[] =
     "matmul multiplies two .mtx, .npy, .mtx.gz or .tar.gz files, or one by its transpose. run "
-    "times "
-    "the named workloads (patterns and families work too), or all of them. Both check their "
+    "times the named workloads (patterns and families work too), or all of them. Both check their "
     "results. sweep times many kinds of product, and prints those furthest from the device's "
-    "limits. "
-    "tune searches faster tiles, and saves them where the library finds them. report merges the "
-    "output of 'run --json' from several machines into one page.";
+    "limits. tune searches faster tiles, and saves them where the library finds them. report "
+    "merges the output of 'run --json' from several machines into one page.";
 
 enum {
     OUTPUT = 'o',
@@ -319,8 +318,8 @@ static error_t take(int key, char *text, struct argp_state *state) {
 }
 
 void options_parse(int argc, char **argv, options *out) {
-    *out = (options){.words = allocate((size_t)argc, sizeof *out->words),
-                     .tiles = allocate((size_t)argc, sizeof *out->tiles),
+    *out = (options){.words = hold((size_t)argc * sizeof *out->words, NULL),
+                     .tiles = hold((size_t)argc * sizeof *out->tiles, NULL),
                      .peers = true,
                      .preset = NOT_GIVEN,
                      .forms = 1U << FORM_PLAIN,
@@ -330,15 +329,13 @@ void options_parse(int argc, char **argv, options *out) {
                      .seed = 1,
                      .worst = 20,
                      .overrides = {.sparse = NOT_GIVEN, .pattern = NOT_GIVEN}};
-    if (!out->words || !out->tiles)
-        exit(print_failure());
     static const struct argp parser = {flags, take, synopsis, .doc = summary};
     argp_err_exit_status = EXIT_USAGE;
     if (argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, out) != 0)
         exit(EXIT_FAILURE);
 }
 
-void options_free(options *parsed) {
-    free(parsed->words);
-    free(parsed->tiles);
+int print_usage_failure(void) {
+    print_failure();
+    return EXIT_USAGE;
 }

@@ -82,15 +82,13 @@ typedef struct options {
 
 // Ends the program after --help, and with EXIT_USAGE after a fault.
 void options_parse(int argc, char **argv, options *out);
-void options_free(options *parsed);
+
+// Prints the latest message, and returns EXIT_USAGE.
+int print_usage_failure(void);
 
 // Without --tile there is one, the default, which is NULL.
 static inline int tiles_to_time(const options *chosen) {
     return chosen->tile_count ? chosen->tile_count : 1;
-}
-
-static inline const char *tile_to_time(const options *chosen, int index) {
-    return chosen->tile_count ? chosen->tiles[index] : NULL;
 }
 
 #endif

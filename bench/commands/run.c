@@ -8,16 +8,15 @@
 #include <string.h>
 
 static int run_on_device(const options *chosen, const selection *list, const char *device) {
-    session s;
-    int status = session_open(chosen, device, &s) ? EXIT_SUCCESS : print_failure();
-    for (int i = 0; status == EXIT_SUCCESS && i < list->count; i++) {
+    scope own = scope_begin();
+    session *s = session_open(chosen, device);
+    for (int i = 0; s && i < list->count; i++) {
         fprintf(stderr, "[%d/%d] %s on %s\n", i + 1, list->count, list->workloads[i]->name,
-                s.device->selector);
-        workload_run(&s, list->workloads[i]);
+                s->device->selector);
+        workload_run(s, list->workloads[i]);
     }
-    if (s.has_failure)
-        status = EXIT_FAILURE;
-    session_close(&s);
+    int status = !s ? print_failure() : s->has_failure ? EXIT_FAILURE : EXIT_SUCCESS;
+    scope_end(own);
     return status;
 }
 
@@ -39,10 +38,8 @@ static int run_on_all_devices(const options *chosen, const selection *list) {
 
 int command_run(const options *chosen) {
     selection list = {.count = 0};
-    if (!select_workloads(chosen, &list)) {
-        print_failure();
-        return EXIT_USAGE;
-    }
+    if (!select_workloads(chosen, &list))
+        return print_usage_failure();
     if (chosen->list) {
         for (int i = 0; i < list.count; i++)
             puts(list.workloads[i]->name);

@@ -15,7 +15,6 @@ typedef struct sweep {
     preset size;
     sweep_case *cases;
     int case_count;
-    const sweep_case *current;
     yardsticks known;
     finding *findings;
     int finding_count;
@@ -30,7 +29,7 @@ static bool compile_ahead(const sweep *self) {
     candidate *candidates = allocate((size_t)count, sizeof *candidates);
     bool ok = tasks && candidates;
     for (int i = 0; ok && i < count; i++) {
-        const char *tile = tile_to_time(chosen, i % tiles);
+        const char *tile = chosen->tiles[i % tiles];
         candidates[i].tier = chosen->tier;
         snprintf(candidates[i].requested, sizeof candidates[i].requested, "%s", tile ? tile : "");
         tasks[i] = (planning_task){.workload = &custom_workload,
@@ -39,19 +38,17 @@ static bool compile_ahead(const sweep *self) {
     }
     if (ok)
         plan_all(self->session->device->selector, tasks, count, thread_count(chosen), INFINITY);
-    free(candidates);
-    free(tasks);
     return ok;
 }
 
-static void add_finding(sweep *self, measurement *m) {
+static void add_finding(sweep *self, const sweep_case *c, measurement *m) {
     finding *f = &self->findings[self->finding_count++];
-    *f = (finding){.of = self->current,
+    *f = (finding){.of = c,
                    .tile = m->requested_tile,
                    .ms = m->time.median_ms,
                    .arithmetic_ms = m->flops / self->known.peak_tflops[m->dtype] / 1e9,
                    .memory_ms = m->bytes / self->known.copy_gbs / 1e6,
-                   .vendor_ms = vendor_ms(&self->known, self->current)};
+                   .vendor_ms = vendor_ms(&self->known, c)};
     snprintf(f->kernel, sizeof f->kernel, "%s", m->kernel);
     m->copy_gbs = self->known.copy_gbs;
     add_figure(m, "peak_tflops", self->known.peak_tflops[m->dtype]);
@@ -62,36 +59,29 @@ static void add_finding(sweep *self, measurement *m) {
 }
 
 // A table has room only for the worst, but shows all that were not measured.
-static void conclude(sweep *self, measurement *m, bool ok) {
+static void conclude(sweep *self, const sweep_case *c, measurement *m, bool ok) {
     session *s = self->session;
-    m->workload = self->current->name;
+    m->workload = c->name;
     m->size = preset_names[self->size];
     if (ok)
-        add_finding(self, m);
+        add_finding(self, c, m);
     if (!ok || s->options->json)
-        report_line(s, m, ok);
+        report(s, m, ok);
 }
 
-static void measure_tiles(void *user, const subject *what, const measurement *blank) {
-    sweep *self = user;
-    const options *chosen = self->session->options;
-    for (int i = 0; i < tiles_to_time(chosen); i++) {
-        measurement m = *blank;
-        conclude(self, &m,
-                 what->plan(what->self, chosen->tier, tile_to_time(chosen, i), &m) &&
-                     what->measure(what->self, &m) && product_traffic(what->product, &m.bytes));
+static void measure_case(sweep *self, const sweep_case *c) {
+    scope own = scope_begin();
+    subject what;
+    bool ok = workload_prepare(self->session, &custom_workload, &c->options, &what);
+    if (!ok)
+        conclude(self, c, &(measurement){.peer = "blksp", .dtype = what.blank.dtype}, false);
+    for (int i = 0; ok && i < tiles_to_time(&c->options); i++) {
+        measurement m;
+        conclude(self, c, &m,
+                 subject_measure(&what, c->options.tier, c->options.tiles[i], &m) &&
+                     product_traffic(what.product, &m.bytes));
     }
-}
-
-static void measure_cases(sweep *self) {
-    for (int i = 0; i < self->case_count; i++) {
-        const sweep_case *c = self->current = &self->cases[i];
-        fprintf(stderr, "[%d/%d] %s\n", i + 1, self->case_count, c->name);
-        if (!workload_examine(self->session, &custom_workload, &c->options,
-                              (examiner){measure_tiles, self}))
-            conclude(self, &(measurement){.peer = "blksp", .dtype = c->options.overrides.dtype},
-                     false);
-    }
+    scope_end(own);
 }
 
 static void print_summary(const sweep *self) {
@@ -115,48 +105,35 @@ static bool run_sweep(sweep *self) {
     fputs("measuring the bandwidth, the peak and the vendor's dense products\n", stderr);
     if (!yardsticks_measure(s, self->size, self->cases, self->case_count, &self->known))
         return false;
-    measure_cases(self);
+    for (int i = 0; i < self->case_count; i++) {
+        fprintf(stderr, "[%d/%d] %s\n", i + 1, self->case_count, self->cases[i].name);
+        measure_case(self, &self->cases[i]);
+    }
     if (!s->options->json)
         print_summary(self);
     return true;
 }
 
 static bool choose_cases(const options *chosen, preset usual, sweep *self) {
-    free(self->cases);
     self->size = chosen->preset == NOT_GIVEN ? usual : (preset)chosen->preset;
     return list_cases(chosen, self->size, &self->cases, &self->case_count);
 }
 
-static int sweep_device(const options *chosen, sweep *self) {
-    session s;
-    self->session = &s;
-    // A CPU's sweep is smaller than its `run`, since there are hundreds of cases.
-    bool ok = session_open(chosen, chosen->device, &s) &&
-              choose_cases(chosen, s.device->is_gpu ? PRESET_FULL : PRESET_TINY, self) &&
-              run_sweep(self);
-    int status = !ok ? print_failure() : s.has_failure ? EXIT_FAILURE : EXIT_SUCCESS;
-    yardsticks_release(&self->known);
-    free(self->findings);
-    session_close(&s);
-    self->session = NULL;
-    return status;
-}
-
 int command_sweep(const options *chosen) {
     sweep self = {0};
-    int status = EXIT_SUCCESS;
-    if (!choose_cases(chosen, PRESET_FULL, &self)) {
-        print_failure();
-        status = EXIT_USAGE;
-    } else if (chosen->list) {
-        for (const sweep_case *c = self.cases; c < self.cases + self.case_count; c++) {
-            char flags[256];
-            case_flags(c, flags, sizeof flags);
-            printf("%-36s %s\n", c->name, flags);
-        }
-    } else {
-        status = sweep_device(chosen, &self);
+    if (!choose_cases(chosen, PRESET_FULL, &self))
+        return print_usage_failure();
+    for (int i = 0; chosen->list && i < self.case_count; i++) {
+        char flags[256];
+        case_flags(&self.cases[i], flags, sizeof flags);
+        printf("%-36s %s\n", self.cases[i].name, flags);
     }
-    free(self.cases);
-    return status;
+    if (chosen->list)
+        return EXIT_SUCCESS;
+    session *s = self.session = session_open(chosen, chosen->device);
+    // A CPU's sweep is smaller than its `run`, since there are hundreds of cases.
+    if (!s || !choose_cases(chosen, s->device->is_gpu ? PRESET_FULL : PRESET_TINY, &self) ||
+        !run_sweep(&self))
+        return print_failure();
+    return s->has_failure ? EXIT_FAILURE : EXIT_SUCCESS;
 }

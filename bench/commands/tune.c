@@ -58,23 +58,14 @@ static bool tune(session *s, tuned_problem *problems, int count) {
 int command_tune(const options *chosen) {
     tuned_problem *problems = NULL;
     int count = 0;
-    if (!list_problems(chosen, &problems, &count)) {
-        free(problems);
-        print_failure();
-        return EXIT_USAGE;
-    }
-    int status = EXIT_SUCCESS;
-    if (chosen->list) {
-        for (int i = 0; i < count; i++)
-            puts(problems[i].label);
-    } else {
-        session s;
-        if (!session_open(chosen, chosen->device, &s) || !tune(&s, problems, count))
-            status = print_failure();
-        else if (s.has_failure)
-            status = EXIT_FAILURE;
-        session_close(&s);
-    }
-    free(problems);
-    return status;
+    if (!list_problems(chosen, &problems, &count))
+        return print_usage_failure();
+    for (int i = 0; chosen->list && i < count; i++)
+        puts(problems[i].label);
+    if (chosen->list)
+        return EXIT_SUCCESS;
+    session *s = session_open(chosen, chosen->device);
+    if (!s || !tune(s, problems, count))
+        return print_failure();
+    return s->has_failure ? EXIT_FAILURE : EXIT_SUCCESS;
 }

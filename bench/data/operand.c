@@ -3,7 +3,6 @@
 #include "base/numbers.h"
 #include "base/outcome.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 // A prime, so that no stride or block offset leads back to the same values.
@@ -11,25 +10,14 @@
 
 bool operand_create(session *s, blksp_dtype dtype, blksp_layout_shape shape, blksp_layout *layout,
                     operand *out) {
-    *out = (operand){.shape = shape};
-    if (layout) {
-        out->layout = blksp_layout_retain(layout);
-        out->tensor = blksp_tensor_compressed(NULL, dtype, layout);
-    } else {
-        out->tensor = blksp_tensor_dense(NULL, dtype, shape.batch, shape.rows, shape.columns);
-    }
+    *out = (operand){.shape = shape, .layout = layout};
+    out->tensor = layout ? blksp_tensor_compressed(NULL, dtype, layout)
+                         : blksp_tensor_dense(NULL, dtype, shape.batch, shape.rows, shape.columns);
     size_t bytes;
     if (!succeeded(blksp_tensor_bytes(&out->tensor, &bytes)))
         return false;
     out->count = (int64_t)(bytes / blksp_dtype_size(dtype));
     return s->has_no_data || session_allocate(s, bytes, &out->tensor.buffer);
-}
-
-void operand_destroy(session *s, operand *x) {
-    session_release(s, x->tensor.buffer);
-    blksp_layout_release(x->layout);
-    free(x->values);
-    *x = (operand){0};
 }
 
 size_t operand_bytes(const operand *x) {
@@ -68,7 +56,6 @@ static bool clear_overhang(operand *x) {
         for (int64_t index = first; index < first + rows * block; index += block)
             operand_copy_values(x, index, columns, all + (size_t)index * size);
     }
-    free(x->values);
     x->values = all;
     x->period = x->count;
     return true;

@@ -18,11 +18,9 @@ typedef struct operand {
     int64_t period;
 } operand;
 
-// Compressed on `layout`, which has that shape and is retained, or dense if it is NULL. The
-// contents start undefined. Call operand_destroy() whether or not this works.
+// Compressed on `layout`, which has that shape, or dense if it is NULL. The contents are undefined.
 bool operand_create(session *s, blksp_dtype dtype, blksp_layout_shape shape, blksp_layout *layout,
                     operand *out);
-void operand_destroy(session *s, operand *x);
 
 // Gives the host a 0 for each stored element.
 bool operand_allocate_values(operand *x);

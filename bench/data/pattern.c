@@ -2,9 +2,9 @@
 
 #include "base/numbers.h"
 #include "base/outcome.h"
+#include "base/scope.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define MOST_GRID_CELLS 1e9
@@ -105,6 +105,7 @@ bool pattern_layout(pattern wanted, blksp_layout_shape shape, uint64_t seed, blk
     double cells = (double)shape.batch * (double)rows * (double)columns;
     if (cells > MOST_GRID_CELLS)
         return SKIP("a grid of %.3g blocks is too large to draw a pattern on", cells);
+    scope of_mask = scope_begin();
     uint8_t *mask = allocate((size_t)cells, 1);
     if (!mask)
         return false;
@@ -117,7 +118,7 @@ bool pattern_layout(pattern wanted, blksp_layout_shape shape, uint64_t seed, blk
     }
     if (!memchr(mask, 1, (size_t)cells))
         mask[0] = 1;
-    bool ok = succeeded(blksp_layout_from_mask(shape, mask, out));
-    free(mask);
-    return ok;
+    blksp_status status = blksp_layout_from_mask(shape, mask, out);
+    scope_end(of_mask);
+    return hold_layout(status, out);
 }

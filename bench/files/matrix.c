@@ -1,6 +1,7 @@
 #include "files/matrix.h"
 
 #include "base/outcome.h"
+#include "base/scope.h"
 #include "files/archive.h"
 
 #include <inttypes.h>
@@ -60,8 +61,10 @@ static bool read_by_contents(FILE *file, matrix *out) {
 
 bool matrix_read(const char *path, matrix *out) {
     *out = (matrix){0};
-    return (read_unpacked(path, read_by_contents, out) && sum_repeats(out)) ||
-           FAIL("%s: %s", path, last_message());
+    scope own = scope_begin();
+    bool ok = read_unpacked(path, read_by_contents, out) && sum_repeats(out);
+    scope_end(own);
+    return ok || FAIL("%s: %s", path, last_message());
 }
 
 void matrix_free(matrix *m) {

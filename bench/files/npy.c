@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "base/outcome.h"
+#include "base/scope.h"
 #include "blksp/dtype.h"
 #include "files/matrix.h"
 
@@ -30,7 +31,7 @@ static bool read_header_bytes(FILE *file, void *target, size_t bytes) {
     return fread(target, 1, bytes, file) == bytes || FAIL("the file ends inside its .npy header");
 }
 
-// The dictionary, to be freed.
+// Gives the dictionary.
 static bool read_header(FILE *file, char **out) {
     unsigned char start[NPY_MAGIC_BYTES + 2], length_bytes[4];
     if (!read_header_bytes(file, start, sizeof start))
@@ -164,11 +165,9 @@ bool npy_read(FILE *file, matrix *out) {
     const char *value;
     description d;
     out->is_dense = true;
-    bool ok = read_header(file, &header) && find_value(header, "descr", &value) &&
-              parse_dtype(value, &d) && find_value(header, "fortran_order", &value) &&
-              parse_order(value, &d) && find_value(header, "shape", &value) &&
-              parse_shape(value, out) && check_announced(out->rows * out->columns) &&
-              read_data(file, &d, out);
-    free(header);
-    return ok;
+    return read_header(file, &header) && find_value(header, "descr", &value) &&
+           parse_dtype(value, &d) && find_value(header, "fortran_order", &value) &&
+           parse_order(value, &d) && find_value(header, "shape", &value) &&
+           parse_shape(value, out) && check_announced(out->rows * out->columns) &&
+           read_data(file, &d, out);
 }

@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -85,7 +84,7 @@ static bool write_header(FILE *file, const operand *x) {
 static bool write_rows(FILE *file, const operand *x) {
     blksp_dtype dtype = saved_dtype(x);
     size_t size = blksp_dtype_size(dtype);
-    void *run = calloc((size_t)x->shape.block, size);
+    void *run = allocate((size_t)x->shape.block, size);
     bool ok = run != NULL;
     for (int64_t row = 0; ok && row < x->shape.rows; row++) {
         for (int64_t column = 0; ok && column < x->shape.columns; column += x->shape.block) {
@@ -96,7 +95,6 @@ static bool write_rows(FILE *file, const operand *x) {
             ok = fwrite(run, size, (size_t)count, file) == (size_t)count;
         }
     }
-    free(run);
     return ok;
 }
 

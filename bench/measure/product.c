@@ -47,23 +47,19 @@ bool product_measure(const session *s, const product *p, call timed, measurement
     return time_on_device(s, timed, p->c->tensor.buffer, &m->time) && product_verify(s, p, m);
 }
 
-bool product_plan(const session *s, product wanted, blksp_tier tier, const char *tile,
-                  measurement *m, planned_product *out) {
-    *out = (planned_product){.session = s,
-                             .product = wanted,
-                             .options = {.struct_size = sizeof(blksp_matmul_options),
-                                         .transpose_a = wanted.transpose_a,
-                                         .transpose_b = wanted.transpose_b,
-                                         .allow_tf32 = wanted.allow_tf32,
-                                         .tier = tier,
-                                         .tile = tile}};
-    m->requested_tile = tile;
+bool product_plan(planned_product *out, blksp_tier tier, const char *tile, measurement *m) {
+    const session *s = out->session;
+    const product *p = &out->product;
+    blksp_matmul_plan_destroy(out->plan);
+    out->plan = NULL;
+    out->options.tier = tier;
+    out->options.tile = m->requested_tile = tile;
     // Otherwise the plan's uploads would wait for the operands, on the plan's clock.
     if (!succeeded(blksp_context_synchronize(s->context)))
         return false;
     double start = host_clock_ms();
-    blksp_status status = blksp_matmul_plan_create(s->context, &wanted.a->tensor, &wanted.b->tensor,
-                                                   &wanted.c->tensor, &out->options, &out->plan);
+    blksp_status status = blksp_matmul_plan_create(s->context, &p->a->tensor, &p->b->tensor,
+                                                   &p->c->tensor, &out->options, &out->plan);
     if (tile && status == BLKSP_ERROR_INVALID_ARGUMENT)
         return SKIP("%s", blksp_last_error());
     if (!succeeded(status))
@@ -75,13 +71,24 @@ bool product_plan(const session *s, product wanted, blksp_tier tier, const char 
     return true;
 }
 
-static bool run_plan(const void *user) {
+bool product_run(const void *user) {
     const planned_product *planned = user;
     const product *p = &planned->product;
     return succeeded(
         blksp_matmul_plan_run(planned->plan, 1, &p->a->tensor, &p->b->tensor, 0, &p->c->tensor));
 }
 
-call product_planned_call(const planned_product *planned) {
-    return (call){run_plan, planned};
+static void release_plan(void *planned) {
+    blksp_matmul_plan_destroy(((planned_product *)planned)->plan);
+}
+
+planned_product *product_hold(const session *s, product wanted) {
+    planned_product *planned = hold(sizeof *planned, release_plan);
+    wanted.allow_tf32 = s->options->tf32;
+    *planned = (planned_product){s, wanted,
+                                 .options = {.struct_size = sizeof(blksp_matmul_options),
+                                             .transpose_a = wanted.transpose_a,
+                                             .transpose_b = wanted.transpose_b,
+                                             .allow_tf32 = wanted.allow_tf32}};
+    return planned;
 }

@@ -22,11 +22,15 @@ typedef struct planned_product {
     blksp_matmul_plan *plan;
 } planned_product;
 
-// Notes the plan's kernel, tile, FLOPs and creation time. A `tile` that is refused is a skip.
-// Destroy `out->plan` afterwards.
-bool product_plan(const session *s, product wanted, blksp_tier tier, const char *tile,
-                  measurement *m, planned_product *out);
-call product_planned_call(const planned_product *planned);
+// As yet without a plan. It allows TF32 if the session's options do.
+planned_product *product_hold(const session *s, product wanted);
+
+// Replaces the plan, and notes its kernel, tile, FLOPs and creation time. A `tile` that is refused
+// is a skip.
+bool product_plan(planned_product *out, blksp_tier tier, const char *tile, measurement *m);
+
+// For a `call` whose user is a planned_product.
+bool product_run(const void *user);
 
 // Times a call that computes the product, and checks what it wrote.
 bool product_measure(const session *s, const product *p, call timed, measurement *m);

@@ -176,14 +176,9 @@ static void print_row(const measurement *m, outcome result) {
     putchar('\n');
 }
 
-static outcome note_outcome(session *s, bool ok) {
+void report(session *s, const measurement *m, bool ok) {
     outcome result = ok ? OUTCOME_OK : last_outcome();
     s->has_failure |= result == OUTCOME_WRONG || result == OUTCOME_FAILED;
-    return result;
-}
-
-void report_line(session *s, const measurement *m, bool ok) {
-    outcome result = note_outcome(s, ok);
     if (s->options->json) {
         print_json(s, m, result);
     } else {
@@ -194,11 +189,4 @@ void report_line(session *s, const measurement *m, bool ok) {
     }
     // A later kernel may hang or crash, and must not take this line with it.
     fflush(stdout);
-}
-
-void report(session *s, const measurement *m, bool ok) {
-    if (s->examiner.examine)
-        note_outcome(s, ok);
-    else
-        report_line(s, m, ok);
 }

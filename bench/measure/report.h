@@ -47,9 +47,6 @@ void note_plan(measurement *m, blksp_tier tier, const char *kernel, const char *
 double block_density(const blksp_layout *layout);
 
 // Prints to stdout. Unless `ok`, with the latest outcome and its message.
-void report_line(session *s, const measurement *m, bool ok);
-
-// The same, except that a session with an examiner only notes a failure.
 void report(session *s, const measurement *m, bool ok);
 
 #endif

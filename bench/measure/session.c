@@ -24,10 +24,18 @@ static void print_notice(session *s) {
     s->latest_notice = notice;
 }
 
-bool session_open(const options *chosen, const char *device, session *out) {
-    *out = (session){.options = chosen};
+static void close_session(void *object) {
+    session *s = object;
+    print_notice(s);
+    blksp_context_release(s->context);
+    numa_unbind();
+}
+
+session *session_open(const options *chosen, const char *device) {
+    session *out = hold(sizeof *out, close_session);
+    out->options = chosen;
     if (!succeeded(blksp_context_create(device, NULL, &out->context)))
-        return false;
+        return NULL;
     out->device = blksp_context_device(out->context);
     print_notice(out);
     if (out->device->is_gpu) {
@@ -36,14 +44,18 @@ bool session_open(const options *chosen, const char *device, session *out) {
         fprintf(stderr, "%s: NUMA node %s, thread %s\n", out->device->selector, node,
                 numa_bind(out->device) ? "bound to it" : "not bound");
     }
-    return session_allocate(out, flush_bytes(out->device), &out->flush);
+    return session_allocate(out, flush_bytes(out->device), &out->flush) ? out : NULL;
 }
 
-void session_close(session *s) {
-    print_notice(s);
-    session_release(s, s->flush);
-    blksp_context_release(s->context);
-    numa_unbind();
+typedef struct counted_buffer {
+    session *session;
+    blksp_buffer *buffer;
+} counted_buffer;
+
+static void release_buffer(void *object) {
+    const counted_buffer *counted = object;
+    counted->session->bytes_in_use -= blksp_buffer_size(counted->buffer);
+    blksp_buffer_release(counted->buffer);
 }
 
 bool session_allocate(session *s, size_t bytes, blksp_buffer **out) {
@@ -59,13 +71,8 @@ bool session_allocate(session *s, size_t bytes, blksp_buffer **out) {
     if (!succeeded(blksp_buffer_create(s->context, bytes, out)))
         return false;
     s->bytes_in_use += bytes;
+    *(counted_buffer *)hold(sizeof(counted_buffer), release_buffer) = (counted_buffer){s, *out};
     return true;
-}
-
-void session_release(session *s, blksp_buffer *buffer) {
-    if (buffer)
-        s->bytes_in_use -= blksp_buffer_size(buffer);
-    blksp_buffer_release(buffer);
 }
 
 bool session_has_time_for(const session *s, double flops) {

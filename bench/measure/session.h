@@ -2,16 +2,8 @@
 #ifndef BENCH_SESSION_H
 #define BENCH_SESSION_H
 
+#include "base/scope.h"
 #include "commands/options.h"
-
-struct subject;
-struct measurement;
-
-// Gets each subject, in place of the usual measurements and their report.
-typedef struct examiner {
-    void (*examine)(void *user, const struct subject *what, const struct measurement *blank);
-    void *user;
-} examiner;
 
 typedef struct session {
     const options *options;
@@ -20,19 +12,16 @@ typedef struct session {
     blksp_buffer *flush; // Writing it evicts everything else from the device's cache.
     uint64_t bytes_in_use;
     const char *latest_notice; // That was printed.
-    examiner examiner;
-    bool has_no_data; // Operands get no memory, which is enough for planning.
-    bool has_header;  // The table's heading has been printed.
-    bool has_failure; // Some measurement was wrong or failed.
+    bool has_no_data;          // Operands get no memory, which is enough for planning.
+    bool has_header;           // The table's heading has been printed.
+    bool has_failure;          // Some measurement was wrong or failed.
 } session;
 
-// `device` is as for blksp_context_create(). Call session_close() whether or not this works.
-bool session_open(const options *chosen, const char *device, session *out);
-void session_close(session *s);
+// `device` is as for blksp_context_create(). NULL if it fails.
+session *session_open(const options *chosen, const char *device);
 
 // Skips what would not fit, since some drivers promise any amount and fail on first use.
 bool session_allocate(session *s, size_t bytes, blksp_buffer **out);
-void session_release(session *s, blksp_buffer *buffer);
 
 // Skips work that is clearly too long for the time cap. A call cannot be stopped once it runs.
 bool session_has_time_for(const session *s, double flops);

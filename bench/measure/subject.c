@@ -1,15 +1,19 @@
 #include "measure/subject.h"
 
-void examine(session *s, const subject *what, const measurement *blank) {
-    if (s->examiner.examine) {
-        s->examiner.examine(s->examiner.user, what, blank);
-        return;
-    }
-    const options *chosen = s->options;
-    for (int i = 0; i < tiles_to_time(chosen); i++) {
-        measurement m = *blank;
-        const char *tile = tile_to_time(chosen, i);
-        report(s, &m,
-               what->plan(what->self, chosen->tier, tile, &m) && what->measure(what->self, &m));
+bool subject_measure(const subject *what, blksp_tier tier, const char *tile, measurement *out) {
+    scope own = scope_begin();
+    *out = what->blank;
+    bool ok = what->plan(what->self, tier, tile, out) && what->measure(what->self, out);
+    scope_end(own);
+    return ok;
+}
+
+void subject_report(session *s, const subject *what, measurement *best) {
+    for (int i = 0; i < tiles_to_time(s->options); i++) {
+        measurement m;
+        bool ok = subject_measure(what, s->options->tier, s->options->tiles[i], &m);
+        report(s, &m, ok);
+        if (ok && best && (!best->time.repeats || m.time.median_ms < best->time.median_ms))
+            *best = m;
     }
 }

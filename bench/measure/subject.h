@@ -12,9 +12,13 @@ typedef struct subject {
     bool (*measure)(void *self, measurement *m);
     call planned;                  // Runs the plan.
     const struct product *product; // What the plan computes. NULL for attention.
+    measurement blank;             // What is known before there is a plan.
 } subject;
 
-// Hands the subject to the session's examiner. Without one, reports a line for each --tile.
-void examine(session *s, const subject *what, const measurement *blank);
+// Plans, times and checks, from the blank measurement on.
+bool subject_measure(const subject *what, blksp_tier tier, const char *tile, measurement *out);
+
+// Reports a line for each --tile. One that is faster than `best` replaces it, unless that is NULL.
+void subject_report(session *s, const subject *what, measurement *best);
 
 #endif

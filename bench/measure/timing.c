@@ -66,8 +66,6 @@ static bool time_round(const session *s, call timed, blksp_buffer *output, int r
         out->fastest_ms = times[0];
         out->repeats = repeats;
     }
-    free(times);
-    free(intervals);
     return ok;
 }
 

@@ -4,7 +4,6 @@
 #include "base/numbers.h"
 #include "base/outcome.h"
 #include "blksp/opencl.h"
-#include "peers/library.h"
 #include "peers/peer.h"
 
 #include <clblast_c.h>
@@ -18,11 +17,6 @@ typedef struct gemm {
     cl_command_queue queue;
     cl_mem a, b, c;
 } gemm;
-
-static bool load(void) {
-    static const char *const files[] = {"libclblast.so.1", "libclblast.so", NULL};
-    return library_load(files, symbols);
-}
 
 // A loop over the batch, because GemmStridedBatched can ignore offsets and strides.
 static bool enqueue(const void *user) {
@@ -60,4 +54,4 @@ static bool measure(const peer_problem *p, measurement *m) {
            product_measure(p->session, &p->product, (call){enqueue, &g}, m);
 }
 
-const peer_calls clblast_calls = {load, measure};
+const peer_calls clblast_calls = {{"libclblast.so.1", "libclblast.so"}, symbols, measure};

@@ -1,6 +1,5 @@
 // cuBLAS: the dense product of the same logical shape.
 #include "base/outcome.h"
-#include "peers/library.h"
 #include "peers/nvidia.h"
 
 #include <cublas_v2.h>
@@ -19,11 +18,6 @@ typedef struct gemm {
     cublasHandle_t handle;
     cublasComputeType_t compute_type;
 } gemm;
-
-static bool load(void) {
-    static const char *const files[] = {"libcublas.so.13", "libcublas.so.12", NULL};
-    return library_load(files, symbols);
-}
 
 static bool cublas_succeeded(cublasStatus_t status) {
     bool beyond_device = status == CUBLAS_STATUS_NOT_SUPPORTED ||
@@ -78,4 +72,4 @@ static bool measure(const peer_problem *p, measurement *m) {
     return nvidia_measure(p, m, measure_in_context);
 }
 
-const peer_calls cublas_calls = {load, measure};
+const peer_calls cublas_calls = {{"libcublas.so.13", "libcublas.so.12"}, symbols, measure};

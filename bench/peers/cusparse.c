@@ -1,11 +1,9 @@
 // cuSPARSE: Blocked-ELL times dense. The format needs rows of equal length.
 #include "base/outcome.h"
-#include "peers/library.h"
 #include "peers/nvidia.h"
 
 #include <cusparse.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 // clang-format off
 #define FUNCTIONS(X) \
@@ -24,11 +22,6 @@ typedef struct spmm {
     blksp_buffer *indices, *scratch;
     void *scratch_pointer;
 } spmm;
-
-static bool load(void) {
-    static const char *const files[] = {"libcusparse.so.12", NULL};
-    return library_load(files, symbols);
-}
 
 static bool cusparse_succeeded(cusparseStatus_t status) {
     if (status == CUSPARSE_STATUS_NOT_SUPPORTED || status == CUSPARSE_STATUS_ARCH_MISMATCH ||
@@ -53,10 +46,7 @@ static bool rearrange_values(const session *s, const operand *a, int64_t row_blo
             operand_copy_values(a, (number * block + row % block) * block, block, next);
         }
     }
-    bool ok =
-        succeeded(blksp_buffer_write(s->context, a->tensor.buffer, 0, values, operand_bytes(a)));
-    free(values);
-    return ok;
+    return succeeded(blksp_buffer_write(s->context, a->tensor.buffer, 0, values, operand_bytes(a)));
 }
 
 static bool describe_sparse(spmm *x) {
@@ -104,8 +94,6 @@ static void release(spmm *x) {
     if (x->c)
         api.cusparseDestroyDnMat(x->c);
     api.cusparseDestroy(x->handle);
-    session_release(x->on->problem->session, x->scratch);
-    session_release(x->on->problem->session, x->indices);
 }
 
 static bool measure_in_context(const nvidia_problem *on, measurement *m) {
@@ -129,4 +117,4 @@ static bool measure(const peer_problem *p, measurement *m) {
     return nvidia_measure(p, m, measure_in_context);
 }
 
-const peer_calls cusparse_calls = {load, measure};
+const peer_calls cusparse_calls = {{"libcusparse.so.12"}, symbols, measure};

@@ -1,7 +1,6 @@
 #include "peers/nvidia.h"
 
 #include "base/outcome.h"
-#include "peers/library.h"
 
 #include <cuda.h>
 #include <stdlib.h>

@@ -1,7 +1,6 @@
 #include "peers/peer.h"
 
 #include "base/outcome.h"
-#include "peers/library.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -46,7 +45,7 @@ static const peer peers[] = {
 };
 
 static bool load(const peer *who) {
-    return who->calls ? who->calls->load()
+    return who->calls ? library_load(who->calls->files, who->calls->symbols)
                       : SKIP("blksp-bench was built without %s's headers", who->library);
 }
 
@@ -74,25 +73,22 @@ static bool create_operands(const peer *who, workload w, peer_problem *p, measur
         return false;
     m->density = layout ? block_density(layout) : 1;
     m->flops = 2 * (double)w.batch * (double)w.m * (double)w.n * (double)w.k * m->density;
-    bool ok = session_has_time_for(s, m->flops) && operand_create(s, w.dtype, a, layout, &p->a) &&
-              operand_create(s, w.dtype, b, NULL, &p->b) &&
-              operand_create(s, w.dtype, c, NULL, &p->c) &&
-              operand_fill_random(s, &p->a, workload_seed(s, "peer's A")) &&
-              operand_fill_random(s, &p->b, workload_seed(s, "peer's B"));
-    blksp_layout_release(layout);
-    return ok;
+    return session_has_time_for(s, m->flops) && operand_create(s, w.dtype, a, layout, &p->a) &&
+           operand_create(s, w.dtype, b, NULL, &p->b) &&
+           operand_create(s, w.dtype, c, NULL, &p->c) &&
+           operand_fill_random(s, &p->a, workload_seed(s, "peer's A")) &&
+           operand_fill_random(s, &p->b, workload_seed(s, "peer's B"));
 }
 
 static bool measure_peer(session *s, const peer *who, const workload *w, measurement *m) {
     peer_problem p = {.session = s};
     p.product = (product){&p.a, &p.b, &p.c, .allow_tf32 = s->options->tf32};
-    bool ok = load(who);
-    if (ok)
-        snprintf(m->peer_version, sizeof m->peer_version, "%.127s", library_latest_file());
-    ok = ok && create_operands(who, *w, &p, m) && who->calls->measure(&p, m);
-    operand_destroy(s, &p.a);
-    operand_destroy(s, &p.b);
-    operand_destroy(s, &p.c);
+    if (!load(who))
+        return false;
+    snprintf(m->peer_version, sizeof m->peer_version, "%.127s", library_latest_file());
+    scope own = scope_begin();
+    bool ok = create_operands(who, *w, &p, m) && who->calls->measure(&p, m);
+    scope_end(own);
     return ok;
 }
 

@@ -3,6 +3,7 @@
 #define BENCH_PEERS_PEER_H
 
 #include "measure/product.h"
+#include "peers/library.h"
 #include "workloads/workload.h"
 
 // What a peer multiplies: random values, like the workload's.
@@ -13,7 +14,8 @@ typedef struct peer_problem {
 } peer_problem;
 
 typedef struct peer_calls {
-    bool (*load)(void);
+    const char *files[3]; // As for library_load(), like the next.
+    const symbol *symbols;
     // Names its kernel, and hands its call to product_measure().
     bool (*measure)(const peer_problem *p, measurement *m);
 } peer_calls;

@@ -9,7 +9,7 @@ typedef struct sweep_case {
     options options; // The command's, with this product's shape, layouts and form.
 } sweep_case;
 
-// Those that the command's words name, or all. Release with free(), also after a failure.
+// Those that the command's words name, or all.
 bool list_cases(const options *chosen, preset size, sweep_case **out, int *count);
 
 // The dense product that sets a device's peak in a dtype.

@@ -1,6 +1,5 @@
 #include "sweep/traffic.h"
 
-#include "base/outcome.h"
 #include "blksp/layout_algebra.h"
 
 // An operand's blocks as the product sees them, and transposed.
@@ -11,23 +10,20 @@ typedef struct sides {
 static bool find_sides(const operand *x, bool is_transposed, sides *out) {
     blksp_layout **stored = is_transposed ? &out->transposed : &out->plain;
     blksp_layout **other = is_transposed ? &out->plain : &out->transposed;
-    if (x->layout)
-        *stored = blksp_layout_retain(x->layout);
-    return (x->layout || succeeded(blksp_layout_full(x->shape, stored))) &&
-           succeeded(blksp_layout_transpose(*stored, other));
+    *stored = x->layout;
+    return (x->layout || hold_layout(blksp_layout_full(x->shape, stored), stored)) &&
+           hold_layout(blksp_layout_transpose(*stored, other), other);
 }
 
 // An input's block is read just where its gradient, left · right, has one.
 static bool add_input(const blksp_layout *input, const blksp_layout *left,
                       const blksp_layout *right, double *elements) {
-    blksp_layout *reached = NULL, *read = NULL;
-    bool ok = succeeded(blksp_layout_product(left, right, BLKSP_PRODUCT_EXACT, &reached)) &&
-              succeeded(blksp_layout_intersection(input, reached, &read));
-    if (ok)
-        *elements += count_elements(read);
-    blksp_layout_release(read);
-    blksp_layout_release(reached);
-    return ok;
+    blksp_layout *reached, *read;
+    if (!hold_layout(blksp_layout_product(left, right, BLKSP_PRODUCT_EXACT, &reached), &reached) ||
+        !hold_layout(blksp_layout_intersection(input, reached, &read), &read))
+        return false;
+    *elements += count_elements(read);
+    return true;
 }
 
 bool product_traffic(const product *p, double *bytes) {
@@ -39,10 +35,5 @@ bool product_traffic(const product *p, double *bytes) {
     if (ok)
         *bytes =
             (elements + count_elements(c.plain)) * (double)blksp_dtype_size(p->c->tensor.dtype);
-    const sides all[] = {a, b, c};
-    for (size_t i = 0; i < COUNT_OF(all); i++) {
-        blksp_layout_release(all[i].plain);
-        blksp_layout_release(all[i].transposed);
-    }
     return ok;
 }

@@ -1,12 +1,10 @@
 #include "sweep/yardsticks.h"
 
 #include "base/outcome.h"
-#include "measure/subject.h"
 #include "peers/peer.h"
 #include "workloads/stage.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define FULL_COPY_BYTES 0x1p30 // Read plus written.
 
@@ -38,20 +36,19 @@ static bool time_vendor(session *s, const sweep_case *c, yardsticks *known) {
            FAIL("%s in the shape of %s: %s", m.peer, c->name, last_message());
 }
 
-// The peak is the device's, so it takes no notice of --tier and --tile.
-static void time_own(void *user, const subject *what, const measurement *blank) {
-    measurement m = *blank;
-    if (what->plan(what->self, BLKSP_TIER_AUTO, NULL, &m) && what->measure(what->self, &m))
-        *(double *)user = m.time.median_ms;
-}
-
 static bool measure_peak(session *s, preset size, blksp_dtype dtype, yardsticks *known) {
     sweep_case peak = peak_case(s->options, size, dtype);
-    double ms = 0;
-    workload_examine(s, &custom_workload, &peak.options, (examiner){time_own, &ms});
-    if (ms <= 0 || !time_vendor(s, &peak, known))
+    scope own = scope_begin();
+    subject what;
+    measurement m;
+    // The peak is the device's, so it takes no notice of --tier and --tile.
+    bool ok = workload_prepare(s, &custom_workload, &peak.options, &what) &&
+              subject_measure(&what, BLKSP_TIER_AUTO, NULL, &m);
+    scope_end(own);
+    if (!ok || !time_vendor(s, &peak, known))
         return FAIL("the peak in %s cannot be measured: %s", blksp_dtype_name(dtype),
                     last_message());
+    double ms = m.time.median_ms;
     if (vendor_ms(known, &peak) > 0)
         ms = fmin(ms, vendor_ms(known, &peak));
     const overrides *p = &peak.options.overrides;
@@ -74,8 +71,4 @@ bool yardsticks_measure(session *s, preset size, const sweep_case *cases, int co
             return false;
     }
     return true;
-}
-
-void yardsticks_release(yardsticks *known) {
-    free(known->vendor_times);
 }

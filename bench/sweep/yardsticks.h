@@ -22,10 +22,8 @@ typedef struct yardsticks {
     int vendor_count;
 } yardsticks;
 
-// Call yardsticks_release() whether or not this works.
 bool yardsticks_measure(session *s, preset size, const sweep_case *cases, int count,
                         yardsticks *out);
-void yardsticks_release(yardsticks *known);
 
 // The time of the vendor's dense product in the shape of a case, or 0.
 double vendor_ms(const yardsticks *known, const sweep_case *c);

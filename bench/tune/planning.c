@@ -32,17 +32,19 @@ int thread_count(const options *chosen) {
     return (int)smaller(CPU_COUNT(&allowed), USUAL_MOST_THREADS);
 }
 
-static void plan_candidate(void *user, const subject *what, const measurement *blank) {
-    planning_task *task = user;
+static bool plan_candidate(const session *s, planning_task *task) {
     candidate *c = task->candidate;
-    measurement m = *blank;
-    c->is_planned = what->plan(what->self, c->tier, c->requested, &m);
-    if (!c->is_planned)
-        return;
+    subject what;
+    measurement m = {0};
+    if (!succeeded(blksp_context_set_tuning(s->context, task->tuning)) ||
+        !workload_prepare(s, task->workload, task->options, &what) ||
+        !what.plan(what.self, c->tier, c->requested, &m))
+        return false;
     c->tier = m.tier;
     snprintf(c->tile, sizeof c->tile, "%s", m.tile);
     snprintf(task->problem_class, sizeof task->problem_class, "%s", m.problem_class);
     snprintf(task->rule, sizeof task->rule, "%s", m.rule);
+    return true;
 }
 
 static void *work(void *user) {
@@ -54,8 +56,9 @@ static void *work(void *user) {
          host_clock_ms() < q->deadline_ms && (i = atomic_fetch_add(&q->next, 1)) < q->count;) {
         planning_task *task = &q->tasks[i];
         task->was_reached = true;
-        if (is_open && succeeded(blksp_context_set_tuning(s.context, task->tuning)))
-            workload_examine(&s, task->workload, task->options, (examiner){plan_candidate, task});
+        scope own = scope_begin();
+        task->candidate->is_planned = is_open && plan_candidate(&s, task);
+        scope_end(own);
         if (!task->candidate->is_planned) {
             task->has_failed = last_outcome() == OUTCOME_FAILED;
             snprintf(task->reason, sizeof task->reason, "%s", last_message());

@@ -2,7 +2,6 @@
 #ifndef BENCH_TUNE_PLANNING_H
 #define BENCH_TUNE_PLANNING_H
 
-#include "measure/subject.h"
 #include "tune/search.h"
 #include "workloads/workload.h"
 

@@ -23,18 +23,6 @@ typedef struct lister {
     int count;
 } lister;
 
-static bool belongs_to(const family *f, const workload *w) {
-    for (size_t i = 0; i < f->count; i++)
-        if (w == &f->workloads[i])
-            return true;
-    return false;
-}
-
-static bool is_product(const workload *w) {
-    return w == &custom_workload || belongs_to(&matmul_family, w) ||
-           (belongs_to(&peak_family, w) && w->k);
-}
-
 static void add_problem(lister *list, const workload *w, options narrowed, form f, storage stored) {
     list->count++;
     if (!list->problems)
@@ -53,9 +41,9 @@ static void add_problem(lister *list, const workload *w, options narrowed, form 
 
 static void add_selection(lister *list, const selection *named, const options *chosen) {
     for (const workload *const *w = named->workloads; w < named->workloads + named->count; w++) {
-        if (belongs_to(&attention_family, *w))
+        if ((*w)->run == run_attention)
             add_problem(list, *w, *chosen, FORM_PLAIN, STORAGE_DENSE);
-        for (int stored = 0; is_product(*w) && stored < STORAGE_COUNT; stored++)
+        for (int stored = 0; (*w)->run == run_product && stored < STORAGE_COUNT; stored++)
             for (int f = 0; f < FORM_COUNT; f++)
                 if ((chosen->storages & 1U << stored) && (chosen->forms & 1U << f))
                     add_problem(list, *w, *chosen, (form)f, (storage)stored);

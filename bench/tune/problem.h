@@ -2,7 +2,6 @@
 #ifndef BENCH_TUNE_PROBLEM_H
 #define BENCH_TUNE_PROBLEM_H
 
-#include "measure/subject.h"
 #include "tune/search.h"
 #include "workloads/workload.h"
 
@@ -18,7 +17,7 @@ typedef struct tuned_problem {
     bool is_saved;
 } tuned_problem;
 
-// Those that the command line names, or else the usual ones. Release with free().
+// Those that the command line names, or else the usual ones.
 bool list_problems(const options *chosen, tuned_problem **out, int *count);
 
 #endif

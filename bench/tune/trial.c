@@ -15,8 +15,7 @@ typedef struct trial {
     session *session;
     tuned_problem *problem;
     double deadline_ms;
-    const subject *subject;
-    const measurement *blank;
+    subject subject;
 } trial;
 
 void reject(session *s, const tuned_problem *p, const candidate *c, const char *reason) {
@@ -31,17 +30,9 @@ static bool conclude(const trial *t, const candidate *c, bool ok) {
     return ok;
 }
 
-// What is timed and checked is the very text that would be saved.
-static bool plan(const trial *t, const candidate *c, measurement *m) {
-    char tile[TILE_TEXT];
-    tile_for_rule(c->tile, t->problem->search.untuned.tile, tile);
-    *m = *t->blank;
-    return t->subject->plan(t->subject->self, c->tier, tile, m);
-}
-
 static bool time_plan(const trial *t, double hopeless_ms, double *ms) {
     const session *s = t->session;
-    call planned = t->subject->planned;
+    call planned = t->subject.planned;
     device_time time;
     if (!planned.enqueue(planned.user) || !time_repeats(s, planned, 1, &time))
         return false;
@@ -53,15 +44,22 @@ static bool time_plan(const trial *t, double hopeless_ms, double *ms) {
     return true;
 }
 
+// What is timed and checked is the very text that would be saved.
 static bool time_candidate(void *user, const candidate *c, double hopeless_ms, double *ms) {
-    measurement m;
-    return conclude(user, c, plan(user, c, &m) && time_plan(user, hopeless_ms, ms));
+    const trial *t = user;
+    char tile[TILE_TEXT];
+    tile_for_rule(c->tile, t->problem->search.untuned.tile, tile);
+    measurement m = {0};
+    return conclude(
+        t, c, t->subject.plan(t->subject.self, c->tier, tile, &m) && time_plan(t, hopeless_ms, ms));
 }
 
 static bool is_right(void *user, const candidate *c) {
     const trial *t = user;
+    char tile[TILE_TEXT];
+    tile_for_rule(c->tile, t->problem->search.untuned.tile, tile);
     measurement m;
-    return conclude(t, c, plan(t, c, &m) && t->subject->measure(t->subject->self, &m));
+    return conclude(t, c, subject_measure(&t->subject, c->tier, tile, &m));
 }
 
 static bool has_time(void *user, double ms) {
@@ -69,15 +67,15 @@ static bool has_time(void *user, double ms) {
     return host_clock_ms() + ms <= t->deadline_ms;
 }
 
-static void run_round(void *user, const subject *what, const measurement *blank) {
-    trial *t = user;
-    t->subject = what;
-    t->blank = blank;
-    search_round(&t->problem->search, &(judge){t, time_candidate, is_right, has_time});
-}
-
 bool run_trial(session *s, tuned_problem *p, double deadline_ms) {
     trial t = {.session = s, .problem = p, .deadline_ms = deadline_ms};
     p->options.repeats = 1; // Of the check.
-    return workload_examine(s, p->workload, &p->options, (examiner){run_round, &t});
+    scope own = scope_begin();
+    bool ok = workload_prepare(s, p->workload, &p->options, &t.subject);
+    if (ok)
+        search_round(&p->search, &(judge){&t, time_candidate, is_right, has_time});
+    else
+        s->has_failure |= last_outcome() != OUTCOME_SKIPPED;
+    scope_end(own);
+    return ok;
 }

@@ -8,7 +8,6 @@
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define TIMING_SHARE 0.1 // Of the budget, kept for timing the last wave.
@@ -96,7 +95,6 @@ static bool open_problems(const tuner *t, tuned_problem **wave, int count) {
     for (int i = 0; i < count; i++)
         if (t->tasks[count + i].was_reached)
             open_problem(t, wave[i], &t->tasks[i], &t->tasks[count + i]);
-    free(planned);
     return true;
 }
 
@@ -196,6 +194,5 @@ bool tune_problems(session *s, tuned_problem *problems, int count, const char *p
     bool ok = t.tasks && succeeded(blksp_context_set_tuning(s->context, "none"));
     for (int size; ok && host_clock_ms() < t.last_compile_ms && (size = gather_wave(&t, wave)) > 0;)
         ok = wave[0]->is_opened ? advance_problems(&t, wave, size) : open_problems(&t, wave, size);
-    free(t.tasks);
     return ok;
 }

@@ -3,10 +3,7 @@
 #include "check/attention.h"
 #include "base/numbers.h"
 #include "base/outcome.h"
-#include "measure/subject.h"
 #include "workloads/stage.h"
-
-#include <stdlib.h>
 
 enum {
     BIGBIRD_RANDOM_BLOCKS = 3,
@@ -55,12 +52,13 @@ static bool create_layout(job *j) {
     if (j->variety.source == FROM_PATTERN)
         return pattern_layout(w->pattern, shape, seed, out);
     if (j->variety.source == FROM_OPTIONS)
-        return !w->block || succeeded(blksp_layout_window(shape, &reach, out));
+        return !w->block || hold_layout(blksp_layout_window(shape, &reach, out), out);
     // Three blocks wide, with the first and the last block global.
     reach.window = w->block + 1;
     const int32_t global_keys[] = {0, (int32_t)(w->n - 1)};
-    return succeeded(blksp_layout_bigbird(shape, smaller(2, w->n), global_keys,
-                                          BIGBIRD_RANDOM_BLOCKS, seed, &reach, out));
+    return hold_layout(blksp_layout_bigbird(shape, smaller(2, w->n), global_keys,
+                                            BIGBIRD_RANDOM_BLOCKS, seed, &reach, out),
+                       out);
 }
 
 static bool create_output(const job *j, blksp_layout_shape shape, operand *out) {
@@ -157,7 +155,6 @@ static bool measure_planning(const job *j, measurement *m) {
         blksp_attention_plan_destroy(plan);
         blksp_layout_release(layout);
     }
-    free(mask);
     if (ok) {
         add_figure(m, "layout_ms", sort_for_median(layout_ms, PLANNING_REPEATS));
         add_figure(m, "layout_and_plan_ms", sort_for_median(total_ms, PLANNING_REPEATS));
@@ -212,39 +209,42 @@ static bool prepare(job *j, measurement *m) {
             attention_verify_forward(j->session, p, &of_forward));
 }
 
-static void run_job(session *s, const workload *w, const measurement *blank) {
-    variety kind = *(const variety *)w->details;
-    measurement m = *blank;
-    job j = {.session = s,
-             .workload = w,
-             .variety = kind,
-             .backward = kind.pass != FORWARD,
-             .problem = {.causal = kind.causal, .window = kind.window},
-             .options = {.struct_size = sizeof j.options,
-                         .causal = kind.causal,
-                         .window = kind.window,
-                         .deterministic = kind.pass == DETERMINISTIC_BACKWARD,
-                         .tier = s->options->tier}};
-    if (prepare(&j, &m))
-        examine(s, &(subject){&j, create_plan, measure_plan, {run_plan, &j}, NULL}, &m);
-    else
-        report(s, &m, false);
-    blksp_attention_plan_destroy(j.plan);
-    attention_problem *p = &j.problem;
-    operand *held[] = {&p->q,      &p->k,      &p->v,      &p->o,     &p->lse,
-                       &p->grad_o, &p->grad_q, &p->grad_k, &p->grad_v};
-    for (size_t i = 0; i < COUNT_OF(held); i++)
-        operand_destroy(s, held[i]);
-    blksp_layout_release(p->layout);
+static void release_plan(void *j) {
+    blksp_attention_plan_destroy(((job *)j)->plan);
 }
 
-#define ROW(name, heads, queries, keys, features, block, ...)                           \
-    {                                                                                   \
-        "attention-" name, run_job, heads, queries, keys, features, block, BLKSP_BF16,  \
-            .pattern = {.kind = PATTERN_RANDOM, .density = 0.1, .with_diagonal = true}, \
-            .keep = KEEP_K, .details = &(const variety) {                               \
-            __VA_ARGS__                                                                 \
-        }                                                                               \
+bool prepare_attention(session *s, const workload *w, subject *out) {
+    variety kind = *(const variety *)w->details;
+    job *j = hold(sizeof *j, release_plan);
+    *j = (job){.session = s,
+               .workload = w,
+               .variety = kind,
+               .backward = kind.pass != FORWARD,
+               .problem = {.causal = kind.causal, .window = kind.window},
+               .options = {.struct_size = sizeof j->options,
+                           .causal = kind.causal,
+                           .window = kind.window,
+                           .deterministic = kind.pass == DETERMINISTIC_BACKWARD,
+                           .tier = s->options->tier}};
+    *out = (subject){j, create_plan, measure_plan, {run_plan, j}, NULL, out->blank};
+    return prepare(j, &out->blank);
+}
+
+void run_attention(session *s, const workload *w, const measurement *blank) {
+    subject what = {.blank = *blank};
+    if (prepare_attention(s, w, &what))
+        subject_report(s, &what, NULL);
+    else
+        report(s, &what.blank, false);
+}
+
+#define ROW(name, heads, queries, keys, features, block, ...)                                \
+    {                                                                                        \
+        "attention-" name, run_attention, heads, queries, keys, features, block, BLKSP_BF16, \
+            .pattern = {.kind = PATTERN_RANDOM, .density = 0.1, .with_diagonal = true},      \
+            .keep = KEEP_K, .details = &(const variety) {                                    \
+            __VA_ARGS__                                                                      \
+        }                                                                                    \
     }
 #define SQUARE_ROW(name, ...) ROW(name, 32, 16384, 16384, __VA_ARGS__)
 #define BOTH_ROWS(name, ...) \

@@ -51,7 +51,7 @@ static expectation expect_grad_y(const void *user, position at) {
 
 static bool measure(stage *on) {
     outer_sum o = {on->context, *(const double *)on->workload->details, .line = stage_line(on)};
-    o.matrix = stage_compressed(on, on->dtype, on->layout);
+    o.matrix = stage_sparse(on);
     o.x = stage_dense(on, on->dtype, 1, on->shape.batch, on->shape.rows);
     o.y = stage_dense(on, on->dtype, 1, on->shape.batch, on->shape.columns);
     call timed = {enqueue, &o};

@@ -1,13 +1,9 @@
 // What the report holds the other workloads against: the device's own peaks, and the dense product.
 #include "base/outcome.h"
-#include "workloads/matmul.h"
 #include "workloads/stage.h"
 
 static bool measure_peak_copy(stage *on) {
-    blksp_layout_shape shape = on->shape;
-    const operand *source =
-        stage_random(on, stage_dense(on, on->dtype, shape.batch, shape.rows, shape.columns));
-    const operand *target = stage_dense(on, on->dtype, shape.batch, shape.rows, shape.columns);
+    const operand *source = stage_random(on, stage_full(on)), *target = stage_full(on);
     buffer_copy c = {on->context, source->tensor.buffer, target->tensor.buffer,
                      operand_bytes(source)};
     const transfer copy = {.kernel = "buffer_copy",
@@ -29,7 +25,9 @@ static void run_sweep(session *s, const workload *w, const measurement *blank) {
     swept.is_swept = true;
     for (size_t i = 0; i < COUNT_OF(densities); i++) {
         point.pattern.density = densities[i];
-        run_product_beside_sparse_peers(s, &point, &swept);
+        scope own = scope_begin();
+        run_product(s, &point, &swept);
+        scope_end(own);
     }
     point.sparse = 0;
     point.pattern.density = 1;

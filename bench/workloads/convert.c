@@ -2,16 +2,14 @@
 #include "base/outcome.h"
 #include "workloads/stage.h"
 
-#include <string.h>
-
 typedef struct conversion {
     blksp_context *context;
     operand *dense, *sparse, *mask;
 } conversion;
 
 static conversion prepare(stage *on) {
-    operand *dense = stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, on->shape.columns);
-    return (conversion){on->context, dense, stage_compressed(on, on->dtype, on->layout), NULL};
+    operand *dense = stage_full(on);
+    return (conversion){on->context, dense, stage_sparse(on), NULL};
 }
 
 static bool enqueue_to_sparse(const void *user) {
@@ -55,20 +53,13 @@ static expectation expect_mask(const void *layout, position at) {
     return (expectation){blksp_layout_find(layout, at.batch, at.row, at.column) >= 0, 0};
 }
 
-static bool same_blocks(const blksp_layout_info *a, const blksp_layout_info *b) {
-    size_t rows = (size_t)(a->shape.batch * a->block_rows), blocks = (size_t)a->block_count;
-    return a->block_count == b->block_count &&
-           memcmp(a->row_offsets, b->row_offsets, rows * sizeof(int32_t)) == 0 &&
-           memcmp(a->column_indices, b->column_indices, blocks * sizeof(int32_t)) == 0;
-}
-
 static bool build_layout(const void *user) {
     const conversion *c = user;
     blksp_layout *built;
     if (!succeeded(
             blksp_layout_from_dense(c->context, &c->dense->tensor, c->sparse->shape.block, &built)))
         return false;
-    bool same = same_blocks(blksp_layout_get_info(built), blksp_layout_get_info(c->sparse->layout));
+    bool same = blksp_layout_is_equal(built, c->sparse->layout);
     blksp_layout_release(built);
     return same || STOP(OUTCOME_WRONG, "blksp_layout_from_dense() found other blocks");
 }

@@ -91,14 +91,14 @@ static operand *add_operand(stage *on, const mapping *m, blksp_layout *layout) {
 
 static bool measure(stage *on) {
     mapping m = *(const mapping *)on->workload->details;
-    blksp_layout **of_b = m.mixed ? stage_layout(on) : &on->layout;
+    blksp_layout *of_b = on->layout;
     if (m.mixed && !pattern_layout(on->workload->pattern, on->shape,
-                                   workload_seed(on->session, "layout"), of_b))
+                                   workload_seed(on->session, "layout"), &of_b))
         return false;
     bool binary = m.formula.kind >= REF_FORMULA_ADD_SCALED && m.formula.kind <= REF_FORMULA_DIV;
     m.context = on->context;
     m.a = stage_random(on, add_operand(on, &m, on->layout));
-    m.b = binary ? stage_random(on, add_operand(on, &m, *of_b)) : m.a;
+    m.b = binary ? stage_random(on, add_operand(on, &m, of_b)) : m.a;
     m.grad_y = m.backward ? stage_random(on, add_operand(on, &m, on->layout)) : m.a;
     m.result = add_operand(on, &m, on->layout);
     m.grad_a = binary && m.backward ? add_operand(on, &m, on->layout) : m.result;

@@ -7,7 +7,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum {
     LINE_SAMPLES = 8192 // Each reads a whole row or column.
@@ -120,8 +119,8 @@ static bool enqueue_indexing(const void *user) {
 
 static bool measure_indexing(stage *on) {
     indexing x = *(const indexing *)on->workload->details;
-    x.source = stage_random(on, stage_compressed(on, on->dtype, on->layout));
-    x.output = stage_compressed(on, on->dtype, on->layout);
+    x.source = stage_random(on, stage_sparse(on));
+    x.output = stage_sparse(on);
     x.line = stage_line(on);
     if (!make_index(on, &x))
         return false;
@@ -131,9 +130,7 @@ static bool measure_indexing(stage *on) {
                       .bytes = (double)(operand_bytes(x.index) + 2 * operand_bytes(x.source)),
                       .output = x.output,
                       .expected = {expect_indexed, &x, LINE_SAMPLES, false}};
-    bool ok = x.targets && stage_measure(on, timed);
-    free(x.targets);
-    return ok;
+    return x.targets && stage_measure(on, timed);
 }
 
 static bool build_distribution(const void *user) {

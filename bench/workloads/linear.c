@@ -78,17 +78,17 @@ static expectation expect_grad_bias(const void *user, position at) {
 
 static bool add_layer(stage *on, int products, layer *l) {
     const workload *w = on->workload;
-    blksp_layout **layout = stage_layout(on);
+    blksp_layout *layout;
     if (!pattern_layout(w->pattern, (blksp_layout_shape){1, w->n, w->k, w->block},
-                        workload_seed(on->session, "weight"), layout))
+                        workload_seed(on->session, "weight"), &layout))
         return false;
     measurement *m = &on->measurement;
     snprintf(m->kernel, sizeof m->kernel, "linear");
-    m->density = block_density(*layout);
+    m->density = block_density(layout);
     m->flops = 2 * products * m->density * (double)(w->batch * w->m) * (double)(w->n * w->k);
     *l = (layer){.context = on->context};
     l->x = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->k));
-    l->weight = stage_random(on, stage_compressed(on, on->dtype, *layout));
+    l->weight = stage_random(on, stage_compressed(on, on->dtype, layout));
     l->y = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->n));
     return !on->has_failed && session_has_time_for(on->session, m->flops);
 }
@@ -142,7 +142,7 @@ static bool measure_bias_backward(stage *on) {
     layer l = {.context = on->context, .line = stage_line(on)};
     l.x = stage_dense(on, on->dtype, w->batch, w->m, 1);
     l.weight = stage_dense(on, on->dtype, 1, w->n, 1);
-    l.y = stage_random(on, stage_compressed(on, on->dtype, on->layout));
+    l.y = stage_random(on, stage_sparse(on));
     l.grad_bias = stage_dense(on, on->dtype, 1, 1, w->n);
     return stage_measure(on, (transfer){"column_sums",
                                         {enqueue_backward, &l},

@@ -1,9 +1,6 @@
 // Products, in each form, storage and tile that was asked for, and then by the peers.
-#include "workloads/matmul.h"
-
 #include "base/outcome.h"
 #include "measure/product.h"
-#include "measure/subject.h"
 #include "peers/peer.h"
 
 enum {
@@ -16,24 +13,16 @@ enum {
 // Well within the launches that a driver queues without blocking.
 #define HOST_LOOP_LENGTH 100
 
-// A workload with its layouts.
+// A workload with its layouts, and then with the data of one form and storage.
 typedef struct problem {
     session *session;
     const workload *workload;
-    bool with_host_cost, without_dense_peers;
     blksp_layout_shape shapes[3];
     blksp_layout *layouts[3]; // NULL where an operand is not sparse.
-    measurement blank;
-    measurement best_plain; // What the peers are compared with.
-} problem;
-
-// A problem in one form and storage, with its data.
-typedef struct variant {
-    problem *problem;
     form form;
     operand operands[4];
-    planned_product planned;
-} variant;
+    planned_product *planned;
+} problem;
 
 static bool is_gradient(form f) {
     return f == FORM_GRAD_A || f == FORM_GRAD_B;
@@ -51,55 +40,50 @@ static bool create_operand(const problem *p, int which, bool transposed, storage
         shape.rows = p->shapes[which].columns;
         shape.columns = p->shapes[which].rows;
     }
-    blksp_layout *layout = NULL;
-    blksp_status status = BLKSP_OK;
-    if (p->layouts[which] && transposed)
-        status = blksp_layout_transpose(p->layouts[which], &layout);
-    else if (p->layouts[which])
-        layout = blksp_layout_retain(p->layouts[which]);
-    else if (stored == STORAGE_BLOCKS)
-        status = blksp_layout_full(shape, &layout);
-    bool ok =
-        succeeded(status) && operand_create(p->session, p->workload->dtype, shape, layout, out);
-    blksp_layout_release(layout);
-    return ok;
+    blksp_layout *layout = p->layouts[which];
+    bool ok = true;
+    if (layout && transposed)
+        ok = hold_layout(blksp_layout_transpose(p->layouts[which], &layout), &layout);
+    else if (!layout && stored == STORAGE_BLOCKS)
+        ok = hold_layout(blksp_layout_full(shape, &layout), &layout);
+    return ok && operand_create(p->session, p->workload->dtype, shape, layout, out);
 }
 
-static bool create_operands(const problem *p, storage stored, variant *v) {
+static bool create_operands(problem *p, storage stored) {
     static const char *const purposes[] = {"values of A", "values of B", "values of C"};
     for (int which = A; which <= C; which++)
-        if (!create_operand(p, which, is_transposed(v->form, which), stored, &v->operands[which]))
+        if (!create_operand(p, which, is_transposed(p->form, which), stored, &p->operands[which]))
             return false;
-    if (is_gradient(v->form) &&
-        !create_operand(p, v->form == FORM_GRAD_A ? A : B, false, stored, &v->operands[GRADIENT]))
+    if (is_gradient(p->form) &&
+        !create_operand(p, p->form == FORM_GRAD_A ? A : B, false, stored, &p->operands[GRADIENT]))
         return false;
-    for (int which = A; which <= (is_gradient(v->form) ? C : B); which++)
-        if (!operand_fill_random(p->session, &v->operands[which],
+    for (int which = A; which <= (is_gradient(p->form) ? C : B); which++)
+        if (!operand_fill_random(p->session, &p->operands[which],
                                  workload_seed(p->session, purposes[which])))
             return false;
     return true;
 }
 
 // A gradient is a product too, which gives it a reference, a kernel's name and a count of FLOPs.
-static product product_of(const variant *v) {
-    const operand *x = v->operands;
-    if (v->form == FORM_GRAD_A)
+static product product_of(const problem *p) {
+    const operand *x = p->operands;
+    if (p->form == FORM_GRAD_A)
         return (product){&x[C], &x[B], &x[GRADIENT], .transpose_b = true};
-    if (v->form == FORM_GRAD_B)
+    if (p->form == FORM_GRAD_B)
         return (product){&x[A], &x[C], &x[GRADIENT], .transpose_a = true};
-    return (product){&x[A], &x[B], &x[C], .transpose_a = is_transposed(v->form, A),
-                     .transpose_b = is_transposed(v->form, B)};
+    return (product){&x[A], &x[B], &x[C], .transpose_a = is_transposed(p->form, A),
+                     .transpose_b = is_transposed(p->form, B)};
 }
 
 static bool run_backward(const void *user) {
-    const variant *v = user;
-    const operand *x = v->operands;
-    blksp_matmul_options forward = v->planned.options;
+    const problem *p = user;
+    const operand *x = p->operands;
+    blksp_matmul_options forward = p->planned->options;
     forward.transpose_a = forward.transpose_b = false;
     return succeeded(
-        blksp_matmul_backward(v->planned.session->context, 1, &x[A].tensor, &x[B].tensor,
-                              &x[C].tensor, 0, v->form == FORM_GRAD_A ? &x[GRADIENT].tensor : NULL,
-                              v->form == FORM_GRAD_B ? &x[GRADIENT].tensor : NULL, &forward));
+        blksp_matmul_backward(p->planned->session->context, 1, &x[A].tensor, &x[B].tensor,
+                              &x[C].tensor, 0, p->form == FORM_GRAD_A ? &x[GRADIENT].tensor : NULL,
+                              p->form == FORM_GRAD_B ? &x[GRADIENT].tensor : NULL, &forward));
 }
 
 static bool run_in_one_call(const void *user) {
@@ -109,53 +93,36 @@ static bool run_in_one_call(const void *user) {
                                   &p->c->tensor, &planned->options));
 }
 
-static bool measure_host_cost(const planned_product *planned, measurement *m) {
-    const session *s = planned->session;
+static bool measure_host_cost(const problem *p, measurement *m) {
     double planned_ms, one_call_ms;
-    if (!time_on_host(s, product_planned_call(planned), HOST_LOOP_LENGTH, &planned_ms) ||
-        !time_on_host(s, (call){run_in_one_call, planned}, HOST_LOOP_LENGTH, &one_call_ms))
+    if (!time_on_host(p->session, (call){product_run, p->planned}, HOST_LOOP_LENGTH, &planned_ms) ||
+        !time_on_host(p->session, (call){run_in_one_call, p->planned}, HOST_LOOP_LENGTH,
+                      &one_call_ms))
         return false;
     add_figure(m, "host_us", planned_ms * 1e3);
     add_figure(m, "one_call_host_us", one_call_ms * 1e3);
-    return product_verify(s, &planned->product, m);
+    return product_verify(p->session, &p->planned->product, m);
 }
 
 static bool plan_variant(void *self, blksp_tier tier, const char *tile, measurement *m) {
-    variant *v = self;
-    const session *s = v->problem->session;
-    product wanted = product_of(v);
-    wanted.allow_tf32 = s->options->tf32;
-    blksp_matmul_plan_destroy(v->planned.plan);
-    return product_plan(s, wanted, tier, tile, m, &v->planned);
+    return product_plan(((problem *)self)->planned, tier, tile, m);
 }
 
 static bool measure_plan(void *self, measurement *m) {
-    variant *v = self;
-    problem *p = v->problem;
-    call timed = is_gradient(v->form) ? (call){run_backward, v} : product_planned_call(&v->planned);
-    if (!product_measure(p->session, &v->planned.product, timed, m) ||
-        (p->with_host_cost && !measure_host_cost(&v->planned, m)))
-        return false;
-    const device_time *best = &p->best_plain.time;
-    if (v->form == FORM_PLAIN && (!best->repeats || m->time.median_ms < best->median_ms))
-        p->best_plain = *m;
-    return true;
+    const problem *p = self;
+    call timed = is_gradient(p->form) ? (call){run_backward, p} : (call){product_run, p->planned};
+    return product_measure(p->session, &p->planned->product, timed, m) &&
+           (!p->workload->with_host_cost || measure_host_cost(p, m));
 }
 
-static void measure_variant(problem *p, form f, storage stored) {
-    variant v = {.problem = p, .form = f};
-    measurement m = p->blank;
-    m.form = form_names[f];
-    m.storage = storage_names[stored];
-    const subject what = {&v, plan_variant, measure_plan, product_planned_call(&v.planned),
-                          &v.planned.product};
-    if (create_operands(p, stored, &v))
-        examine(p->session, &what, &m);
-    else
-        report(p->session, &m, false);
-    blksp_matmul_plan_destroy(v.planned.plan);
-    for (size_t i = 0; i < COUNT_OF(v.operands); i++)
-        operand_destroy(p->session, &v.operands[i]);
+static bool prepare_variant(problem *p, form f, storage stored, subject *out) {
+    p->form = f;
+    out->blank.form = form_names[f];
+    out->blank.storage = storage_names[stored];
+    p->planned = product_hold(p->session, product_of(p));
+    *out = (subject){
+        p, plan_variant, measure_plan, {product_run, p->planned}, &p->planned->product, out->blank};
+    return create_operands(p, stored);
 }
 
 static double expected_flops(const workload *w) {
@@ -165,9 +132,11 @@ static double expected_flops(const workload *w) {
     return flops;
 }
 
-static bool create_layouts(problem *p, bool alike) {
+static bool create_layouts(problem *p, measurement *blank) {
     static const char *const purposes[] = {"layout of A", "layout of B", "layout of C"};
     const workload *w = p->workload;
+    if (!session_has_time_for(p->session, expected_flops(w)))
+        return false;
     p->shapes[A] = (blksp_layout_shape){w->batch, w->m, w->k, w->block};
     p->shapes[B] = (blksp_layout_shape){w->batch, w->k, w->n, w->block};
     p->shapes[C] = (blksp_layout_shape){w->batch, w->m, w->n, w->block};
@@ -176,54 +145,52 @@ static bool create_layouts(problem *p, bool alike) {
     for (int which = A; which <= C; which++) {
         if (!(w->sparse & 1U << which))
             continue;
-        uint64_t seed = workload_seed(p->session, purposes[alike ? A : which]);
+        uint64_t seed = workload_seed(p->session, purposes[w->with_host_cost ? A : which]);
         if (!pattern_layout(w->pattern, p->shapes[which], seed, &p->layouts[which]))
             return false;
         density_sum += block_density(p->layouts[which]);
         count++;
     }
-    p->blank.density = count ? density_sum / count : 1;
+    blank->density = count ? density_sum / count : 1;
     return true;
 }
 
-static void measure_variants(problem *p) {
-    const options *chosen = p->session->options;
-    unsigned storages = chosen->storages;
-    // With no dense operand the two storages are one.
-    if (p->workload->sparse == SPARSE_ALL)
-        storages = storages & 1U << STORAGE_DENSE ? 1U << STORAGE_DENSE : storages;
-    for (int stored = 0; stored < STORAGE_COUNT; stored++)
-        for (int f = 0; f < FORM_COUNT; f++)
-            if ((storages & 1U << stored) && (chosen->forms & 1U << f))
-                measure_variant(p, (form)f, (storage)stored);
+bool prepare_product(session *s, const workload *w, subject *out) {
+    problem *p = hold(sizeof *p, NULL);
+    *p = (problem){.session = s, .workload = w};
+    return create_layouts(p, &out->blank) &&
+           prepare_variant(p, (form)__builtin_ctz(s->options->forms),
+                           (storage)__builtin_ctz(s->options->storages), out);
 }
 
-static void run_problem(problem *p) {
-    session *s = p->session;
-    const workload *w = p->workload;
-    // The workload for the host's cost gives all three operands one pattern.
-    if (session_has_time_for(s, expected_flops(w)) && create_layouts(p, p->with_host_cost)) {
-        measure_variants(p);
-        if (s->options->peers && !p->with_host_cost)
-            peers_run(s, w, &p->blank, &p->best_plain, !p->without_dense_peers);
-    } else {
-        report(s, &p->blank, false);
-    }
-    for (int which = A; which <= C; which++)
-        blksp_layout_release(p->layouts[which]);
+static void measure_variant(problem *p, form f, storage stored, subject what, measurement *best) {
+    scope own = scope_begin();
+    if (prepare_variant(p, f, stored, &what))
+        subject_report(p->session, &what, f == FORM_PLAIN ? best : NULL);
+    else
+        report(p->session, &what.blank, false);
+    scope_end(own);
 }
 
 void run_product(session *s, const workload *w, const measurement *blank) {
-    run_problem(&(problem){.session = s, .workload = w, .blank = *blank});
-}
-
-void run_product_beside_sparse_peers(session *s, const workload *w, const measurement *blank) {
-    run_problem(
-        &(problem){.session = s, .workload = w, .blank = *blank, .without_dense_peers = true});
-}
-
-static void run_host_cost(session *s, const workload *w, const measurement *blank) {
-    run_problem(&(problem){.session = s, .workload = w, .blank = *blank, .with_host_cost = true});
+    problem p = {.session = s, .workload = w};
+    subject what = {.blank = *blank};
+    measurement best_plain = {0}; // What the peers are compared with.
+    if (!create_layouts(&p, &what.blank)) {
+        report(s, &what.blank, false);
+        return;
+    }
+    unsigned storages = s->options->storages;
+    // With no dense operand the two storages are one.
+    if (w->sparse == SPARSE_ALL && storages & 1U << STORAGE_DENSE)
+        storages = 1U << STORAGE_DENSE;
+    for (int stored = 0; stored < STORAGE_COUNT; stored++)
+        for (int f = 0; f < FORM_COUNT; f++)
+            if ((storages & 1U << stored) && (s->options->forms & 1U << f))
+                measure_variant(&p, (form)f, (storage)stored, what, &best_plain);
+    // A dense peer's time does not depend on the density, so a sweep takes it once.
+    if (s->options->peers && !w->with_host_cost)
+        peers_run(s, w, &what.blank, &best_plain, !blank->is_swept || w->pattern.density == 1);
 }
 
 #define RANDOM(share) .pattern = {.kind = PATTERN_RANDOM, .density = (share)}
@@ -247,8 +214,8 @@ static const workload workloads[] = {
      .pattern = {.kind = PATTERN_GROUPS, .density = 1.0 / 8}, .sparse = SPARSE_C},
     {"both-sparse", run_product, 1, 16384, 16384, 16384, 64, BLKSP_BF16, RANDOM(0.2),
      .sparse = SPARSE_ALL},
-    {"small", run_host_cost, 8, 256, 256, 256, 32, BLKSP_BF16, RANDOM(0.5), .sparse = SPARSE_ALL,
-     .keep = KEEP_ALL},
+    {"small", run_product, 8, 256, 256, 256, 32, BLKSP_BF16, RANDOM(0.5), .sparse = SPARSE_ALL,
+     .keep = KEEP_ALL, .with_host_cost = true},
     {"cpu-sgemm", run_product, 1, 2048, 2048, 2048, 64, BLKSP_F32, RANDOM(0.25), .sparse = SPARSE_A,
      .keep = KEEP_ALL_BY_DEFAULT},
 };

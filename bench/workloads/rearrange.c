@@ -91,11 +91,11 @@ static bool measure(stage *on) {
                             .repeats = {r.copies, 1, 1},
                             .axis = 2,
                             .partitions = smaller(PARTS, on->shape.columns & -on->shape.columns)};
-    blksp_layout **y = stage_layout(on);
-    if (!succeeded(derive_layout(&r.how, on->layout, y)))
+    blksp_layout *y;
+    if (!hold_layout(derive_layout(&r.how, on->layout, &y), &y))
         return false;
-    r.input = stage_random(on, stage_compressed(on, on->dtype, r.from_y ? *y : on->layout));
-    r.output = stage_compressed(on, on->dtype, r.from_y ? on->layout : *y);
+    r.input = stage_random(on, stage_compressed(on, on->dtype, r.from_y ? y : on->layout));
+    r.output = stage_compressed(on, on->dtype, r.from_y ? on->layout : y);
     double bytes = (double)(operand_bytes(r.input) + operand_bytes(r.output));
     reference expected = {r.from_y && r.copies ? expect_sum_of_copies : expect_moved, .user = &r};
     return stage_measure(on, (transfer){r.kernel, {enqueue, &r}, bytes, r.output, expected});

@@ -6,7 +6,6 @@
 #include "workloads/stage.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define SCALE 0.5
 #define EPSILON 1e-5
@@ -209,7 +208,7 @@ static expectation expect_grad_weight(const void *user, position at) {
 // With x alone. The backward of a sum has none, and takes that for its result.
 static row_work start(stage *on) {
     row_work w = {on, stage_line(on), *(const operation *)on->workload->details,
-                  .x = stage_compressed(on, on->dtype, on->layout)};
+                  .x = stage_sparse(on)};
     if (w.kind != SUM_BACKWARD)
         stage_random(on, w.x);
     return w;
@@ -228,9 +227,9 @@ static bool measure(const row_work *w, int passes, expectation (*expect)(const v
 
 static bool measure_softmax(stage *on) {
     row_work w = start(on);
-    w.y = stage_compressed(on, on->dtype, on->layout);
+    w.y = stage_sparse(on);
     if (w.kind == SOFTMAX_BACKWARD)
-        w.gradient = stage_random(on, stage_compressed(on, on->dtype, on->layout));
+        w.gradient = stage_random(on, stage_sparse(on));
     return measure(&w, w.gradient ? 3 : 2, expect_softmax);
 }
 
@@ -239,29 +238,26 @@ static bool measure_reduction(stage *on) {
     int64_t slices = blksp_layout_occupied_row_count(on->layout);
     w.y = stage_dense(on, on->dtype, slices, on->shape.block, 1);
     w.occupied_rows = allocate((size_t)slices, sizeof(int64_t));
-    bool ok =
-        w.occupied_rows &&
-        succeeded(blksp_layout_to_occupied_rows(on->layout, w.occupied_rows, (size_t)slices)) &&
-        measure(&w, 1, expect_reduction);
-    free(w.occupied_rows);
-    return ok;
+    return w.occupied_rows &&
+           succeeded(blksp_layout_to_occupied_rows(on->layout, w.occupied_rows, (size_t)slices)) &&
+           measure(&w, 1, expect_reduction);
 }
 
 static bool measure_spread(stage *on) {
     row_work w = start(on);
-    w.y = w.kind == SUM_BACKWARD ? w.x : stage_compressed(on, on->dtype, on->layout);
+    w.y = w.kind == SUM_BACKWARD ? w.x : stage_sparse(on);
     w.values = stage_random(on, stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, 1));
     return measure(&w, w.y == w.x ? 1 : 2, expect_spread);
 }
 
 static bool measure_norm(stage *on) {
     row_work w = start(on);
-    w.y = stage_compressed(on, on->dtype, on->layout);
+    w.y = stage_sparse(on);
     w.weight = stage_random(on, stage_dense(on, on->dtype, 1, 1, on->shape.columns));
     w.bias = stage_random(on, stage_dense(on, on->dtype, 1, 1, on->shape.columns));
     if (w.kind < LAYER_NORM_BACKWARD)
         return measure(&w, 2, expect_norm);
-    w.gradient = stage_random(on, stage_compressed(on, on->dtype, on->layout));
+    w.gradient = stage_random(on, stage_sparse(on));
     w.grad_weight = stage_dense(on, on->dtype, 1, 1, on->shape.columns);
     accuracy of_weight;
     // The sums down the columns read both inputs a second time.

@@ -21,14 +21,7 @@ void stage_run(session *s, const workload *w, const measurement *blank) {
     bool ok = pattern_layout(w->pattern, on.shape, workload_seed(s, "layout"), &on.layout);
     if (ok)
         on.measurement.density = block_density(on.layout);
-    ok = ok && w->measure(&on);
-    report(s, &on.measurement, ok);
-    for (int i = 0; i < on.operand_count; i++)
-        operand_destroy(s, &on.operands[i]);
-    for (int i = 0; i < on.layout_count; i++)
-        blksp_layout_release(on.layouts[i]);
-    blksp_layout_release(on.layout);
-    line_close(&on.line);
+    report(s, &on.measurement, ok && w->measure(&on));
 }
 
 static operand *add_operand(stage *on, blksp_dtype dtype, blksp_layout_shape shape,
@@ -48,6 +41,14 @@ operand *stage_dense(stage *on, blksp_dtype dtype, int64_t batch, int64_t rows, 
                        NULL);
 }
 
+operand *stage_sparse(stage *on) {
+    return add_operand(on, on->dtype, on->shape, on->layout);
+}
+
+operand *stage_full(stage *on) {
+    return add_operand(on, on->dtype, on->shape, NULL);
+}
+
 operand *stage_random(stage *on, operand *x) {
     uint64_t seed = random_bits(workload_seed(on->session, "values"), (uint64_t)(x - on->operands));
     on->has_failed = on->has_failed || !operand_fill_random(on->session, x, seed);
@@ -57,11 +58,6 @@ operand *stage_random(stage *on, operand *x) {
 line *stage_line(stage *on) {
     on->has_failed = on->has_failed || !line_open(on->shape, &on->line);
     return &on->line;
-}
-
-blksp_layout **stage_layout(stage *on) {
-    assert(on->layout_count < STAGE_LAYOUTS);
-    return &on->layouts[on->layout_count++];
 }
 
 bool enqueue_copy(const void *user) {
@@ -75,14 +71,14 @@ bool measure_copy(session *s, measurement *m) {
     int64_t bytes = smaller((int64_t)(m->bytes / 2), LONGEST_COPY_BYTES);
     buffer_copy c = {.context = s->context, .bytes = (size_t)larger(bytes, 1)};
     device_time time;
+    scope own = scope_begin();
     // A CPU reads pages that were never written from its cache.
     bool ok = session_allocate(s, c.bytes, &c.source) && session_allocate(s, c.bytes, &c.target) &&
               succeeded(blksp_buffer_fill(s->context, c.source, 0, 0x5a, c.bytes)) &&
               time_on_device(s, (call){enqueue_copy, &c}, c.target, &time);
     if (ok)
         m->copy_gbs = 2 * (double)c.bytes / time.median_ms / 1e6;
-    session_release(s, c.target);
-    session_release(s, c.source);
+    scope_end(own);
     return ok || last_outcome() == OUTCOME_SKIPPED;
 }
 

@@ -14,12 +14,9 @@
             .measure = (function), .details = (its_details)                  \
     }
 
-enum {
-    STAGE_OPERANDS = 12,
-    STAGE_LAYOUTS = 4
-};
+#define STAGE_OPERANDS 12
 
-// One workload while it runs. It owns the operands and layouts that are made through it.
+// One workload while it runs.
 typedef struct stage {
     session *session;
     blksp_context *context;
@@ -29,27 +26,27 @@ typedef struct stage {
     blksp_layout *layout; // The workload's pattern on that shape.
     measurement measurement;
     operand operands[STAGE_OPERANDS];
-    blksp_layout *layouts[STAGE_LAYOUTS];
-    int operand_count, layout_count;
+    int operand_count;
     line line;
     bool has_failed; // A step of setting up has, and the later ones do nothing.
 } stage;
 
-// Sets a stage, runs the workload's `measure` on it, reports, and releases everything.
+// Sets a stage, runs the workload's `measure` on it, and reports.
 void stage_run(session *s, const workload *w, const measurement *blank);
 
 // The contents start undefined. A failure shows in `has_failed`, which measuring looks at.
 operand *stage_compressed(stage *on, blksp_dtype dtype, blksp_layout *layout);
 operand *stage_dense(stage *on, blksp_dtype dtype, int64_t batch, int64_t rows, int64_t columns);
 
+// In the stage's dtype and shape: compressed on its layout, or dense.
+operand *stage_sparse(stage *on);
+operand *stage_full(stage *on);
+
 // Gives an operand random values of its own, and returns it.
 operand *stage_random(stage *on, operand *x);
 
 // Opens the line, for a check that reads whole rows or columns of the stage's shape.
 line *stage_line(stage *on);
-
-// A place for a layout function to put its result, which the stage will release.
-blksp_layout **stage_layout(stage *on);
 
 typedef struct transfer {
     const char *kernel;

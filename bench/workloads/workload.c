@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#define NAME_BYTES 64
+
 const family *const families[] = {&matmul_family,      &convert_family, &rearrange_family,
                                   &rows_family,        &index_family,   &broadcast_family,
                                   &elementwise_family, &linear_family,  &attention_family,
@@ -52,49 +54,45 @@ static void apply_overrides(workload *w, const overrides *given) {
         w->sparse = (unsigned)given->sparse;
 }
 
-void workload_run(session *s, const workload *listed) {
+// The workload as it is to be run, and the measurement that describes it.
+static const workload *adapt(const session *s, const workload *listed, measurement *blank) {
     const overrides *given = &s->options->overrides;
-    workload w = *listed;
+    workload *w = hold(sizeof *w, NULL);
+    *w = *listed;
     preset size = choose_preset(s, listed);
-    shrink(&w, size);
-    apply_overrides(&w, given);
+    shrink(w, size);
+    apply_overrides(w, given);
 
     // A changed workload must not pass for the one that has a published time.
-    char name[64];
+    char *name = hold(NAME_BYTES, NULL);
     bool changed = given->any && listed != &custom_workload;
-    snprintf(name, sizeof name, "%s%s", w.name, changed ? "-custom" : "");
-    measurement blank = {.workload = name,
-                         .peer = "blksp",
-                         .size = given->m ? "custom" : preset_names[size],
-                         .dtype = w.dtype,
-                         .block = w.block};
-    int used = snprintf(blank.shape, sizeof blank.shape, "%" PRId64 "x%" PRId64 "x%" PRId64,
-                        w.batch, w.m, w.n);
-    if (w.k)
-        snprintf(blank.shape + used, sizeof blank.shape - (size_t)used, "x%" PRId64, w.k);
-    w.run(s, &w, &blank);
+    snprintf(name, NAME_BYTES, "%s%s", w->name, changed ? "-custom" : "");
+    *blank = (measurement){.workload = name,
+                           .peer = "blksp",
+                           .size = given->m ? "custom" : preset_names[size],
+                           .dtype = w->dtype,
+                           .block = w->block};
+    int used = snprintf(blank->shape, sizeof blank->shape, "%" PRId64 "x%" PRId64 "x%" PRId64,
+                        w->batch, w->m, w->n);
+    if (w->k)
+        snprintf(blank->shape + used, sizeof blank->shape - (size_t)used, "x%" PRId64, w->k);
+    return w;
 }
 
-typedef struct visit {
-    examiner by;
-    bool has_happened;
-} visit;
-
-static void note_visit(void *user, const struct subject *what, const measurement *blank) {
-    visit *self = user;
-    self->has_happened = true;
-    self->by.examine(self->by.user, what, blank);
+void workload_run(session *s, const workload *listed) {
+    scope own = scope_begin();
+    measurement blank;
+    listed->run(s, adapt(s, listed, &blank), &blank);
+    scope_end(own);
 }
 
-bool workload_examine(session *s, const workload *listed, const options *chosen, examiner by) {
-    visit noted = {by, false};
-    const options *usual_options = s->options;
-    s->options = chosen;
-    s->examiner = (examiner){note_visit, &noted};
-    workload_run(s, listed);
-    s->examiner = (examiner){0};
-    s->options = usual_options;
-    return noted.has_happened;
+bool workload_prepare(const session *s, const workload *listed, const options *chosen,
+                      subject *out) {
+    session *narrowed = hold(sizeof *narrowed, NULL);
+    *narrowed = *s;
+    narrowed->options = chosen;
+    const workload *w = adapt(narrowed, listed, &out->blank);
+    return (w->run == run_attention ? prepare_attention : prepare_product)(narrowed, w, out);
 }
 
 uint64_t workload_seed(const session *s, const char *purpose) {

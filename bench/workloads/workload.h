@@ -2,7 +2,7 @@
 #ifndef BENCH_WORKLOAD_H
 #define BENCH_WORKLOAD_H
 
-#include "measure/report.h"
+#include "measure/subject.h"
 
 enum {
     SPARSE_A = 1,
@@ -32,6 +32,7 @@ struct workload {
     blksp_dtype dtype;
     pattern pattern;
     unsigned sparse, keep;
+    bool with_host_cost;               // Of a product, whose operands then share one pattern.
     bool (*measure)(struct stage *on); // For stage_run().
     const void *details;               // The family's own.
 };
@@ -55,9 +56,15 @@ extern const family *const families[];
 // Applies the preset and the user's changes, and runs it.
 void workload_run(session *s, const workload *listed);
 
-// Sets it up under other options, and calls the examiner. False, with the reason, if it got no
-// further.
-bool workload_examine(session *s, const workload *listed, const options *chosen, examiner by);
+// The `run` of the two kinds that have plans, and its first part, which sets up the subject.
+void run_product(session *s, const workload *w, const measurement *blank);
+void run_attention(session *s, const workload *w, const measurement *blank);
+bool prepare_product(session *s, const workload *w, subject *out);
+bool prepare_attention(session *s, const workload *w, subject *out);
+
+// Sets up one of those under other options, which name one form and one storage.
+bool workload_prepare(const session *s, const workload *listed, const options *chosen,
+                      subject *out);
 
 // By how much a preset shrinks each extent.
 int preset_divisor(preset size);

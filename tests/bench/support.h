@@ -3,6 +3,7 @@
 #define TESTS_BENCH_SUPPORT_H
 
 #include "base/outcome.h"
+#include "base/scope.h"
 #include "blksp/device.h"
 
 #include <setjmp.h>
@@ -38,6 +39,12 @@ static inline void write_bytes(const char *path, const void *bytes, size_t count
     assert_non_null(file);
     assert_int_equal(fwrite(bytes, 1, count, file), count);
     assert_int_equal(fclose(file), 0);
+}
+
+static inline int release_everything(void **state) {
+    (void)state;
+    scope_end(NULL);
+    return 0;
 }
 
 static inline int enter_scratch_folder(void **state) {

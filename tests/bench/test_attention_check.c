@@ -12,7 +12,7 @@ enum {
 };
 
 static const options chosen = {.seed = 1};
-static session device;
+static session *device;
 static attention_problem p = {.causal = true, .window = WINDOW};
 static operand *const operands[] = {&p.q, &p.o,      &p.grad_o, &p.grad_q, &p.k,
                                     &p.v, &p.grad_k, &p.grad_v, &p.lse};
@@ -26,14 +26,14 @@ static const blksp_attention_options wrong[] = {
     {.causal = true, .window = WINDOW, .has_scale = true, .scale = 0.21}}; // 3% too much.
 
 static bool forward_passes(const blksp_attention_options *how) {
-    assert_works(succeeded(blksp_attention(device.context, &tensors, how)));
+    assert_works(succeeded(blksp_attention(device->context, &tensors, how)));
     accuracy found;
-    return attention_verify_forward(&device, &p, &found);
+    return attention_verify_forward(device, &p, &found);
 }
 
 static void run_backward(blksp_attention_gradients outputs, const blksp_attention_options *how) {
     outputs.o = &p.grad_o.tensor;
-    assert_works(succeeded(blksp_attention_backward(device.context, &tensors, &outputs, how)));
+    assert_works(succeeded(blksp_attention_backward(device->context, &tensors, &outputs, how)));
 }
 
 static void a_wrong_forward_is_caught(void **state) {
@@ -54,11 +54,11 @@ static void each_wrong_gradient_is_caught(void **state) {
     for (size_t i = 0; i < COUNT_OF(alone); i++)
         run_backward(alone[i], &right);
     accuracy found;
-    assert_works(attention_verify_backward(&device, &p, &found));
+    assert_works(attention_verify_backward(device, &p, &found));
     for (size_t i = 0; i < COUNT_OF(alone); i++) {
         for (size_t fault = 0; fault < COUNT_OF(wrong); fault++) {
             run_backward(alone[i], &wrong[fault]);
-            assert_false(attention_verify_backward(&device, &p, &found));
+            assert_false(attention_verify_backward(device, &p, &found));
             assert_int_equal(last_outcome(), OUTCOME_WRONG);
             assert_message_has(names[i]);
         }
@@ -74,24 +74,17 @@ static void pairs_are_counted(void **state) {
 
 static int create_operands(void **state) {
     (void)state;
+    device = session_open(&chosen, NULL);
     const blksp_layout_shape queries = {HEADS, QUERIES, FEATURES, 0};
     const blksp_layout_shape keys = {HEADS / 2, KEYS, FEATURES, 0};
-    bool ok = session_open(&chosen, NULL, &device);
+    bool ok = device != NULL;
     for (size_t i = 0; ok && operands[i] != &p.lse; i++)
-        ok = operand_create(&device, BLKSP_BF16, i < 4 ? queries : keys, NULL, operands[i]) &&
-             operand_fill_random(&device, operands[i], i);
-    ok = ok && operand_create(&device, BLKSP_F32, (blksp_layout_shape){HEADS, QUERIES, 1, 0}, NULL,
+        ok = operand_create(device, BLKSP_BF16, i < 4 ? queries : keys, NULL, operands[i]) &&
+             operand_fill_random(device, operands[i], i);
+    ok = ok && operand_create(device, BLKSP_F32, (blksp_layout_shape){HEADS, QUERIES, 1, 0}, NULL,
                               &p.lse);
     p.lse.tensor.rank = 2;
     return !ok;
-}
-
-static int destroy_operands(void **state) {
-    (void)state;
-    for (size_t i = 0; i < COUNT_OF(operands); i++)
-        operand_destroy(&device, operands[i]);
-    session_close(&device);
-    return 0;
 }
 
 int main(void) {
@@ -102,5 +95,5 @@ int main(void) {
         cmocka_unit_test(each_wrong_gradient_is_caught),
         cmocka_unit_test(pairs_are_counted),
     };
-    return cmocka_run_group_tests(tests, create_operands, destroy_operands);
+    return cmocka_run_group_tests(tests, create_operands, release_everything);
 }

@@ -20,7 +20,7 @@ typedef enum fault {
 } fault;
 
 static const options chosen = {.repeats = 2, .time_cap_seconds = 10, .seed = 1};
-static session device;
+static session *device;
 static operand a, b, c;
 static float a_values[M * K], b_values[K * N], c_values[M * N];
 
@@ -50,7 +50,7 @@ static bool write_result(const void *user) {
     fault planted = *(const fault *)user;
     size_t bytes = sizeof c_values - (planted == LAST_ELEMENT_UNWRITTEN ? sizeof(float) : 0);
     return planted == NOTHING_WRITTEN ||
-           succeeded(blksp_buffer_write(device.context, c.tensor.buffer, 0, c_values, bytes));
+           succeeded(blksp_buffer_write(device->context, c.tensor.buffer, 0, c_values, bytes));
 }
 
 static bool passes(fault planted, bool allow_tf32) {
@@ -59,7 +59,7 @@ static bool passes(fault planted, bool allow_tf32) {
     assert_works(write_result(&(fault){NO_FAULT}));
     measurement m = {.flops = 2.0 * M * N * K};
     product p = {&a, &b, &c, .allow_tf32 = allow_tf32};
-    return product_measure(&device, &p, (call){write_result, &planted}, &m);
+    return product_measure(device, &p, (call){write_result, &planted}, &m);
 }
 
 static void a_right_product_passes(void **state) {
@@ -80,36 +80,27 @@ static void every_fault_is_caught(void **state) {
 static void only_wrong_and_failed_lines_fail_the_run(void **state) {
     (void)state;
     for (int kind = OUTCOME_SKIPPED; kind <= OUTCOME_FAILED; kind++) {
-        device.has_failure = false;
+        device->has_failure = false;
         measurement m = {.workload = "planted", .peer = "blksp", .size = "tiny"};
-        report(&device, &m, STOP((outcome)kind, "on purpose"));
-        assert_int_equal(device.has_failure, kind != OUTCOME_SKIPPED);
+        report(device, &m, STOP((outcome)kind, "on purpose"));
+        assert_int_equal(device->has_failure, kind != OUTCOME_SKIPPED);
     }
 }
 
 // The values are read back, so that the test does not lean on the host's record of them.
 static bool create_input(int64_t rows, int64_t columns, operand *out, float *values) {
     blksp_layout_shape shape = {1, rows, columns, 0};
-    return operand_create(&device, BLKSP_F32, shape, NULL, out) &&
-           operand_fill_random(&device, out, (uint64_t)rows) &&
-           succeeded(blksp_buffer_read(device.context, out->tensor.buffer, 0, values,
+    return operand_create(device, BLKSP_F32, shape, NULL, out) &&
+           operand_fill_random(device, out, (uint64_t)rows) &&
+           succeeded(blksp_buffer_read(device->context, out->tensor.buffer, 0, values,
                                        operand_bytes(out)));
 }
 
 static int create_operands(void **state) {
     (void)state;
-    return !(session_open(&chosen, NULL, &device) && create_input(M, K, &a, a_values) &&
-             create_input(K, N, &b, b_values) &&
-             operand_create(&device, BLKSP_F32, (blksp_layout_shape){1, M, N, 0}, NULL, &c));
-}
-
-static int destroy_operands(void **state) {
-    (void)state;
-    operand_destroy(&device, &a);
-    operand_destroy(&device, &b);
-    operand_destroy(&device, &c);
-    session_close(&device);
-    return 0;
+    device = session_open(&chosen, NULL);
+    return !(device && create_input(M, K, &a, a_values) && create_input(K, N, &b, b_values) &&
+             operand_create(device, BLKSP_F32, (blksp_layout_shape){1, M, N, 0}, NULL, &c));
 }
 
 int main(void) {
@@ -120,5 +111,5 @@ int main(void) {
         cmocka_unit_test(every_fault_is_caught),
         cmocka_unit_test(only_wrong_and_failed_lines_fail_the_run),
     };
-    return cmocka_run_group_tests(tests, create_operands, destroy_operands);
+    return cmocka_run_group_tests(tests, create_operands, release_everything);
 }

@@ -29,7 +29,6 @@ static void every_kind_keeps_the_density(void **state) {
         for (size_t i = 0; i < COUNT_OF(densities); i++) {
             blksp_layout *layout = draw((pattern){(pattern_kind)kind, densities[i], false});
             assert_true(fabs(block_density(layout) / densities[i] - 1) < 0.05);
-            blksp_layout_release(layout);
         }
     }
 }
@@ -50,17 +49,12 @@ static void rows_have_the_shape_of_their_kind(void **state) {
         longest = larger(longest, row_length(power_law, row));
     }
     assert_int_equal(longest, COLUMNS);
-    blksp_layout_release(even);
-    blksp_layout_release(banded);
-    blksp_layout_release(power_law);
-    blksp_layout_release(diagonal);
 }
 
 static void a_layout_is_never_empty(void **state) {
     (void)state;
     blksp_layout *layout = draw((pattern){PATTERN_RANDOM, 1e-12, false});
     assert_int_equal(blksp_layout_get_info(layout)->block_count, 1);
-    blksp_layout_release(layout);
 }
 
 int main(void) {
@@ -69,5 +63,5 @@ int main(void) {
         cmocka_unit_test(rows_have_the_shape_of_their_kind),
         cmocka_unit_test(a_layout_is_never_empty),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, release_everything);
 }

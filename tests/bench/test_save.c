@@ -20,7 +20,6 @@ static bool save_sample(const char *path, blksp_dtype dtype) {
     for (int i = 0; i < x.count; i++)
         store_element(dtype, x.values, i, i + 1);
     bool ok = save_npy(path, &x);
-    free(x.values);
     blksp_layout_release(x.layout);
     return ok;
 }

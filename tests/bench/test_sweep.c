@@ -83,5 +83,5 @@ int main(void) {
         cmocka_unit_test(the_narrow_goal_covers_either_side),
         cmocka_unit_test(the_worst_is_furthest_from_its_larger_bound),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, release_everything);
 }
