@@ -2,7 +2,7 @@
 # compare.sh CC: compares the headers with those of the latest release, through abidiff. Functions
 # and constants may be added. A new minor release, with its new soname, may also grow structs.
 set -euo pipefail
-release=2a9d7b0 # 0.1.0
+release=2a9d7b07045ef98c11a6c69b0bf5ad260aadbf96 # 0.1.0
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.."
 source tests/abi/common.sh
 compiler=$1
