@@ -185,9 +185,9 @@ static bool verify_output(checker *c, const operand *output, int array, const ch
     double all_rows = (double)output->shape.batch * (double)output->shape.rows;
     double affordable = CHECKED_PAIRS * all_rows / attention_pairs(c->problem);
     int64_t rows = llround(fmax(FEWEST_ROWS, fmin(affordable, MOST_ROWS)));
-    reference expected = {expect_element, (const void *)&c, rows * c->features, false};
+    reference expected = {expect_element, (const void *)&c, rows * c->features, .by_rows = true};
     accuracy found;
-    if (!verify_rows(c->session, output, expected, &found) || c->has_failed)
+    if (!verify(c->session, output, expected, &found) || c->has_failed)
         return STOP(c->has_failed ? OUTCOME_FAILED : last_outcome(), "%s: %s", name,
                     c->has_failed ? blksp_last_error() : last_message());
     *total = (accuracy){fmax(total->error, found.error), total->samples + found.samples};

@@ -17,7 +17,6 @@ typedef struct checker {
     const session *session;
     const operand *output;
     reference expected;
-    bool by_rows;
     void *piece;
     long double squared_error, squared_reference; // Squares of f64 values overflow a double.
 } checker;
@@ -29,13 +28,14 @@ expectation rounded_once(blksp_dtype dtype, double value, double error) {
 
 // A random element of the sample's own stretch of the output, so that samples ascend.
 static int64_t sample_index(const checker *c, int64_t sample) {
-    int64_t run = c->by_rows ? c->output->shape.columns : 1, places = c->output->count / run;
+    int64_t run = c->expected.by_rows ? c->output->shape.columns : 1,
+            places = c->output->count / run;
     int64_t stretches = (c->expected.samples + run - 1) / run, own = sample / run;
     int64_t length = places / stretches, longer = places % stretches;
     uint64_t bits = random_bits(c->session->options->seed, (uint64_t)own);
     int64_t place =
         own * length + smaller(own, longer) + (int64_t)(bits % (uint64_t)(length + (own < longer)));
-    if (c->by_rows && (own == 0 || own == stretches - 1))
+    if (c->expected.by_rows && (own == 0 || own == stretches - 1))
         place = own ? places - 1 : 0;
     return place * run + sample % run;
 }
@@ -82,11 +82,10 @@ static bool check_piece(checker *c, int64_t first, int64_t most, int64_t *sample
     return true;
 }
 
-static bool check(const session *s, const operand *output, reference expected, bool by_rows,
-                  accuracy *out) {
+bool verify(const session *s, const operand *output, reference expected, accuracy *out) {
     bool read_all = expected.read_all || operand_bytes(output) <= QUICKLY_READ_BYTES;
     expected.samples = smaller(expected.samples, read_all ? output->count : MOST_SEPARATE_READS);
-    checker c = {.session = s, .output = output, .expected = expected, .by_rows = by_rows};
+    checker c = {.session = s, .output = output, .expected = expected};
     c.piece = allocate(PIECE_ELEMENTS, blksp_dtype_size(output->tensor.dtype));
     bool ok = c.piece != NULL;
     int64_t sample = 0;
@@ -99,12 +98,4 @@ static bool check(const session *s, const operand *output, reference expected, b
         *out = (accuracy){(double)sqrtl(squared), expected.samples};
     }
     return ok;
-}
-
-bool verify(const session *s, const operand *output, reference expected, accuracy *out) {
-    return check(s, output, expected, false, out);
-}
-
-bool verify_rows(const session *s, const operand *output, reference expected, accuracy *out) {
-    return check(s, output, expected, true, out);
 }

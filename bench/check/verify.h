@@ -17,6 +17,7 @@ typedef struct reference {
     const void *user;
     int64_t samples; // Spread evenly over the output. With as many as it has elements, all of it.
     bool read_all;   // Even an output that is too large to be read quickly.
+    bool by_rows;    // Samples fill whole rows of a dense output, among them the first and last.
 } reference;
 
 typedef struct accuracy {
@@ -27,8 +28,5 @@ typedef struct accuracy {
 // Compares the samples, and looks through all that it reads for elements that are not finite,
 // which finds those left unwritten. Stops with OUTCOME_WRONG at the first miss.
 bool verify(const session *s, const operand *output, reference expected, accuracy *out);
-
-// The same for a dense output, with samples that fill whole rows, among them the first and last.
-bool verify_rows(const session *s, const operand *output, reference expected, accuracy *out);
 
 #endif

@@ -27,28 +27,20 @@ static bool has_ending(const char *path, const char *ending) {
 static const file_kind page_file = {"a page from blksp-bench", PAGE_TITLE};
 static const file_kind chart_file = {"a chart from blksp-bench", IMAGE_START};
 
-static bool find_kind(const char *path, const file_kind **out) {
-    bool is_page = has_ending(path, ".html") || has_ending(path, ".htm");
-    *out = is_page ? &page_file : &chart_file;
-    return is_page || has_ending(path, ".svg") ||
-           FAIL("cannot save %s: the name must end in .html, or in .svg for the charts", path);
-}
-
-static bool save_report(const char *path, const file_kind *kind, const runs *all) {
-    if (kind == &page_file)
-        return save_file(path, write_page, all);
-    return (has_charts(all) || FAIL("there is nothing to draw: 'blksp-bench run density --json' "
-                                    "records a sweep with its dense product")) &&
-           save_file(path, write_charts, all);
-}
-
 int command_report(const options *chosen) {
     const char *path = chosen->output ? chosen->output : "report.html";
     runs all = {0};
-    const file_kind *kind;
-    bool ok = find_kind(path, &kind) &&
-              save_check_path(path, kind, chosen->words, chosen->word_count) &&
-              runs_load(chosen->words, chosen->word_count, &all) && save_report(path, kind, &all);
+    bool is_page = has_ending(path, ".html") || has_ending(path, ".htm");
+    bool ok =
+        (is_page || has_ending(path, ".svg") ||
+         FAIL("cannot save %s: the name must end in .html, or in .svg for the charts", path)) &&
+        save_check_path(path, is_page ? &page_file : &chart_file, chosen->words,
+                        chosen->word_count) &&
+        runs_load(chosen->words, chosen->word_count, &all) &&
+        (is_page || has_charts(&all) ||
+         FAIL("there is nothing to draw: 'blksp-bench run density --json' records a sweep "
+              "with its dense product")) &&
+        save_file(path, is_page ? write_page : write_charts, &all);
     if (ok)
         printf("%s: %d lines from %d device%s\n", path, all.count, all.column_count,
                all.column_count == 1 ? "" : "s");

@@ -39,7 +39,7 @@ bool product_verify(const session *s, const product *p, measurement *m) {
     double terms_each = m->flops / 2 / (double)larger(1, p->c->count) + TERMS_PER_SAMPLE;
     double budget = p->has_user_values ? THOROUGH_CHECK_TERMS : QUICK_CHECK_TERMS;
     reference expected = {expect_product, p, larger(FEWEST_SAMPLES, llround(budget / terms_each)),
-                          p->has_user_values};
+                          .read_all = p->has_user_values};
     return verify(s, p->c, expected, &m->accuracy);
 }
 

@@ -1,26 +1,20 @@
 #include "page/markup.h"
 
+#include <jansson.h>
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
 // The bytes of the character at `at`, or 0 if XML would refuse it.
 static int character_length(const unsigned char *at) {
-    static const uint32_t least[] = {0, ' ', 0x80, 0x800, 0x10000};
-    int length = *at < 0x80   ? 1
-                 : *at < 0xc0 ? 0
-                 : *at < 0xe0 ? 2
-                 : *at < 0xf0 ? 3
-                 : *at < 0xf8 ? 4
-                              : 0;
-    uint32_t code = length == 1 ? *at : *at & 0x7fU >> length;
-    for (int i = 1; i < length; i++) {
-        if (at[i] >> 6 != 2)
-            return 0;
-        code = code << 6 | (at[i] & 0x3f);
-    }
-    bool is_reserved = (code >= 0xd800 && code <= 0xdfff) || code == 0xfffe || code == 0xffff;
-    return code >= least[length] && code <= 0x10ffff && !is_reserved ? length : 0;
+    if (*at < 0x80)
+        return *at >= ' ';
+    int length = *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
+    // Jansson takes only valid UTF-8, but XML also refuses U+FFFE and U+FFFF.
+    json_t *valid = json_stringn((const char *)at, strnlen((const char *)at, (size_t)length));
+    bool is_allowed = valid && !(at[0] == 0xef && at[1] == 0xbf && at[2] >= 0xbe);
+    json_decref(valid);
+    return is_allowed ? length : 0;
 }
 
 void put_text(FILE *out, const char *format, ...) {

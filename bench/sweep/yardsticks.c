@@ -12,7 +12,7 @@ static const dense_time *find_time(const yardsticks *known, const sweep_case *c)
     const overrides *p = &c->options.overrides;
     for (int i = 0; i < known->vendor_count; i++) {
         const dense_time *t = &known->vendor_times[i];
-        if (t->m == p->m && t->n == p->n && t->k == p->k && t->dtype == p->dtype)
+        if (t->of.m == p->m && t->of.n == p->n && t->of.k == p->k && t->of.dtype == p->dtype)
             return t;
     }
     return NULL;
@@ -30,8 +30,7 @@ static bool time_vendor(session *s, const sweep_case *c, yardsticks *known) {
     const workload dense = {.batch = 1, p->m, p->n, p->k, p->block, p->dtype, {.density = 1}};
     measurement m = {0};
     bool ok = measure_dense_peer(s, &dense, &m);
-    known->vendor_times[known->vendor_count++] =
-        (dense_time){p->m, p->n, p->k, p->dtype, ok ? m.time.median_ms : 0};
+    known->vendor_times[known->vendor_count++] = (dense_time){*p, ok ? m.time.median_ms : 0};
     return ok || last_outcome() == OUTCOME_SKIPPED ||
            FAIL("%s in the shape of %s: %s", m.peer, c->name, last_message());
 }

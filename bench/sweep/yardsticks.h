@@ -10,9 +10,8 @@ enum {
 };
 
 typedef struct dense_time {
-    int64_t m, n, k;
-    blksp_dtype dtype;
-    double ms; // 0 if no vendor's library takes it.
+    overrides of; // Its shape and dtype count.
+    double ms;    // 0 if no vendor's library takes it.
 } dense_time;
 
 typedef struct yardsticks {

@@ -15,7 +15,8 @@ bool tile_next(const char **text, tile_item *out) {
     return true;
 }
 
-const char *tile_parameter(const tile_item *item) {
+// The name without its prefix.
+static const char *tile_parameter(const tile_item *item) {
     const char *dot = strchr(item->name, '.');
     return dot ? dot + 1 : item->name;
 }

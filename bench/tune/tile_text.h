@@ -12,9 +12,6 @@ typedef struct tile_item {
 // Reads an item and moves on. False at the end.
 bool tile_next(const char **text, tile_item *out);
 
-// The name without its prefix.
-const char *tile_parameter(const tile_item *item);
-
 // Whether its best value depends on the pattern, which no rule can tell.
 bool tile_follows_pattern(const tile_item *item);
 

@@ -99,14 +99,12 @@ static bool open_problems(const tuner *t, tuned_problem **wave, int count) {
 }
 
 static void describe_result(const search *found, char *text, size_t size) {
-    if (!found->is_improved)
-        snprintf(text, size, "%.4g ms", found->best.ms);
-    else if (isfinite(found->untuned.ms))
-        snprintf(text, size, "%.4g ms, untuned %.4g", found->best.ms, found->untuned.ms);
-    else
-        snprintf(text, size, "%.4g ms, untuned is wrong", found->best.ms);
-    size_t used = strlen(text);
-    snprintf(text + used, size - used, ", best of %d", found->timed + 1);
+    char untuned[32] = "";
+    if (found->is_improved)
+        snprintf(untuned, sizeof untuned,
+                 isfinite(found->untuned.ms) ? ", untuned %.4g" : ", untuned is wrong",
+                 found->untuned.ms);
+    snprintf(text, size, "%.4g ms%s, best of %d", found->best.ms, untuned, found->timed + 1);
 }
 
 // A default that has won is saved too, since it overrules older rules.

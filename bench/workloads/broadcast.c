@@ -50,7 +50,7 @@ static expectation expect_grad_y(const void *user, position at) {
 }
 
 static bool measure(stage *on) {
-    outer_sum o = {on->context, *(const double *)on->workload->details, .line = stage_line(on)};
+    outer_sum o = {on->context, *(const double *)on->workload->details, .line = &on->line};
     o.matrix = stage_sparse(on);
     o.x = stage_dense(on, on->dtype, 1, on->shape.batch, on->shape.rows);
     o.y = stage_dense(on, on->dtype, 1, on->shape.batch, on->shape.columns);
@@ -63,8 +63,8 @@ static bool measure(stage *on) {
         return stage_measure(on, (transfer){"broadcast_outer", timed, bytes, o.matrix, expected});
     }
     stage_random(on, o.matrix);
-    reference of_x = {expect_grad_x, &o, SUM_SAMPLES, false};
-    reference of_y = {expect_grad_y, &o, SUM_SAMPLES, false};
+    reference of_x = {expect_grad_x, &o, .samples = SUM_SAMPLES};
+    reference of_y = {expect_grad_y, &o, .samples = SUM_SAMPLES};
     accuracy found;
     return stage_measure(on, (transfer){"broadcast_tile_sums", timed, bytes, o.y, of_y}) &&
            verify(on->session, o.x, of_x, &found);

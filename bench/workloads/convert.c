@@ -7,24 +7,9 @@ typedef struct conversion {
     operand *dense, *sparse, *mask;
 } conversion;
 
-static conversion prepare(stage *on) {
-    operand *dense = stage_full(on);
-    return (conversion){on->context, dense, stage_sparse(on), NULL};
-}
-
 static bool enqueue_to_sparse(const void *user) {
     const conversion *c = user;
     return succeeded(blksp_to_sparse(c->context, &c->dense->tensor, &c->sparse->tensor));
-}
-
-static bool measure_to_sparse(stage *on) {
-    conversion c = prepare(on);
-    stage_random(on, c.dense);
-    return stage_measure(on, (transfer){.kernel = "to_sparse",
-                                        .call = {enqueue_to_sparse, &c},
-                                        .bytes = 2 * (double)operand_bytes(c.sparse),
-                                        .output = c.sparse,
-                                        .expected = {.at = expect_copy, .user = c.dense}});
 }
 
 static bool enqueue_to_dense(const void *user) {
@@ -32,15 +17,27 @@ static bool enqueue_to_dense(const void *user) {
     return succeeded(blksp_to_dense(c->context, &c->sparse->tensor, 0, &c->dense->tensor));
 }
 
+static conversion prepare(stage *on, bool from_dense) {
+    conversion c = {on->context, .dense = stage_full(on)};
+    c.sparse = stage_sparse(on);
+    stage_random(on, from_dense ? c.dense : c.sparse);
+    return c;
+}
+
+static bool measure_to_sparse(stage *on) {
+    conversion c = prepare(on, true);
+    double bytes = 2 * (double)operand_bytes(c.sparse);
+    reference expected = {expect_copy, .user = c.dense};
+    return stage_measure(
+        on, (transfer){"to_sparse", {enqueue_to_sparse, &c}, bytes, c.sparse, expected});
+}
+
 static bool measure_to_dense(stage *on) {
-    conversion c = prepare(on);
-    stage_random(on, c.sparse);
-    size_t bytes = operand_bytes(c.sparse) + operand_bytes(c.dense);
-    return stage_measure(on, (transfer){.kernel = "to_dense",
-                                        .call = {enqueue_to_dense, &c},
-                                        .bytes = (double)bytes,
-                                        .output = c.dense,
-                                        .expected = {.at = expect_copy, .user = c.sparse}});
+    conversion c = prepare(on, false);
+    double bytes = (double)(operand_bytes(c.sparse) + operand_bytes(c.dense));
+    reference expected = {expect_copy, .user = c.sparse};
+    return stage_measure(on,
+                         (transfer){"to_dense", {enqueue_to_dense, &c}, bytes, c.dense, expected});
 }
 
 static bool enqueue_block_mask(const void *user) {
@@ -66,8 +63,7 @@ static bool build_layout(const void *user) {
 
 static bool measure_build_layout(stage *on) {
     const blksp_layout_info *info = blksp_layout_get_info(on->layout);
-    conversion c = prepare(on);
-    stage_random(on, c.sparse);
+    conversion c = prepare(on, false);
     if (on->has_failed || !enqueue_to_dense(&c))
         return false;
     c.mask = stage_dense(on, BLKSP_BOOL, info->shape.batch, info->block_rows, info->block_columns);
@@ -75,7 +71,7 @@ static bool measure_build_layout(stage *on) {
                       .call = {enqueue_block_mask, &c},
                       .bytes = (double)operand_bytes(c.dense),
                       .output = c.mask,
-                      .expected = {expect_mask, on->layout, INT64_MAX, true}};
+                      .expected = {expect_mask, on->layout, INT64_MAX, .read_all = true}};
     double wall_ms;
     if (!stage_measure(on, timed) ||
         !time_on_host(on->session, (call){build_layout, &c}, 1, &wall_ms))

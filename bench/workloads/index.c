@@ -121,7 +121,7 @@ static bool measure_indexing(stage *on) {
     indexing x = *(const indexing *)on->workload->details;
     x.source = stage_random(on, stage_sparse(on));
     x.output = stage_sparse(on);
-    x.line = stage_line(on);
+    x.line = &on->line;
     if (!make_index(on, &x))
         return false;
     x.targets = allocate((size_t)larger(on->shape.rows, on->shape.columns), sizeof *x.targets);
@@ -129,7 +129,7 @@ static bool measure_indexing(stage *on) {
                       .call = {enqueue_indexing, &x},
                       .bytes = (double)(operand_bytes(x.index) + 2 * operand_bytes(x.source)),
                       .output = x.output,
-                      .expected = {expect_indexed, &x, LINE_SAMPLES, false}};
+                      .expected = {expect_indexed, &x, .samples = LINE_SAMPLES}};
     return x.targets && stage_measure(on, timed);
 }
 

@@ -76,8 +76,16 @@ static expectation expect_grad_bias(const void *user, position at) {
     return expect_sum(l, sum);
 }
 
-static bool add_layer(stage *on, int products, layer *l) {
+typedef enum pass {
+    WITHOUT_BIAS,
+    FORWARD,
+    BACKWARD
+} pass;
+
+// Times the layer without its bias, and then with it.
+static bool measure_layer(stage *on) {
     const workload *w = on->workload;
+    pass kind = *(const pass *)w->details;
     blksp_layout *layout;
     if (!pattern_layout(w->pattern, (blksp_layout_shape){1, w->n, w->k, w->block},
                         workload_seed(on->session, "weight"), &layout))
@@ -85,61 +93,37 @@ static bool add_layer(stage *on, int products, layer *l) {
     measurement *m = &on->measurement;
     snprintf(m->kernel, sizeof m->kernel, "linear");
     m->density = block_density(layout);
-    m->flops = 2 * products * m->density * (double)(w->batch * w->m) * (double)(w->n * w->k);
-    *l = (layer){.context = on->context};
-    l->x = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->k));
-    l->weight = stage_random(on, stage_compressed(on, on->dtype, layout));
-    l->y = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->n));
-    return !on->has_failed && session_has_time_for(on->session, m->flops);
-}
-
-// First times `plain`, the layer without its bias, if that is another.
-static bool measure_layer(stage *on, call timed, const layer *plain, const operand *output,
-                          reference expected) {
-    measurement *m = &on->measurement;
-    blksp_buffer *buffer = output->tensor.buffer;
-    if (on->has_failed ||
-        !time_on_device(on->session, (call){timed.enqueue, plain}, buffer, &m->time))
+    m->flops =
+        (kind == BACKWARD ? 4 : 2) * m->density * (double)(w->batch * w->m) * (double)(w->n * w->k);
+    layer l = {.context = on->context};
+    l.x = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->k));
+    l.weight = stage_random(on, stage_compressed(on, on->dtype, layout));
+    l.y = stage_random(on, stage_dense(on, on->dtype, w->batch, w->m, w->n));
+    if (kind == BACKWARD) {
+        l.grad_x = stage_dense(on, on->dtype, w->batch, w->m, w->k);
+        l.grad_weight = stage_compressed(on, on->dtype, layout);
+    }
+    operand *bias = stage_random(on, stage_dense(on, on->dtype, 1, 1, w->n));
+    const operand *output = kind == BACKWARD ? l.grad_weight : l.y;
+    call timed = {kind == BACKWARD ? enqueue_backward : enqueue_forward, &l};
+    if (on->has_failed || !session_has_time_for(on->session, m->flops) ||
+        !time_on_device(on->session, timed, output->tensor.buffer, &m->time))
         return false;
-    if (plain != timed.user)
+    if (kind != WITHOUT_BIAS) {
         add_figure(m, "without_bias_ms", m->time.median_ms);
-    return (plain == timed.user || time_on_device(on->session, timed, buffer, &m->time)) &&
-           verify(on->session, output, expected, &m->accuracy);
-}
-
-static bool measure_without_bias(stage *on) {
-    layer l;
-    return add_layer(on, 1, &l) && measure_layer(on, (call){enqueue_forward, &l}, &l, l.y,
-                                                 (reference){expect_output, &l, SAMPLES, false});
-}
-
-static bool measure_forward(stage *on) {
-    layer plain;
-    if (!add_layer(on, 1, &plain))
-        return false;
-    layer l = plain;
-    l.bias = stage_random(on, stage_dense(on, on->dtype, 1, 1, on->workload->n));
-    return measure_layer(on, (call){enqueue_forward, &l}, &plain, l.y,
-                         (reference){expect_output, &l, SAMPLES, false});
-}
-
-static bool measure_backward(stage *on) {
-    const workload *w = on->workload;
-    layer plain;
-    if (!add_layer(on, 2, &plain))
-        return false;
-    plain.grad_x = stage_dense(on, on->dtype, w->batch, w->m, w->k);
-    plain.grad_weight = stage_compressed(on, on->dtype, plain.weight->layout);
-    layer l = plain;
-    l.grad_bias = stage_dense(on, on->dtype, 1, 1, w->n);
-    return measure_layer(on, (call){enqueue_backward, &l}, &plain, l.grad_weight,
-                         (reference){expect_grad_weight, &l, SAMPLES, false});
+        *(kind == BACKWARD ? &l.grad_bias : &l.bias) = bias;
+        if (!time_on_device(on->session, timed, output->tensor.buffer, &m->time))
+            return false;
+    }
+    reference expected = {kind == BACKWARD ? expect_grad_weight : expect_output, &l,
+                          .samples = SAMPLES};
+    return verify(on->session, output, expected, &m->accuracy);
 }
 
 // The gradient of the bias alone, from a compressed m x n gradient.
 static bool measure_bias_backward(stage *on) {
     const workload *w = on->workload;
-    layer l = {.context = on->context, .line = stage_line(on)};
+    layer l = {.context = on->context, .line = &on->line};
     l.x = stage_dense(on, on->dtype, w->batch, w->m, 1);
     l.weight = stage_dense(on, on->dtype, 1, w->n, 1);
     l.y = stage_random(on, stage_sparse(on));
@@ -148,20 +132,23 @@ static bool measure_bias_backward(stage *on) {
                                         {enqueue_backward, &l},
                                         (double)operand_bytes(l.y),
                                         l.grad_bias,
-                                        {expect_grad_bias, &l, SAMPLES, false}});
+                                        {expect_grad_bias, &l, .samples = SAMPLES}});
 }
 
 // The product of weights-b64-d10.
-#define LAYER(name, function)                                               \
-    {                                                                       \
-        name, stage_run, 1, 4096, 8192, 8192, 64, BLKSP_BF16,               \
-            {.kind = PATTERN_RANDOM, .density = 0.1}, .measure = (function) \
+#define LAYER(name, kind_of_pass)                                                \
+    {                                                                            \
+        name, stage_run, 1, 4096, 8192, 8192, 64, BLKSP_BF16,                    \
+            {.kind = PATTERN_RANDOM, .density = 0.1}, .measure = measure_layer,  \
+                                                      .details = &(const pass) { \
+            kind_of_pass                                                         \
+        }                                                                        \
     }
 
 static const workload workloads[] = {
-    LAYER("linear", measure_forward),
-    LAYER("linear-no-bias", measure_without_bias),
-    LAYER("linear-bwd", measure_backward),
+    LAYER("linear", FORWARD),
+    LAYER("linear-no-bias", WITHOUT_BIAS),
+    LAYER("linear-bwd", BACKWARD),
     {"linear-bias-bwd", stage_run, .batch = 4, .m = 8192, .n = 8192, .block = 64,
      .dtype = BLKSP_BF16, .pattern = {.kind = PATTERN_RANDOM, .density = 1},
      .measure = measure_bias_backward},

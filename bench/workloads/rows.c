@@ -207,8 +207,7 @@ static expectation expect_grad_weight(const void *user, position at) {
 
 // With x alone. The backward of a sum has none, and takes that for its result.
 static row_work start(stage *on) {
-    row_work w = {on, stage_line(on), *(const operation *)on->workload->details,
-                  .x = stage_sparse(on)};
+    row_work w = {on, &on->line, *(const operation *)on->workload->details, .x = stage_sparse(on)};
     if (w.kind != SUM_BACKWARD)
         stage_random(on, w.x);
     return w;
@@ -222,7 +221,7 @@ static bool measure(const row_work *w, int passes, expectation (*expect)(const v
                                            .call = {enqueue, w},
                                            .bytes = passes * (double)operand_bytes(w->x),
                                            .output = w->y,
-                                           .expected = {expect, w, samples, false}});
+                                           .expected = {expect, w, .samples = samples}});
 }
 
 static bool measure_softmax(stage *on) {
@@ -263,7 +262,7 @@ static bool measure_norm(stage *on) {
     // The sums down the columns read both inputs a second time.
     return measure(&w, 5, expect_norm) &&
            verify(on->session, w.grad_weight,
-                  (reference){expect_grad_weight, &w, COLUMN_SAMPLES, false}, &of_weight);
+                  (reference){expect_grad_weight, &w, .samples = COLUMN_SAMPLES}, &of_weight);
 }
 
 #define ROWS(name, function, kind) STAGED(name, function, &(const operation){kind})

@@ -18,7 +18,8 @@ void stage_run(session *s, const workload *w, const measurement *blank) {
                 .dtype = w->dtype,
                 .shape = {w->batch, w->m, w->n, w->block},
                 .measurement = *blank};
-    bool ok = pattern_layout(w->pattern, on.shape, workload_seed(s, "layout"), &on.layout);
+    bool ok = pattern_layout(w->pattern, on.shape, workload_seed(s, "layout"), &on.layout) &&
+              line_open(on.shape, &on.line);
     if (ok)
         on.measurement.density = block_density(on.layout);
     report(s, &on.measurement, ok && w->measure(&on));
@@ -53,11 +54,6 @@ operand *stage_random(stage *on, operand *x) {
     uint64_t seed = random_bits(workload_seed(on->session, "values"), (uint64_t)(x - on->operands));
     on->has_failed = on->has_failed || !operand_fill_random(on->session, x, seed);
     return x;
-}
-
-line *stage_line(stage *on) {
-    on->has_failed = on->has_failed || !line_open(on->shape, &on->line);
-    return &on->line;
 }
 
 bool enqueue_copy(const void *user) {

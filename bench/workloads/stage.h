@@ -27,7 +27,7 @@ typedef struct stage {
     measurement measurement;
     operand operands[STAGE_OPERANDS];
     int operand_count;
-    line line;
+    line line;       // For a check that reads whole rows or columns of the shape.
     bool has_failed; // A step of setting up has, and the later ones do nothing.
 } stage;
 
@@ -44,9 +44,6 @@ operand *stage_full(stage *on);
 
 // Gives an operand random values of its own, and returns it.
 operand *stage_random(stage *on, operand *x);
-
-// Opens the line, for a check that reads whole rows or columns of the stage's shape.
-line *stage_line(stage *on);
 
 typedef struct transfer {
     const char *kernel;
