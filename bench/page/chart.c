@@ -86,8 +86,10 @@ static void put_line(const chart *c, double x1, double y1, double x2, double y2,
     fprintf(c->out, "<path d='M%.1f %.1fL%.1f %.1f' stroke='%s'/>\n", x1, y1, x2, y2, ink);
 }
 
-static void begin_label(const chart *c, double x, double y, const char *anchor, const char *ink) {
-    fprintf(c->out, "<text x='%.1f' y='%.1f' text-anchor='%s' fill='%s'>", x, y, anchor, ink);
+static void put_label(const chart *c, double x, double y, const char *anchor, const char *ink,
+                      const char *text) {
+    fprintf(c->out, "<text x='%.1f' y='%.1f' text-anchor='%s' fill='%s'>%s</text>\n", x, y, anchor,
+            ink, escaped(text));
 }
 
 static void put_axes(const chart *c) {
@@ -98,20 +100,17 @@ static void put_axes(const chart *c) {
         if (highest - lowest >= MOST_GRID_LINES && n % 3 != 0)
             continue;
         put_line(c, LEFT, y, RIGHT, y, GRID);
-        begin_label(c, LEFT - 8, y + 4, "end", FAINT_INK);
-        fprintf(out, "%g×</text>\n", round_value(n));
+        put_label(c, LEFT - 8, y + 4, "end", FAINT_INK, formatted("%g×", round_value(n)));
     }
     for (int n = 0; round_value(n) >= c->least_density; n--) {
         double x = x_of(c, round_value(n));
         put_line(c, x, TOP, x, BOTTOM, GRID);
-        begin_label(c, x, BOTTOM + 18, "middle", FAINT_INK);
-        fprintf(out, "%g%%</text>\n", 100 * round_value(n));
+        put_label(c, x, BOTTOM + 18, "middle", FAINT_INK, formatted("%g%%", 100 * round_value(n)));
     }
     put_line(c, LEFT, y_of(c, 1), RIGHT, y_of(c, 1), INK);
-    begin_label(c, LEFT + 6, y_of(c, 1) - 6, "start", INK);
-    fputs("as fast as dense</text>\n", out);
-    begin_label(c, (LEFT + RIGHT) / 2.0, BOTTOM + 38, "middle", FAINT_INK);
-    fputs("Share of blocks that are present</text>\n", out);
+    put_label(c, LEFT + 6, y_of(c, 1) - 6, "start", INK, "as fast as dense");
+    put_label(c, (LEFT + RIGHT) / 2.0, BOTTOM + 38, "middle", FAINT_INK,
+              "Share of blocks that are present");
     fprintf(out,
             "<text transform='translate(18 %d) rotate(-90)' text-anchor='middle' fill='" FAINT_INK
             "'>Speed-up over dense</text>\n",
@@ -138,7 +137,7 @@ static void put_curve(const chart *c, const curve *line) {
                 "<circle cx='%.1f' cy='%.1f' r='3' fill='%s'><title>%.1f%%: %s ms, %s×</title>"
                 "</circle>\n",
                 x_of(c, p->density), y_of(c, p->speedup), colour, 100 * p->density,
-                three_digits(p->ms).text, three_digits(p->speedup).text);
+                three_digits(p->ms), three_digits(p->speedup));
     double even = curve_break_even(line);
     if (even > 0 && even < 1)
         fprintf(out,
@@ -151,20 +150,18 @@ static void put_legend(const chart *c, const curve *line, int y) {
     const record *r = line->first;
     begin_stroke(c, line);
     fprintf(out, "M%d %dh26'/>\n", LEFT - 36, y - 4);
-    begin_label(c, LEFT, y, "start", INK);
-    put_text(out, "%.20s on %s", title_of(r->peer), column_title(c->all, r->column).text);
-    fputs("</text>\n", out);
-    begin_label(c, LEFT, y + 15, "start", FAINT_INK);
+    put_label(c, LEFT, y, "start", INK,
+              formatted("%.20s on %s", title_of(r->peer), column_title(c->all, r->column)));
     double even = curve_break_even(line);
-    if (even == 0)
-        fprintf(out, "Slower than dense at %.0f%%", 100 * line->points[0].density);
-    else if (even == 1)
-        fprintf(out, "Still faster at %.0f%%", 100 * line->points[line->count - 1].density);
-    else
-        fprintf(out, "Breaks even at %.0f%%", 100 * even);
-    put_text(out, " · dense: %s ms by %.20s · %.40s", three_digits(line->dense->gpu_ms).text,
-             title_of(line->dense->peer), r->shape);
-    fputs("</text>\n", out);
+    const char *verdict = even == 0   ? "Slower than dense"
+                          : even == 1 ? "Still faster"
+                                      : "Breaks even";
+    double density = even == 0   ? line->points[0].density
+                     : even == 1 ? line->points[line->count - 1].density
+                                 : even;
+    put_label(c, LEFT, y + 15, "start", FAINT_INK,
+              formatted("%s at %.0f%% · dense: %s ms by %.20s · %.40s", verdict, 100 * density,
+                        three_digits(line->dense->gpu_ms), title_of(line->dense->peer), r->shape));
 }
 
 static void begin_image(FILE *out, int y, int height) {
@@ -179,12 +176,12 @@ static void put_chart(const chart *c, int y) {
     FILE *out = c->out;
     begin_image(out, y, height_of(c));
     fputs("<rect width='100%' height='100%' fill='#fff'/>\n", out);
-    fprintf(out, "<text x='%d' y='26' font-size='16' font-weight='600' fill='" INK "'>", LEFT);
-    put_text(out, "Sparse × dense in %.10s, with blocks of %g",
-             c->task->tf32 != 0 ? "TF32" : c->task->dtype, c->task->block);
-    fputs("</text>\n", out);
-    begin_label(c, LEFT, 45, "start", FAINT_INK);
-    fputs("Against the fastest dense product of the same shape on the same card</text>\n", out);
+    fprintf(out, "<text x='%d' y='26' font-size='16' font-weight='600' fill='" INK "'>%s</text>\n",
+            LEFT,
+            escaped(formatted("Sparse × dense in %.10s, with blocks of %g",
+                              c->task->tf32 != 0 ? "TF32" : c->task->dtype, c->task->block)));
+    put_label(c, LEFT, 45, "start", FAINT_INK,
+              "Against the fastest dense product of the same shape on the same card");
     put_axes(c);
     int row = 0;
     curve line;

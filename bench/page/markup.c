@@ -1,8 +1,11 @@
 #include "page/markup.h"
 
+#include "base/scope.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 // The bytes of the character at `at`, or 0 if XML would refuse it.
@@ -17,29 +20,34 @@ static int character_length(const unsigned char *at) {
     return is_allowed ? length : 0;
 }
 
-void put_text(FILE *out, const char *format, ...) {
+const char *formatted(const char *format, ...) {
     char text[4096];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    size_t bytes = strlen(text) + 1;
+    return memcpy(hold(bytes, NULL), text, bytes);
+}
+
+const char *escaped(const char *text) {
+    char *whole = hold(strlen(text) * strlen("&#xfffd;") + 1, NULL), *out = whole;
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         int length = character_length(at);
         if (length == 0)
-            fputs("&#xfffd;", out);
+            out = stpcpy(out, "&#xfffd;");
         else if (strchr("<>&\"'", *at))
-            fprintf(out, "&#%d;", *at);
+            out += sprintf(out, "&#%d;", *at);
         else
-            fwrite(at, 1, (size_t)length, out);
+            out = stpncpy(out, (const char *)at, (size_t)length);
         at += length ? length : 1;
     }
+    return whole;
 }
 
-short_text three_digits(double value) {
-    short_text out;
+const char *three_digits(double value) {
     int decimals = value > 0 ? 2 - (int)floor(log10(value * 1.0005)) : 0;
-    snprintf(out.text, sizeof out.text, "%.*f", decimals < 0 ? 0 : decimals, value);
-    return out;
+    return formatted("%.*f", decimals < 0 ? 0 : decimals, value);
 }
 
 const char *title_of(const char *name) {
@@ -54,7 +62,7 @@ const char *title_of(const char *name) {
     return name;
 }
 
-short_text column_title(const runs *all, int column) {
+const char *column_title(const runs *all, int column) {
     const record *own = runs_column(all, column);
     int twins = 0, place = 0;
     for (int other = 0; other < all->column_count; other++) {
@@ -63,12 +71,8 @@ short_text column_title(const runs *all, int column) {
         twins += is_twin;
         place += is_twin && other <= column;
     }
-    short_text out;
-    int used =
-        snprintf(out.text, sizeof out.text, "%.100s, %.20s", own->device, title_of(own->backend));
-    if (twins > 1)
-        snprintf(out.text + used, sizeof out.text - (size_t)used, " (%d)", place);
-    return out;
+    return formatted("%.100s, %.20s%s", own->device, title_of(own->backend),
+                     twins > 1 ? formatted(" (%d)", place) : "");
 }
 
 // Okabe and Ito's palette, which stays distinct to the colour-blind, less its yellow.

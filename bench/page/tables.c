@@ -17,10 +17,9 @@ typedef enum section {
 static void begin_table(FILE *out, const runs *all) {
     fprintf(out, "<div class='wide'><table style='min-width:%dem;max-width:%dem'>\n<thead><tr><td>",
             14 + 13 * all->column_count, 14 + 28 * all->column_count);
-    for (int column = 0; column < all->column_count; column++) {
-        fprintf(out, "<th scope='col' style='border-color:%s'>", column_colour(column));
-        put_text(out, "%s", column_title(all, column).text);
-    }
+    for (int column = 0; column < all->column_count; column++)
+        fprintf(out, "<th scope='col' style='border-color:%s'>%s", column_colour(column),
+                escaped(column_title(all, column)));
     fputs("\n<tbody>", out);
 }
 
@@ -29,19 +28,18 @@ static void end_table(FILE *out) {
 }
 
 static const char *or_unknown(const char *text) {
-    return text[0] ? text : "not recorded";
+    return text[0] ? escaped(text) : "not recorded";
 }
 
-static void put_rate(FILE *out, peak_kind kind, double rate) {
-    bool is_small = kind != PEAK_COPY && rate < 1;
-    fprintf(out, "%s %s", three_digits(is_small ? rate * 1e3 : rate).text,
-            kind == PEAK_COPY ? "GB/s"
-            : is_small        ? "GFLOP/s"
-                              : "TFLOP/s");
+static const char *rate_text(peak_kind kind, double rate) {
+    if (kind == PEAK_COPY)
+        return formatted("%s GB/s", three_digits(rate));
+    return formatted(rate < 1 ? "%s GFLOP/s" : "%s TFLOP/s",
+                     three_digits(rate < 1 ? rate * 1e3 : rate));
 }
 
 static void put_driver(FILE *out, const runs *all, int column) {
-    put_text(out, "%s", or_unknown(runs_column(all, column)->driver));
+    fputs(or_unknown(runs_column(all, column)->driver), out);
 }
 
 static bool is_first_of_library(const runs *all, const record *own) {
@@ -52,13 +50,10 @@ static bool is_first_of_library(const runs *all, const record *own) {
 }
 
 static void put_versions(FILE *out, const runs *all, int column) {
-    put_text(out, "blksp, version %s", or_unknown(runs_column(all, column)->version));
-    FOR_RECORDS (r, all) {
-        if (r->column != column || !r->peer_version[0] || !is_first_of_library(all, r))
-            continue;
-        fputs("<br>", out);
-        put_text(out, "%s", r->peer_version);
-    }
+    fprintf(out, "blksp, version %s", or_unknown(runs_column(all, column)->version));
+    FOR_RECORDS (r, all)
+        if (r->column == column && r->peer_version[0] && is_first_of_library(all, r))
+            fprintf(out, "<br>%s", escaped(r->peer_version));
 }
 
 static void put_origin(FILE *out, const runs *all, int column) {
@@ -66,11 +61,10 @@ static void put_origin(FILE *out, const runs *all, int column) {
     for (int file = 0; file < all->file_count; file++) {
         const char *path = all->paths[file], *slash = strrchr(path, '/');
         if (runs_column_has_file(all, column, file))
-            put_text(out, "%s ", slash ? slash + 1 : path);
+            fprintf(out, "%s ", escaped(slash ? slash + 1 : path));
     }
-    fputs("<small>", out);
-    put_text(out, "%s%s%s", first->selector, first->date[0] ? " on " : "", first->date);
-    fputs("</small>", out);
+    fprintf(out, "<small>%s%s%s</small>", escaped(first->selector), first->date[0] ? " on " : "",
+            escaped(first->date));
 }
 
 static void put_peaks(FILE *out, const runs *all, peak_kind kind) {
@@ -84,16 +78,12 @@ static void put_peaks(FILE *out, const runs *all, peak_kind kind) {
     fprintf(out, "\n<tr><th scope='row'>%s", titles[kind]);
     for (int column = 0; column < all->column_count; column++) {
         peak best = find_peak(all, column, kind);
-        if (!best.by) {
+        if (!best.by)
             fputs("<td class='faint'>not measured", out);
-            continue;
-        }
-        fputs("<td><b>", out);
-        put_rate(out, kind, best.rate);
-        fputs("</b><small>", out);
-        put_text(out, "%s through %s", kind == PEAK_COPY ? "a copy" : title_of(best.by->peer),
-                 title_of(best.by->backend));
-        fputs("</small>", out);
+        else
+            fprintf(out, "<td><b>%s</b><small>%s through %s</small>", rate_text(kind, best.rate),
+                    kind == PEAK_COPY ? "a copy" : escaped(title_of(best.by->peer)),
+                    escaped(title_of(best.by->backend)));
     }
 }
 
@@ -145,16 +135,12 @@ static bool begins_row(const runs *all, const record *own) {
 }
 
 static void put_row_title(FILE *out, const record *r) {
-    fputs("\n<tr><th scope='row'>", out);
-    put_text(out, "%s", r->workload);
+    fprintf(out, "\n<tr><th scope='row'>%s", escaped(r->workload));
     if (!is_plain(r))
-        put_text(out, " %s%s %s", r->form, same_text(r->storage, "blocks") ? " blocks" : "",
-                 r->requested_tile);
-    fputs("<small>", out);
-    put_text(out, "%s", r->tf32 != 0 ? "TF32" : r->dtype);
-    if (r->block > 0)
-        fprintf(out, ", blocks of %g", r->block);
-    fputs("</small>", out);
+        fprintf(out, " %s%s %s", escaped(r->form), same_text(r->storage, "blocks") ? " blocks" : "",
+                escaped(r->requested_tile));
+    fprintf(out, "<small>%s%s</small>", r->tf32 != 0 ? "TF32" : escaped(r->dtype),
+            r->block > 0 ? formatted(", blocks of %g", r->block) : "");
 }
 
 static void put_share(FILE *out, const runs *all, const record *r) {
@@ -163,9 +149,7 @@ static void put_share(FILE *out, const runs *all, const record *r) {
     double ceiling = find_peak(all, r->column, kind).rate;
     if (rate == 0)
         return;
-    fputs("<span class='rate'>", out);
-    put_rate(out, kind, rate);
-    fputs("</span>", out);
+    fprintf(out, "<span class='rate'>%s</span>", rate_text(kind, rate));
     if (ceiling > 0)
         fprintf(out,
                 "<div class='share'><span><i style='width:%.1f%%;background:%s'></i></span>"
@@ -174,19 +158,14 @@ static void put_share(FILE *out, const runs *all, const record *r) {
 }
 
 static void put_ours(FILE *out, const runs *all, const record *r) {
-    fputs("<div title='", out);
-    put_text(out, "%s, %s", r->kernel, r->shape);
-    fprintf(out, "'><b>%s</b> ms", three_digits(r->gpu_ms).text);
+    fprintf(out, "<div title='%s, %s'><b>%s</b> ms", escaped(r->kernel), escaped(r->shape),
+            three_digits(r->gpu_ms));
     put_share(out, all, r);
     fputs("</div>", out);
     bool is_own_problem = strstr(r->workload, "custom") || same_text(r->size, "file");
-    if (same_text(r->size, "full") && !is_own_problem)
-        return;
-    fputs("<small class='size'>", out);
-    put_text(out, "%s: %s", r->size, r->shape);
-    if (is_own_problem && r->density > 0)
-        fprintf(out, " at %.3g%%", 100 * r->density);
-    fputs("</small>", out);
+    if (!same_text(r->size, "full") || is_own_problem)
+        fprintf(out, "<small class='size'>%s: %s%s</small>", escaped(r->size), escaped(r->shape),
+                is_own_problem && r->density > 0 ? formatted(" at %.3g%%", 100 * r->density) : "");
 }
 
 static void put_entry(FILE *out, const runs *all, const record *r) {
@@ -196,14 +175,14 @@ static void put_entry(FILE *out, const runs *all, const record *r) {
     }
     fputs(is_timed(r) || same_text(r->status, "skipped") ? "<small>" : "<small class='bad'>", out);
     if (!is_ours(r))
-        put_text(out, "%s%s ", title_of(r->peer),
-                 same_text(r->peer, "cublas-dense") || same_text(r->peer, "clblast") ? ", dense:"
-                                                                                     : ":");
+        fprintf(out, "%s%s: ", escaped(title_of(r->peer)),
+                same_text(r->peer, "cublas-dense") || same_text(r->peer, "clblast") ? ", dense"
+                                                                                    : "");
     if (is_timed(r))
-        fprintf(out, "%s ms", three_digits(r->gpu_ms).text);
+        fprintf(out, "%s ms</small>", three_digits(r->gpu_ms));
     else
-        put_text(out, "%s%s%s", r->status, r->reason[0] ? ": " : "", r->reason);
-    fputs("</small>", out);
+        fprintf(out, "%s%s%s</small>", escaped(r->status), r->reason[0] ? ": " : "",
+                escaped(r->reason));
 }
 
 static void put_row(FILE *out, const runs *all, const record *first) {
