@@ -1,12 +1,10 @@
 #include "sweep/yardsticks.h"
 
 #include "base/outcome.h"
-#include "measure/subject.h"
 #include "peers/peer.h"
 #include "workloads/stage.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define FULL_COPY_BYTES 0x1p30 // Read plus written.
 
@@ -14,7 +12,7 @@ static const dense_time *find_time(const yardsticks *known, const sweep_case *c)
     const overrides *p = &c->options.overrides;
     for (int i = 0; i < known->vendor_count; i++) {
         const dense_time *t = &known->vendor_times[i];
-        if (t->m == p->m && t->n == p->n && t->k == p->k && t->dtype == p->dtype)
+        if (t->of.m == p->m && t->of.n == p->n && t->of.k == p->k && t->of.dtype == p->dtype)
             return t;
     }
     return NULL;
@@ -32,26 +30,24 @@ static bool time_vendor(session *s, const sweep_case *c, yardsticks *known) {
     const workload dense = {.batch = 1, p->m, p->n, p->k, p->block, p->dtype, {.density = 1}};
     measurement m = {0};
     bool ok = measure_dense_peer(s, &dense, &m);
-    known->vendor_times[known->vendor_count++] =
-        (dense_time){p->m, p->n, p->k, p->dtype, ok ? m.time.median_ms : 0};
+    known->vendor_times[known->vendor_count++] = (dense_time){*p, ok ? m.time.median_ms : 0};
     return ok || last_outcome() == OUTCOME_SKIPPED ||
            FAIL("%s in the shape of %s: %s", m.peer, c->name, last_message());
 }
 
-// The peak is the device's, so it takes no notice of --tier and --tile.
-static void time_own(void *user, const subject *what, const measurement *blank) {
-    measurement m = *blank;
-    if (what->plan(what->self, BLKSP_TIER_AUTO, NULL, &m) && what->measure(what->self, &m))
-        *(double *)user = m.time.median_ms;
-}
-
 static bool measure_peak(session *s, preset size, blksp_dtype dtype, yardsticks *known) {
     sweep_case peak = peak_case(s->options, size, dtype);
-    double ms = 0;
-    workload_examine(s, &custom_workload, &peak.options, (examiner){time_own, &ms});
-    if (ms <= 0 || !time_vendor(s, &peak, known))
+    scope own = scope_begin();
+    subject what;
+    measurement m;
+    // The peak is the device's, so it takes no notice of --tier and --tile.
+    bool ok = workload_prepare(s, &custom_workload, &peak.options, &what) &&
+              subject_measure(&what, BLKSP_TIER_AUTO, NULL, &m);
+    scope_end(own);
+    if (!ok || !time_vendor(s, &peak, known))
         return FAIL("the peak in %s cannot be measured: %s", blksp_dtype_name(dtype),
                     last_message());
+    double ms = m.time.median_ms;
     if (vendor_ms(known, &peak) > 0)
         ms = fmin(ms, vendor_ms(known, &peak));
     const overrides *p = &peak.options.overrides;
@@ -74,8 +70,4 @@ bool yardsticks_measure(session *s, preset size, const sweep_case *cases, int co
             return false;
     }
     return true;
-}
-
-void yardsticks_release(yardsticks *known) {
-    free(known->vendor_times);
 }

@@ -10,9 +10,8 @@ enum {
 };
 
 typedef struct dense_time {
-    int64_t m, n, k;
-    blksp_dtype dtype;
-    double ms; // 0 if no vendor's library takes it.
+    overrides of; // Its shape and dtype count.
+    double ms;    // 0 if no vendor's library takes it.
 } dense_time;
 
 typedef struct yardsticks {
@@ -22,10 +21,8 @@ typedef struct yardsticks {
     int vendor_count;
 } yardsticks;
 
-// Call yardsticks_release() whether or not this works.
 bool yardsticks_measure(session *s, preset size, const sweep_case *cases, int count,
                         yardsticks *out);
-void yardsticks_release(yardsticks *known);
 
 // The time of the vendor's dense product in the shape of a case, or 0.
 double vendor_ms(const yardsticks *known, const sweep_case *c);

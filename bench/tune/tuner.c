@@ -8,7 +8,6 @@
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define TIMING_SHARE 0.1 // Of the budget, kept for timing the last wave.
@@ -96,19 +95,16 @@ static bool open_problems(const tuner *t, tuned_problem **wave, int count) {
     for (int i = 0; i < count; i++)
         if (t->tasks[count + i].was_reached)
             open_problem(t, wave[i], &t->tasks[i], &t->tasks[count + i]);
-    free(planned);
     return true;
 }
 
 static void describe_result(const search *found, char *text, size_t size) {
-    if (!found->is_improved)
-        snprintf(text, size, "%.4g ms", found->best.ms);
-    else if (isfinite(found->untuned.ms))
-        snprintf(text, size, "%.4g ms, untuned %.4g", found->best.ms, found->untuned.ms);
-    else
-        snprintf(text, size, "%.4g ms, untuned is wrong", found->best.ms);
-    size_t used = strlen(text);
-    snprintf(text + used, size - used, ", best of %d", found->timed + 1);
+    char untuned[32] = "";
+    if (found->is_improved)
+        snprintf(untuned, sizeof untuned,
+                 isfinite(found->untuned.ms) ? ", untuned %.4g" : ", untuned is wrong",
+                 found->untuned.ms);
+    snprintf(text, size, "%.4g ms%s, best of %d", found->best.ms, untuned, found->timed + 1);
 }
 
 // A default that has won is saved too, since it overrules older rules.
@@ -196,6 +192,5 @@ bool tune_problems(session *s, tuned_problem *problems, int count, const char *p
     bool ok = t.tasks && succeeded(blksp_context_set_tuning(s->context, "none"));
     for (int size; ok && host_clock_ms() < t.last_compile_ms && (size = gather_wave(&t, wave)) > 0;)
         ok = wave[0]->is_opened ? advance_problems(&t, wave, size) : open_problems(&t, wave, size);
-    free(t.tasks);
     return ok;
 }

@@ -2,31 +2,14 @@
 #include "base/outcome.h"
 #include "workloads/stage.h"
 
-#include <string.h>
-
 typedef struct conversion {
     blksp_context *context;
     operand *dense, *sparse, *mask;
 } conversion;
 
-static conversion prepare(stage *on) {
-    operand *dense = stage_dense(on, on->dtype, on->shape.batch, on->shape.rows, on->shape.columns);
-    return (conversion){on->context, dense, stage_compressed(on, on->dtype, on->layout), NULL};
-}
-
 static bool enqueue_to_sparse(const void *user) {
     const conversion *c = user;
     return succeeded(blksp_to_sparse(c->context, &c->dense->tensor, &c->sparse->tensor));
-}
-
-static bool measure_to_sparse(stage *on) {
-    conversion c = prepare(on);
-    stage_random(on, c.dense);
-    return stage_measure(on, (transfer){.kernel = "to_sparse",
-                                        .call = {enqueue_to_sparse, &c},
-                                        .bytes = 2 * (double)operand_bytes(c.sparse),
-                                        .output = c.sparse,
-                                        .expected = {.at = expect_copy, .user = c.dense}});
 }
 
 static bool enqueue_to_dense(const void *user) {
@@ -34,15 +17,27 @@ static bool enqueue_to_dense(const void *user) {
     return succeeded(blksp_to_dense(c->context, &c->sparse->tensor, 0, &c->dense->tensor));
 }
 
+static conversion prepare(stage *on, bool from_dense) {
+    conversion c = {on->context, .dense = stage_full(on)};
+    c.sparse = stage_sparse(on);
+    stage_random(on, from_dense ? c.dense : c.sparse);
+    return c;
+}
+
+static bool measure_to_sparse(stage *on) {
+    conversion c = prepare(on, true);
+    double bytes = 2 * (double)operand_bytes(c.sparse);
+    reference expected = {expect_copy, .user = c.dense};
+    return stage_measure(
+        on, (transfer){"to_sparse", {enqueue_to_sparse, &c}, bytes, c.sparse, expected});
+}
+
 static bool measure_to_dense(stage *on) {
-    conversion c = prepare(on);
-    stage_random(on, c.sparse);
-    size_t bytes = operand_bytes(c.sparse) + operand_bytes(c.dense);
-    return stage_measure(on, (transfer){.kernel = "to_dense",
-                                        .call = {enqueue_to_dense, &c},
-                                        .bytes = (double)bytes,
-                                        .output = c.dense,
-                                        .expected = {.at = expect_copy, .user = c.sparse}});
+    conversion c = prepare(on, false);
+    double bytes = (double)(operand_bytes(c.sparse) + operand_bytes(c.dense));
+    reference expected = {expect_copy, .user = c.sparse};
+    return stage_measure(on,
+                         (transfer){"to_dense", {enqueue_to_dense, &c}, bytes, c.dense, expected});
 }
 
 static bool enqueue_block_mask(const void *user) {
@@ -55,28 +50,20 @@ static expectation expect_mask(const void *layout, position at) {
     return (expectation){blksp_layout_find(layout, at.batch, at.row, at.column) >= 0, 0};
 }
 
-static bool same_blocks(const blksp_layout_info *a, const blksp_layout_info *b) {
-    size_t rows = (size_t)(a->shape.batch * a->block_rows), blocks = (size_t)a->block_count;
-    return a->block_count == b->block_count &&
-           memcmp(a->row_offsets, b->row_offsets, rows * sizeof(int32_t)) == 0 &&
-           memcmp(a->column_indices, b->column_indices, blocks * sizeof(int32_t)) == 0;
-}
-
 static bool build_layout(const void *user) {
     const conversion *c = user;
     blksp_layout *built;
     if (!succeeded(
             blksp_layout_from_dense(c->context, &c->dense->tensor, c->sparse->shape.block, &built)))
         return false;
-    bool same = same_blocks(blksp_layout_get_info(built), blksp_layout_get_info(c->sparse->layout));
+    bool same = blksp_layout_is_equal(built, c->sparse->layout);
     blksp_layout_release(built);
     return same || STOP(OUTCOME_WRONG, "blksp_layout_from_dense() found other blocks");
 }
 
 static bool measure_build_layout(stage *on) {
     const blksp_layout_info *info = blksp_layout_get_info(on->layout);
-    conversion c = prepare(on);
-    stage_random(on, c.sparse);
+    conversion c = prepare(on, false);
     if (on->has_failed || !enqueue_to_dense(&c))
         return false;
     c.mask = stage_dense(on, BLKSP_BOOL, info->shape.batch, info->block_rows, info->block_columns);
@@ -84,7 +71,7 @@ static bool measure_build_layout(stage *on) {
                       .call = {enqueue_block_mask, &c},
                       .bytes = (double)operand_bytes(c.dense),
                       .output = c.mask,
-                      .expected = {expect_mask, on->layout, INT64_MAX, true}};
+                      .expected = {expect_mask, on->layout, INT64_MAX, .read_all = true}};
     double wall_ms;
     if (!stage_measure(on, timed) ||
         !time_on_host(on->session, (call){build_layout, &c}, 1, &wall_ms))
