@@ -3,6 +3,7 @@
 #define BLKSP_ATTENTION_H
 
 #include "blksp/index.h"
+#include "blksp/selection.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -11,10 +12,10 @@ extern "C" {
 #define BLKSP_MAX_RELATIVE_TERMS 8
 
 // The score of query i and key j is scale·q_i·k_j, then capped, then plus the bias and the relative
-// terms. A pair counts only if the layout, the options, the lengths or documents and the mask all
-// allow it, and its bias is not -infinity. One that does not count has no effect, even if its
-// tokens hold infinity or NaN. A query without pairs gives 0, an `lse` of -infinity (or its sink),
-// and no gradient. Sums are kept in f32.
+// terms. A pair counts only if the layout or selection, the options, the lengths or documents and
+// the mask all allow it, and its bias is not -infinity. One that does not count has no effect, even
+// if its tokens hold infinity or NaN. A query without pairs gives 0, an `lse` of -infinity (or its
+// sink), and no gradient. Sums are kept in f32.
 //
 // A "slice" is one query head of one batch, numbered batch · heads + head. Unset tensors are NULL.
 // Outputs must not overlap each other or an input, but the gradients of q, k and v may interleave,
@@ -67,6 +68,24 @@ typedef struct blksp_attention_tensors {
     uint64_t seed, offset;
 
     blksp_index_report *report; // May be NULL.
+
+    // In the place of `layout`. A compressed mask or bias must have blocks at least as large as
+    // both of its sides.
+    const blksp_selection *selection;
+
+    // i32, (batch, pages of a sequence), contiguous rows, read at run time. For the forward alone.
+    // k and v are then dense pools of (pages, key heads, page size, features), with a power of two
+    // for the page size, and key j of sequence b is slot j % size of page page_table[b, j / size].
+    // Everything else counts the keys of a sequence, of which there are as many as a row's pages
+    // hold. An entry is used if a query may meet one of its keys by the lengths, the options and
+    // the layout or the selected blocks. Other entries, and slots past the length, may hold
+    // anything. A used entry that is no page is malformed, as a negative length is.
+    //
+    // With `query_documents`, q has a batch of 1 that packs the queries of all sequences. Document
+    // d is sequence d of `page_table` and of `key_lengths`, which may then be given too. A
+    // selection's rows count the packed queries. Such a call takes no layout, mask, bias, dropout,
+    // relative terms or `key_counts`.
+    const blksp_tensor *page_table;
 } blksp_attention_tensors;
 
 typedef struct blksp_attention_options {
@@ -144,9 +163,9 @@ typedef struct blksp_attention_plan_info {
     blksp_tier tier;
     const char *kernel; // The tier and tiles, such as "hopper-128x128".
     const char *tile;   // Every tile parameter of each pass, in the form of the option.
-    // Held from the context's allocator while the plan lives. It grows with the tokens, and with
-    // the queries times the relative terms' widths. Compressed q, k, v, o and their gradients pass
-    // through it in dense form.
+    // Held from the context's allocator while the plan lives. It grows with the tokens, with the
+    // size of a selection's `indices` or `mask`, and with the queries times the relative terms'
+    // widths. Compressed q, k, v, o and their gradients pass through it in dense form.
     size_t scratch_bytes;
     const char *problem_class; // The conditions of a tuning rule for problems like this one.
     const char *rule;          // "FILE:LINE" of the rule that chose the tier and tile, or "".

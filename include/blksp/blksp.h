@@ -34,6 +34,7 @@
 #include "blksp/patterns.h"
 #include "blksp/rearrange.h"
 #include "blksp/rows.h"
+#include "blksp/selection.h"
 #include "blksp/softmax.h"
 #include "blksp/status.h"
 #include "blksp/tensor.h"
