@@ -5,15 +5,11 @@
 #include "kernels/attention/elements.h"
 #include "kernels/attention/reach.h"
 
-#ifndef __OPENCL_VERSION__
-#define atomic_max atomicMax
-#endif
-
 FUNCTION bool is_finite(float value) {
     return fabs(value) < PLUS_INFINITY;
 }
 
-// NULL if the plan has no repair.
+// NULL if the plan has no alarm.
 FUNCTION GLOBAL int *alarm_of(attention_arguments shape, GLOBAL u8 *scratch) {
     return shape.alarm_at < 0 ? (GLOBAL int *)0 : (GLOBAL int *)(scratch + shape.alarm_at);
 }

@@ -9,7 +9,7 @@
 //
 // Work item i is part i % parts of split i / parts % splits of tile i / parts / splits. A part
 // covers some of the output's features, and a split some of the walk. Only the forward has splits
-// (split-K over the keys).
+// (split-K over the keys), but for the long walks that selection/order.cl cuts up.
 #ifndef ATTENTION_ARGUMENTS_H
 #define ATTENTION_ARGUMENTS_H
 
@@ -20,7 +20,8 @@
 // The statistics of a slice are padded to a multiple of this many queries.
 #define STATISTICS_GRANULE 128
 
-// The words of alarm.h. In a backward, two more follow for each slice.
+// The words of alarm.h. In a backward, two more follow for each slice. With pages, one follows for
+// each entry of the batch.
 #define ALARM_NOT_FINITE 0
 #define ALARM_EXTREME 1
 #define ALARM_WORDS 2
@@ -37,7 +38,7 @@ typedef struct slice_map {
     i32 divisor, count;
 } slice_map;
 
-// Lengths, or the starts of documents. Strides count elements.
+// Lengths, the starts of documents, or the rows of a page table. Strides count elements.
 typedef struct attention_bounds {
     i64 origin, stride;
     slice_map map; // A count of 0 if there are none.
@@ -45,14 +46,15 @@ typedef struct attention_bounds {
 
 typedef struct attention_arguments {
     attention_view q, k, v, grad_o;
-    attention_view out, out_v; // o, or the gradient of q, or those of k and v.
-    attention_view lse;
-    attention_bounds query_bounds, key_bounds;
+    attention_view out, second_out; // o and the log-sum-exp, or the gradient of q, or of k and v.
+    // With pages and documents, the last two have an entry for each document, not for each slice.
+    attention_bounds query_bounds, key_bounds, pages;
     i64 sinks_origin, sinks_stride;
 
     // Places in scratch, in bytes.
     i64 counter_at; // A word that is 0 at launch, if there are fewer work-groups than work items.
-    i64 alarm_at;   // Negative if the plan has no repair.
+    i64 alarm_at;   // Negative if the plan has no alarm.
+    i64 order_at;   // A tile_order, or 0 if the schedule's order stands.
     // For the backward, two floats for each slice and padded query: the log-sum-exp times log2(e),
     // and delta, the sum of o times its gradient less the gradient of the log-sum-exp. The first is
     // infinity for a query that is padding, has no pairs or is extreme.
@@ -62,6 +64,7 @@ typedef struct attention_arguments {
     i64 statistics_at;
     // If splits > 1, floats by [split][slice][query]: the normalised rows of o, and for each row
     // its largest score and its sum of exp(score - largest). A split without pairs has zeros in o.
+    // In PASS_GRAD_KV the first has floats by [slot][key of the tile][features of k, then of v].
     i64 partial_o_at, partial_sums_at;
     // Floats that are 0 at launch, if PASS_GRAD_KV also gives the gradient of q.
     i64 grad_q_sums_at;
@@ -69,18 +72,25 @@ typedef struct attention_arguments {
     i32 heads, group; // Of the queries, and how many of them share a head of k and v.
     i32 slices, queries, keys, features, value_features;
     i32 padded_queries;
-    // The `queries` rows are the heads of one head group for a single token, and `heads` counts
-    // head groups.
-    i32 packed;
+    // Only a forward packs more than 1 head into a slice. Row r of its `queries` is then head
+    // r % pack of token r / pack. `heads` and `group` count packs, but the views' strides do not.
+    i32 pack;
     i32 causal, window, sink_tokens;
     i32 hides_pairs; // Whether a tile can hold a token, padding aside, that a row must not meet.
     i32 documents;   // 0 if the bounds are lengths.
     slice_map layout_map, sinks_map; // A count of 0 if there is none.
-    i32 block_shift, own_blocks;     // Of the layout: its block rows, or columns in PASS_GRAD_KV.
+    i32 own_shift, other_shift;      // Of the two sides of a block.
+    i32 own_blocks;                  // The block rows, or columns in PASS_GRAD_KV.
+    i32 page_shift, page_count;      // The `batch` stride of k and v then leads from page to page.
 
-    // In words of the schedule. A tile is a slice (of k in PASS_GRAD_KV) and its first own token.
-    // The layout is by rows, or by columns in PASS_GRAD_KV: offsets, and the positions they index.
-    i32 tiles_at, offsets_at, positions_at;
+    // Each own block has a list of the other side's blocks: the ascending positions from its start
+    // up to its end. These are words of the schedule for a layout, and of scratch if `selected`.
+    i32 selected;
+    i32 starts_at, ends_at, positions_at;
+    i32 key_ends_at; // Unless 0, words of scratch: where the real keys of each key block end.
+
+    // The schedule begins with the tiles. Each is a slice (of k in PASS_GRAD_KV) and its first row.
+    i32 height; // The rows of a tile.
     i32 items, splits, parts;
     i32 dtype; // For kernels that are not compiled for one.
     float scale, soft_cap;

@@ -1,15 +1,16 @@
-// Follows a call with lengths or documents. A work-group of THREADS checks those of one slice. If
-// they are malformed, it fills the slice's part of every output with NaN, and files a report.
+// Follows a call with lengths, documents or pages. A work-group of THREADS checks those of one
+// slice. If they are malformed, it fills the slice's part of every output with NaN, and files a
+// report.
 //
 // It has no options.
 #include "kernels/attention/reduce.h"
 #include "kernels/common/report.h"
 
-// Checks this thread's share of one side's row.
+// Checks this thread's share of one side's row, which begins at `first`.
 FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, int slice,
-                           int documents, int operand, GLOBAL bad_index_record *report) {
+                           int documents, int first, int operand, GLOBAL bad_index_record *report) {
     GLOBAL const int *row = bounds_row(bounds, memory, slice);
-    for (int i = local_id(); i <= documents && bounds.map.count; i += THREADS) {
+    for (int i = first; i <= documents && bounds.map.count; i += THREADS) {
         if (i > 0 ? row[i] >= row[i - 1] : documents ? row[0] == 0 : row[0] >= 0)
             continue;
         int entry = entry_of(bounds.map, slice);
@@ -20,6 +21,34 @@ FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, in
         return true;
     }
     return false;
+}
+
+// Ragged queries use all the lengths of the keys.
+FUNCTION bool has_malformed_keys(bounds_arguments shape, GLOBAL const int *memory, int slice,
+                                 GLOBAL bad_index_record *report) {
+    if (!shape.documents || shape.key_operand != OPERAND_KEY_LENGTHS)
+        return is_malformed(shape.key_bounds, memory, slice, shape.documents, local_id(),
+                            shape.key_operand, report);
+    bool malformed = false;
+    for (int entry = local_id(); entry < shape.key_bounds.map.count; entry += THREADS)
+        malformed |= is_malformed(shape.key_bounds, memory, entry, 0, 0, shape.key_operand, report);
+    return malformed;
+}
+
+// Whether use_page() has noted one.
+FUNCTION bool has_bad_page(bounds_arguments shape, GLOBAL const int *page_table,
+                           GLOBAL const u8 *scratch, int slice, GLOBAL bad_index_record *report) {
+    if (shape.pages.map.count == 0)
+        return false;
+    int noted = ((GLOBAL const int *)(scratch + shape.alarm_at))[ALARM_WORDS + slice / shape.heads];
+    if (noted == 0)
+        return false;
+    bad_index_record record = {1, OPERAND_PAGE_TABLE};
+    record.row = (noted - 1) / shape.page_columns;
+    record.column = (noted - 1) % shape.page_columns;
+    record.value = page_table[shape.pages.origin + record.row * shape.pages.stride + record.column];
+    file_report(report, record);
+    return true;
 }
 
 FUNCTION void fill_with_nan(slice_output output, GLOBAL u8 *memory, int heads, int slice) {
@@ -33,16 +62,17 @@ FUNCTION void fill_with_nan(slice_output output, GLOBAL u8 *memory, int heads, i
 
 KERNEL(THREADS)
 attention_bounds_check(const bounds_arguments shape, GLOBAL const int *query_bounds,
-                       GLOBAL const int *key_bounds, GLOBAL bad_index_record *report,
+                       GLOBAL const int *key_bounds, GLOBAL const int *page_table,
+                       GLOBAL const u8 *scratch, GLOBAL bad_index_record *report,
                        GLOBAL const int *bias_blocks, GLOBAL u8 *first, GLOBAL u8 *second,
                        GLOBAL u8 *third, GLOBAL u8 *fourth, GLOBAL u8 *fifth,
                        GLOBAL u8 *grad_bias) {
     LOCAL_ARRAY(int, vote, 1);
     int slice = group_id();
     bool malformed = is_malformed(shape.query_bounds, query_bounds, slice, shape.documents,
-                                  shape.query_operand, report) ||
-                     is_malformed(shape.key_bounds, key_bounds, slice, shape.documents,
-                                  shape.key_operand, report);
+                                  local_id(), shape.query_operand, report) ||
+                     has_malformed_keys(shape, key_bounds, slice, report) ||
+                     has_bad_page(shape, page_table, scratch, slice, report);
     if (!any_in_work_group(vote, malformed))
         return;
     fill_with_nan(shape.outputs[0], first, shape.heads, slice);

@@ -2,7 +2,7 @@
 // each of its tokens, so that the softmax needs no sum across lanes. Features pass through private
 // panels, PART at a time. Only the pass makes a new program.
 //
-// Options: those of score.h, and
+// Options: those of score.h and sequence.h, and
 //   PASS   One of the PASS_ values of arguments.h.
 //   WIDTH  Tokens of the other side in a step.
 //   PART   Features of the output that a work item computes.
@@ -27,7 +27,7 @@ typedef union lane_reaches {
 // The features from `first` of a row, with zeros up to the next multiple of LANES.
 FUNCTION void load_row(token_rows rows, int token, int first, float *target) {
     int count = min(rows.features - first, PART), done = 0;
-    if (token < rows.tokens && rows.feature == 1) {
+    if (token < rows.tokens && rows.view.feature == 1) {
         for (i64 at = element_offset(rows, token, first); done + LANES <= count; done += LANES) {
             lanes values;
             if (rows.dtype == DTYPE_F32)
@@ -248,11 +248,14 @@ FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reac
 #endif
 
 KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
-    work_item item = find_item(shape, schedule, group_id());
-    int first = item.part * PART, heads = OWNS_KEYS ? shape.group : 1, valid = 0;
+    tables t = OPEN_TABLES;
+    work_item item = find_item(shape, t, group_id());
+    if (is_void(item))
+        return;
+    int first = item.part * PART, heads = OWNS_KEYS ? shape.group : 1, valid = 0, stored = 0;
     step_state step;
     step.first_token = item.first_token;
-    step.height = min(LANES, 1 << shape.block_shift);
+    step.height = shape.height;
     lane_floats own_first[PART], own_second[PART], sums[PART], second_sums[PART];
     lane_floats products[WIDTH], dp[WIDTH], most = {MINUS_INFINITY}, total = {0}, factors;
     int count = clamp_between(max(shape.features, shape.value_features) - first + STRIP, 0, PART);
@@ -260,22 +263,23 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
     clear(second_sums, count);
 
     for (int slice = item.slice * heads; slice < (item.slice + 1) * heads; slice++) {
-        sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);
-        walk path = open_walk(shape, schedule, tokens, slice, item.first_token, step.height,
+        sequence tokens = open_sequence(shape, t, slice, item.first_token, OWNS_KEYS);
+        walk path = open_walk(shape, t, tokens, slice, item.first_token, step.height,
                               step_granule_shift(shape, WIDTH));
         sides rows = open_sides(shape, shape.dtype, q, k, v, grad_o, tokens, slice);
         scorer s = OPEN_SCORER(slice);
         lane_reaches within;
         find_reaches(shape, tokens, &step, &within);
         valid = max(valid, tokens.own_rows);
+        stored = tokens.stored_rows;
         load_own(&rows.own_first, item.first_token, step.height, 0, own_first);
         if (PASS != PASS_FORWARD)
             load_own(&rows.own_second, item.first_token, step.height, 0, own_second);
 
-        int steps = step_count(path, WIDTH), end = split_start(shape, steps, item.split + 1);
-        for (int i = split_start(shape, steps, item.split); i < end; i++) {
+        int steps = step_count(path, WIDTH), end = split_start(item, steps, item.split + 1);
+        for (int i = split_start(item, steps, item.split); i < end; i++) {
             for (int column = 0; column < WIDTH; column++)
-                step.tokens[column] = step_token(shape, path, WIDTH, i, column);
+                step.tokens[column] = step_token(shape, t, tokens, slice, path, WIDTH, i, column);
             find_products(&step, &rows.own_first, &rows.other_first, own_first, products);
 #if PASS == PASS_FORWARD
             softmax_step(shape, s, &within, &step, products, &most, &total, sums, count);
@@ -285,7 +289,7 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
             bool passes_on = !OWNS_KEYS && item.part == 0 &&
                              (features.grad_bias.map.count || features.term_count);
             differentiate(shape, s, &within, &step, passes_on, products, dp);
-            if (shape.out_v.present)
+            if (shape.second_out.present)
                 add_weighted(&step, products, &rows.other_second, first, second_sums);
             if (shape.out.present)
                 add_weighted(&step, dp, &rows.other_first, first, sums);
@@ -294,22 +298,22 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
     }
 
 #if PASS == PASS_FORWARD
-    for (int lane = 0; lane < min(step.height, shape.queries - item.first_token); lane++)
-        factors.at[lane] = finish_row(shape, sinks, lse, scratch, item, item.first_token + lane,
-                                      most.at[lane], total.at[lane], item.part == 0);
-    store_tile(forward_target(shape, shape.dtype, out, scratch, item), &step, shape.queries, valid,
-               first, shape.value_features, sums, &factors);
+    for (int lane = 0; lane < min(step.height, stored - item.first_token); lane++)
+        factors.at[lane] =
+            finish_row(shape, sinks, second_out, scratch, item, item.first_token + lane,
+                       most.at[lane], total.at[lane], item.part == 0);
+    store_tile(forward_target(shape, shape.dtype, out, scratch, item), &step, stored, valid, first,
+               shape.value_features, sums, &factors);
 #else
-    int tokens = OWNS_KEYS ? shape.keys : shape.queries;
     factors.all = shape.scale;
     if (shape.out.present)
-        store_tile(target_in(shape.dtype, out, shape.out, shape.heads / heads, item.slice,
-                             alarm_of(shape, scratch)),
-                   &step, tokens, valid, first, shape.features, sums, &factors);
+        store_tile(
+            gradient_target(shape, shape.dtype, out, false, shape.heads / heads, scratch, item),
+            &step, stored, valid, first, shape.features, sums, &factors);
     factors.all = 1;
-    if (shape.out_v.present)
-        store_tile(target_in(shape.dtype, out_v, shape.out_v, shape.heads / heads, item.slice,
-                             alarm_of(shape, scratch)),
-                   &step, tokens, valid, first, shape.value_features, second_sums, &factors);
+    if (shape.second_out.present)
+        store_tile(gradient_target(shape, shape.dtype, second_out, true, shape.heads / heads,
+                                   scratch, item),
+                   &step, stored, valid, first, shape.value_features, second_sums, &factors);
 #endif
 }

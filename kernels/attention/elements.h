@@ -4,6 +4,10 @@
 
 #include "kernels/common/half.h"
 
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+
+#define LOG2_E 1.44269504f
+#define LN_2 0.693147181f
 #define PLUS_INFINITY as_float(0x7f800000u)
 #define MINUS_INFINITY as_float(0xff800000u)
 

@@ -4,6 +4,7 @@
 #define ATTENTION_EPILOGUE_H
 
 #include "kernels/attention/alarm.h"
+#include "kernels/attention/items.h"
 
 // Something to subtract from scores of at most `most`, which may all be -infinity.
 FUNCTION float shift_for(float most) {
@@ -30,6 +31,11 @@ FUNCTION row_end end_split(float most, float total) {
     return end;
 }
 
+FUNCTION float sink_of(attention_arguments shape, GLOBAL const float *sinks, int slice, int row) {
+    int head = (int)(slice * pack_of(shape) + (u32)row % pack_of(shape));
+    return sinks[shape.sinks_origin + entry_of(shape.sinks_map, head) * shape.sinks_stride];
+}
+
 // With the sink.
 FUNCTION row_end end_row(attention_arguments shape, GLOBAL const float *sinks, int slice, int query,
                          float most, float total) {
@@ -43,10 +49,11 @@ FUNCTION row_end end_row(attention_arguments shape, GLOBAL const float *sinks, i
     return with_sink;
 }
 
-FUNCTION void store_lse(attention_arguments shape, GLOBAL float *lse, int slice, int query,
+FUNCTION void store_lse(attention_arguments shape, GLOBAL u8 *lse, int slice, int query,
                         row_end end) {
-    if (shape.lse.present)
-        lse[slice_offset(shape.lse, shape.heads, slice) + query * shape.lse.token] =
+    if (shape.second_out.present)
+        ((GLOBAL float *)lse)[packed_offset(shape.second_out, shape.heads, slice, pack_of(shape)) +
+                              row_offset(shape.second_out, query, pack_of(shape))] =
             shift_for(end.most) + log(end.total);
 }
 
@@ -58,32 +65,59 @@ FUNCTION i64 partial_row(attention_arguments shape, int split, int slice, int qu
 typedef struct row_target {
     GLOBAL u8 *memory;
     GLOBAL int *alarm;
-    i64 origin, token, feature;
-    int dtype;
+    attention_view view; // Its origin is the slice's.
+    int dtype, pack;
 } row_target;
 
-FUNCTION row_target target_in(int dtype, GLOBAL u8 *memory, attention_view view, int heads,
-                              int slice, GLOBAL int *alarm) {
-    row_target target = {memory,     alarm,        slice_offset(view, heads, slice),
-                         view.token, view.feature, dtype};
+// `slice` is one of the output's, which has `heads`.
+FUNCTION row_target target_in(attention_arguments shape, int dtype, GLOBAL u8 *memory,
+                              attention_view view, int heads, int slice, GLOBAL int *alarm) {
+    view.origin = packed_offset(view, heads, slice, pack_of(shape));
+    row_target target = {memory, alarm, view, dtype, (int)pack_of(shape)};
     return target;
+}
+
+FUNCTION row_target partial_target(attention_arguments shape, GLOBAL u8 *scratch, i64 origin,
+                                   int pitch) {
+    row_target target = {
+        scratch + shape.partial_o_at, 0, {origin, 0, 0, pitch, 1, 0, 1}, DTYPE_F32, 1};
+    return target;
+}
+
+// For a split of the forward.
+FUNCTION row_target partial_o_target(attention_arguments shape, GLOBAL u8 *scratch,
+                                     work_item item) {
+    i64 origin = partial_row(shape, item.split, item.slice, 0) * shape.value_features;
+    return partial_target(shape, scratch, origin, shape.value_features);
+}
+
+// For a split of PASS_GRAD_KV.
+FUNCTION row_target partial_keys_target(attention_arguments shape, GLOBAL u8 *scratch,
+                                        work_item item, bool of_values) {
+    int pitch = shape.features + shape.value_features;
+    i64 origin = ((i64)item.slot * shape.height - item.first_token) * pitch;
+    return partial_target(shape, scratch, origin + (of_values ? shape.features : 0), pitch);
 }
 
 FUNCTION row_target forward_target(attention_arguments shape, int dtype, GLOBAL u8 *out,
                                    GLOBAL u8 *scratch, work_item item) {
-    if (shape.splits == 1)
-        return target_in(dtype, out, shape.out, shape.heads, item.slice, alarm_of(shape, scratch));
-    row_target target = {scratch + shape.partial_o_at,
-                         0,
-                         partial_row(shape, item.split, item.slice, 0) * shape.value_features,
-                         shape.value_features,
-                         1,
-                         DTYPE_F32};
-    return target;
+    if (shape.splits > 1)
+        return partial_o_target(shape, scratch, item);
+    return target_in(shape, dtype, out, shape.out, shape.heads, item.slice,
+                     alarm_of(shape, scratch));
+}
+
+// `heads` are those of the gradient, which is `out` or else `second_out`.
+FUNCTION row_target gradient_target(attention_arguments shape, int dtype, GLOBAL u8 *memory,
+                                    bool is_second, int heads, GLOBAL u8 *scratch, work_item item) {
+    if (has_slot(item))
+        return partial_keys_target(shape, scratch, item, is_second);
+    return target_in(shape, dtype, memory, is_second ? shape.second_out : shape.out, heads,
+                     item.slice, alarm_of(shape, scratch));
 }
 
 // Returns the row's factor, and if `stores`, stores its log-sum-exp.
-FUNCTION float finish_row(attention_arguments shape, GLOBAL const float *sinks, GLOBAL float *lse,
+FUNCTION float finish_row(attention_arguments shape, GLOBAL const float *sinks, GLOBAL u8 *lse,
                           GLOBAL u8 *scratch, work_item item, int query, float most, float total,
                           bool stores) {
     row_end end = shape.splits == 1 ? end_row(shape, sinks, item.slice, query, most, total)
@@ -97,7 +131,8 @@ FUNCTION float finish_row(attention_arguments shape, GLOBAL const float *sinks, 
 }
 
 FUNCTION i64 target_offset(row_target target, int token, int feature) {
-    return target.origin + token * target.token + feature * target.feature;
+    return target.view.origin + row_offset(target.view, token, target.pack) +
+           feature * target.view.feature;
 }
 
 FUNCTION void store_scaled(row_target target, int token, int feature, float sum, float factor) {

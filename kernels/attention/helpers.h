@@ -40,10 +40,12 @@ typedef struct slice_output {
 typedef struct bounds_arguments {
     // The last is the gradient of the bias. If that is compressed, each block is a row.
     slice_output outputs[MOST_OUTPUTS];
-    attention_bounds query_bounds, key_bounds;
+    attention_bounds query_bounds, key_bounds, pages;
+    i64 alarm_at;
     i32 query_operand, key_operand; // For the report.
     i32 heads, documents;
-    i32 bias_block_rows, unused; // Of a compressed gradient of the bias, else 0.
+    i32 bias_block_rows; // Of a compressed gradient of the bias, else 0.
+    i32 page_columns;
 } bounds_arguments;
 
 #endif

@@ -2,7 +2,7 @@
 // waves some of them. The other side's tokens pass through a ring of STAGES in steps of WIDTH. A
 // step's scores stay in the registers where one product leaves them, and feed the next from there.
 //
-// Options: those of score.h, and
+// Options: those of score.h and sequence.h, and
 //   PASS                      One of the PASS_ values of arguments.h.
 //   DTYPE                     The dtype of q, k and v: f16 or bf16.
 //   FEATURES, VALUE_FEATURES  Head dimensions: of q and k, and of v.
@@ -45,10 +45,7 @@ FUNCTION void take_leg(const job *work, const held_rows *held, const leg *listed
 FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {
     work->gives_first = gives_first;
     work->gives_second = gives_second;
-    copy_own(work, true);
-    if (gives_first)
-        copy_own(work, false);
-    commit_copies();
+    copy_own(work);
     pass_state state = {{0}};
     open_pass(work, &state);
 
@@ -77,16 +74,15 @@ FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {
 MATRIX_KERNEL(THREADS, OCCUPANCY) attention_matrix(ATTENTION_PARAMETERS) {
     LOCAL_POOL(pool, POOL_BYTES);
     WAVE_EXCHANGE(exchange, THREADS, OWN_FRAGMENTS + 1);
-    job work = {
-        shape, schedule, query_bounds, key_bounds,     sinks,
-        lse,   scratch,  out,          out_v,          q,
-        k,     v,        grad_o,       OPEN_SCORER(0), find_item(shape, schedule, group_id()),
-        pool,  exchange};
+    job work = OPEN_JOB;
+    work.item = find_item(shape, work.t, group_id());
+    if (is_void(work.item))
+        return;
     // With two PARTS, one gives the gradient of k and the other that of v.
     if (PARTS == 1)
         run_pass(&work, PASS != PASS_FORWARD, OWNS_KEYS);
     else if (work.item.part == 0 && shape.out.present)
         run_pass(&work, true, false);
-    else if (work.item.part == 1 && shape.out_v.present)
+    else if (work.item.part == 1 && shape.second_out.present)
         run_pass(&work, false, true);
 }

@@ -13,10 +13,10 @@
 // clang-format off
 #define ATTENTION_OPERANDS(FIRST, VALUE, IN, OUT)                                                  \
     FIRST(attention_arguments, shape) IN(int, schedule)                                            \
-    IN(int, query_bounds) IN(int, key_bounds) IN(float, sinks)                                     \
-    OUT(float, lse) OUT(u8, scratch) OUT(u8, out) OUT(u8, out_v)                                   \
+    IN(int, query_bounds) IN(int, key_bounds) IN(int, page_table) IN(float, sinks)                 \
+    OUT(u8, scratch) OUT(u8, out) OUT(u8, second_out)                                              \
     IN(u8, q) IN(u8, k) IN(u8, v) IN(u8, grad_o)                                                   \
-    VALUE(score_arguments, features)                                                             \
+    VALUE(score_arguments, features)                                                               \
     IN(u8, mask) IN(int, mask_blocks) IN(u8, bias) IN(int, bias_blocks)                            \
     OUT(u8, grad_bias) IN(int, grad_bias_blocks)                                                   \
     IN(relative_terms, terms) IN(u8, query_relations) IN(u8, key_relations)                        \

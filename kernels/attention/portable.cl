@@ -3,7 +3,7 @@
 // out of every WIDTH of the part's features. All operands pass through local memory, DEPTH at a
 // time, so that any number of features fits. Threads communicate through local memory alone.
 //
-// Options: those of score.h, and
+// Options: those of score.h and sequence.h, and
 //   PASS           One of the PASS_ values of arguments.h.
 //   DTYPE          The dtype of q, k and v, or 0 to take it from the arguments.
 //   HEIGHT, WIDTH  Own tokens of a tile, and other tokens of a step.
@@ -20,7 +20,6 @@
 // The padding spreads transposing stores over the banks.
 #define OWN_PITCH (HEIGHT + RUN)
 #define OTHER_PITCH (WIDTH + RUN)
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define PANEL_FLOATS (DEPTH * LARGER(OWN_PITCH + OTHER_PITCH, PART))
 #define OWN_LOADS (HEIGHT * DEPTH / RUN / THREADS)
 #define OTHER_LOADS (WIDTH * DEPTH / RUN / THREADS)
@@ -68,13 +67,13 @@ FUNCTION run load_run(token_rows rows, int token, int feature) {
     run loaded = {{0, 0, 0, 0}};
     if (token >= rows.tokens || feature >= rows.features)
         return loaded;
-    if (!rows.aligned || feature + RUN > rows.features) {
+    if (!rows.view.aligned || feature + RUN > rows.features) {
         UNROLL
         for (int i = 0; i < RUN; i++)
             loaded.at[i] = element_or_zero(rows, token, feature + i);
         return loaded;
     }
-    i64 at = rows.origin + token * rows.token + feature;
+    i64 at = element_offset(rows, token, 0) + feature;
     if (rows.dtype == DTYPE_F32) {
         float4 values = *(GLOBAL const float4 *)((GLOBAL const float *)rows.memory + at);
         run floats = {{values.x, values.y, values.z, values.w}};
@@ -180,14 +179,15 @@ FUNCTION void add_weighted(workspace w, square weights, token_rows other, int fi
     }
 }
 
-// The pair_terms of a thread's pairs, which lie within one block.
+// The pair_terms of a thread's pairs.
 typedef struct square_terms {
     square added, dropout;
-    pair_blocks at;
+    pair_blocks at; // They lie within one block, unless a granule is shorter than a RUN.
 } square_terms;
 
 // The loop over the terms is not unrolled, since that would take the compiler many seconds.
-FUNCTION square_terms find_terms(workspace w, scorer s, int first_token) {
+FUNCTION square_terms find_terms(attention_arguments shape, workspace w, scorer s,
+                                 int first_token) {
     square_terms found = {{{{0}}}};
     u32 reached = 0;
     UNROLL
@@ -201,14 +201,18 @@ FUNCTION square_terms find_terms(workspace w, scorer s, int first_token) {
     }
     if (!HAS_TERMS || !reached)
         return found;
-    int own = first_token + own_row(), other = w.tokens[own_column()];
-    found.at = blocks_of(s, own, other);
+    int own = first_token + own_row();
+    bool is_scattered = (HAS_SELECTION || HAS_PAGES) && 1 << step_granule_shift(shape, WIDTH) < RUN;
+    if (!is_scattered)
+        found.at = blocks_of(s, own, w.tokens[own_column()]);
     pair_terms terms[RUN * RUN];
     NO_UNROLL
     for (int i = 0; i < RUN * RUN; i++) {
         pair_terms absent = {MINUS_INFINITY, 1};
-        terms[i] =
-            reached >> i & 1 ? terms_of(s, found.at, own + i / RUN, other + i % RUN) : absent;
+        int other = w.tokens[own_column() + i % RUN];
+        if (is_scattered && reached >> i & 1)
+            found.at = blocks_of(s, own, other);
+        terms[i] = reached >> i & 1 ? terms_of(s, found.at, own + i / RUN, other) : absent;
     }
     UNROLL
     for (int i = 0; i < RUN * RUN; i++) {
@@ -254,7 +258,7 @@ FUNCTION run along_rows(workspace w, run own, bool adds) {
 // Gives the weights, and scales the sums so far to the new maximum. `total` is the thread's share.
 FUNCTION square softmax_step(attention_arguments shape, workspace w, scorer s, int first_token,
                              square scores, run *most, run *total, square *sums) {
-    square_terms terms = find_terms(w, s, first_token);
+    square_terms terms = find_terms(shape, w, s, first_token);
     square weights = terms.dropout;
     run larger = *most;
     UNROLL
@@ -304,7 +308,7 @@ FUNCTION void add_relative_gradients(workspace w, scorer s, int first_token, squ
 // Turns the products into p, after dropout, and dp into the gradients of q·k.
 FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, work_item item,
                             square *products, square *dp) {
-    square_terms terms = find_terms(w, s, item.first_token);
+    square_terms terms = find_terms(shape, w, s, item.first_token);
     square of_scores;
     UNROLL
     for (int outer = 0; outer < RUN; outer++) {
@@ -341,9 +345,12 @@ attention_portable(ATTENTION_PARAMETERS) {
     LOCAL_ARRAY(int, step_tokens, WIDTH);
     LOCAL_ARRAY(int4, row_reaches, HEIGHT);
     workspace w = {panel, weights, shares, step_tokens, row_reaches};
-    work_item item = find_item(shape, schedule, group_id());
-    int dtype = DTYPE ? DTYPE : shape.dtype, height = min(HEIGHT, 1 << shape.block_shift);
-    int first = item.part * PART, heads = OWNS_KEYS ? shape.group : 1, valid = 0;
+    tables t = OPEN_TABLES;
+    work_item item = find_item(shape, t, group_id());
+    if (is_void(item))
+        return;
+    int dtype = DTYPE ? DTYPE : shape.dtype, height = shape.height;
+    int first = item.part * PART, heads = OWNS_KEYS ? shape.group : 1, valid = 0, stored = 0;
     square sums[BANDS] = {{{{0}}}};
 #if PASS == PASS_FORWARD
     run most = {{MINUS_INFINITY, MINUS_INFINITY, MINUS_INFINITY, MINUS_INFINITY}}, total = {{0}};
@@ -356,20 +363,21 @@ attention_portable(ATTENTION_PARAMETERS) {
     int slice = item.slice * heads;
     NO_UNROLL
     do {
-        sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);
-        walk path = open_walk(shape, schedule, tokens, slice, item.first_token, height,
+        sequence tokens = open_sequence(shape, t, slice, item.first_token, OWNS_KEYS);
+        walk path = open_walk(shape, t, tokens, slice, item.first_token, height,
                               step_granule_shift(shape, WIDTH));
         sides rows = open_sides(shape, dtype, q, k, v, grad_o, tokens, slice);
         scorer s = OPEN_SCORER(slice);
         valid = max(valid, tokens.own_rows);
+        stored = tokens.stored_rows;
         if (local_id() < HEIGHT) {
             reach r = reach_of(shape, tokens,
                                local_id() < height ? item.first_token + local_id() : NO_TOKEN);
             row_reaches[local_id()] = make_int4(r.first, r.end, r.extra_first, r.extra_end);
         }
 
-        int steps = step_count(path, WIDTH), end = split_start(shape, steps, item.split + 1);
-        int step = split_start(shape, steps, item.split);
+        int steps = step_count(path, WIDTH), end = split_start(item, steps, item.split + 1);
+        int step = split_start(item, steps, item.split);
 #if !EMULATED
         if (step == end)
             continue;
@@ -378,7 +386,8 @@ attention_portable(ATTENTION_PARAMETERS) {
         do {
             if (local_id() < WIDTH)
                 step_tokens[local_id()] =
-                    step < end ? step_token(shape, path, WIDTH, step, local_id()) : NO_TOKEN;
+                    step < end ? step_token(shape, t, tokens, slice, path, WIDTH, step, local_id())
+                               : NO_TOKEN;
             group_barrier();
             square products = find_products(w, rows.own_first, rows.other_first, item.first_token);
 #if PASS == PASS_FORWARD
@@ -394,7 +403,7 @@ attention_portable(ATTENTION_PARAMETERS) {
         } while (++step < end);
     } while (++slice < (item.slice + 1) * heads);
 
-    int end = min(item.first_token + height, OWNS_KEYS ? shape.keys : shape.queries);
+    int end = min(item.first_token + height, stored);
 #if PASS == PASS_FORWARD
     total = along_rows(w, total, true);
     run factors = {{0}};
@@ -402,7 +411,7 @@ attention_portable(ATTENTION_PARAMETERS) {
     for (int i = 0; i < RUN; i++) {
         int query = item.first_token + own_row() + i;
         if (query < end)
-            factors.at[i] = finish_row(shape, sinks, lse, scratch, item, query, most.at[i],
+            factors.at[i] = finish_row(shape, sinks, second_out, scratch, item, query, most.at[i],
                                        total.at[i], item.part == 0 && own_column() == 0);
     }
     store_tile(forward_target(shape, dtype, out, scratch, item), item.first_token, end, valid,
@@ -410,12 +419,11 @@ attention_portable(ATTENTION_PARAMETERS) {
 #else
     run scales = {{shape.scale, shape.scale, shape.scale, shape.scale}}, ones = {{1, 1, 1, 1}};
     if (shape.out.present)
-        store_tile(target_in(dtype, out, shape.out, shape.heads / heads, item.slice,
-                             alarm_of(shape, scratch)),
+        store_tile(gradient_target(shape, dtype, out, false, shape.heads / heads, scratch, item),
                    item.first_token, end, valid, first, shape.features, sums, scales);
-    if (OWNS_KEYS && shape.out_v.present)
-        store_tile(target_in(dtype, out_v, shape.out_v, shape.heads / heads, item.slice,
-                             alarm_of(shape, scratch)),
-                   item.first_token, end, valid, first, shape.value_features, second_sums, ones);
+    if (OWNS_KEYS && shape.second_out.present)
+        store_tile(
+            gradient_target(shape, dtype, second_out, true, shape.heads / heads, scratch, item),
+            item.first_token, end, valid, first, shape.value_features, second_sums, ones);
 #endif
 }

@@ -2,12 +2,14 @@
 // A thread owns one element of o.
 //
 // It has no options.
+#define PACKED 1
+
 #include "kernels/attention/epilogue.h"
 #include "kernels/attention/helpers.h"
 
 KERNEL(HELPER_THREADS)
 attention_reduce(const attention_arguments shape, GLOBAL const float *RESTRICT sinks,
-                 GLOBAL float *RESTRICT lse, GLOBAL u8 *RESTRICT scratch, GLOBAL u8 *RESTRICT out) {
+                 GLOBAL u8 *RESTRICT lse, GLOBAL u8 *RESTRICT scratch, GLOBAL u8 *RESTRICT out) {
     i64 index = (i64)group_id() * HELPER_THREADS + local_id();
     i64 rows = (i64)shape.slices * shape.queries, row = index / max(shape.value_features, 1);
     if (row >= rows)
@@ -32,7 +34,7 @@ attention_reduce(const attention_arguments shape, GLOBAL const float *RESTRICT s
     if (feature == 0)
         store_lse(shape, lse, slice, query, end);
     if (shape.value_features)
-        store_scaled(
-            target_in(shape.dtype, out, shape.out, shape.heads, slice, alarm_of(shape, scratch)),
-            query, feature, sum, end.factor);
+        store_scaled(target_in(shape, shape.dtype, out, shape.out, shape.heads, slice,
+                               alarm_of(shape, scratch)),
+                     query, feature, sum, end.factor);
 }

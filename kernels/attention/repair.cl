@@ -9,7 +9,7 @@
 // A work-group of THREADS takes one own token at a time, and its other tokens in batches. Each
 // thread weighs one pair of a batch, and then adds up some features of all.
 //
-// Options: those of score.h, and
+// Options: those of score.h and sequence.h, and
 //   PASS   One of the PASS_ values of arguments.h.
 //   DTYPE  That of the tensors, or 0 to read it from the arguments.
 #define THREADS WORK_ITEMS(REPAIR_THREADS)
@@ -30,6 +30,7 @@ typedef struct workspace {
 // The pairs of one own token in one slice of the queries.
 typedef struct row_pairs {
     int token;
+    sequence tokens;
     scorer scoring;
     sides rows;
     reach within;
@@ -45,7 +46,7 @@ typedef struct scored_pair {
 
 FUNCTION scored_pair score_pair(attention_arguments shape, const row_pairs *row, int other) {
     scored_pair pair = {{{0}}, MINUS_INFINITY, 0, 0, 0};
-    if (!reaches(row->within, other))
+    if (!reaches(row->within, other) || other >= other_end_near(shape, row->tokens, other))
         return pair;
     pair.at = blocks_of(row->scoring, row->token, other);
     pair_terms terms = terms_of(row->scoring, pair.at, row->token, other);
@@ -123,7 +124,7 @@ typedef struct output_row {
 FUNCTION output_row open_output(attention_arguments shape, GLOBAL u8 *memory, attention_view view,
                                 int slice, int token, int features) {
     int heads = OWNS_KEYS ? shape.heads / shape.group : shape.heads;
-    output_row row = {target_in(DTYPE_OF(shape), memory, view, heads, slice, 0), token,
+    output_row row = {target_in(shape, DTYPE_OF(shape), memory, view, heads, slice, 0), token,
                       view.present ? features : 0};
     return row;
 }
@@ -222,17 +223,20 @@ FUNCTION bool sweep(attention_arguments shape, workspace w, const row_pairs *row
 
 // The rest serves a kernel that has ATTENTION_PARAMETERS.
 #define OPEN_ROW(row, slice, own)                                                        \
-    sequence tokens = open_sequence(shape, query_bounds, key_bounds, slice, OWNS_KEYS);  \
-    row_pairs row = {own, OPEN_SCORER(slice),                                            \
+    sequence tokens = open_sequence(shape, t, slice, own, OWNS_KEYS);                    \
+    row_pairs row = {own,                                                                \
+                     tokens,                                                             \
+                     OPEN_SCORER(slice),                                                 \
                      open_sides(shape, DTYPE_OF(shape), q, k, v, grad_o, tokens, slice), \
                      reach_of(shape, tokens, own),                                       \
-                     open_walk(shape, schedule, tokens, slice, own, 1, 0)}
+                     open_walk(shape, t, tokens, slice, own, 1, 0)}
 
 // The launch has `shape.items` work-groups.
 OCCUPANCY_KERNEL(THREADS, REPAIR_OCCUPANCY) attention_repair(ATTENTION_PARAMETERS) {
     LOCAL_ARRAY(int, words, THREADS + 1);
     LOCAL_ARRAY(float, weights, 3 * THREADS);
     workspace w = {words + THREADS, words, weights, weights + THREADS, weights + 2 * THREADS};
+    tables t = OPEN_TABLES;
     GLOBAL int *alarm = alarm_of(shape, scratch);
     bool has_non_finite = alarm[ALARM_NOT_FINITE] && shape.hides_pairs,
          has_extreme = alarm[ALARM_EXTREME];
@@ -242,12 +246,12 @@ OCCUPANCY_KERNEL(THREADS, REPAIR_OCCUPANCY) attention_repair(ATTENTION_PARAMETER
     for (i64 index = group_id(); index < (i64)(shape.slices / heads) * extent;
          index += shape.items) {
         int slice = (int)(index / extent), token = (int)(index % extent);
-        row_task task = {
-            open_output(shape, out, shape.out, slice, token,
-                        PASS == PASS_FORWARD ? 0 : shape.features),
-            PASS == PASS_FORWARD
-                ? open_output(shape, out, shape.out, slice, token, shape.value_features)
-                : open_output(shape, out_v, shape.out_v, slice, token, shape.value_features)};
+        row_task task = {open_output(shape, out, shape.out, slice, token,
+                                     PASS == PASS_FORWARD ? 0 : shape.features),
+                         PASS == PASS_FORWARD ? open_output(shape, out, shape.out, slice, token,
+                                                            shape.value_features)
+                                              : open_output(shape, second_out, shape.second_out,
+                                                            slice, token, shape.value_features)};
         if (PASS == PASS_GRAD_Q) {
             scorer s = OPEN_SCORER(slice);
             task.softmax = softmax_of(shape, s, token);

@@ -1,5 +1,5 @@
 // What the host tells a kernel of the mask, the bias, dropout and the relative terms. Both sides
-// include this file. A problem that has any of them is never `packed`.
+// include this file. A problem that has any of them packs no heads.
 #ifndef ATTENTION_SCORE_ARGUMENTS_H
 #define ATTENTION_SCORE_ARGUMENTS_H
 

@@ -26,14 +26,12 @@ FUNCTION sides open_sides(attention_arguments shape, int dtype, GLOBAL const u8 
                           GLOBAL const u8 *k, GLOBAL const u8 *v, GLOBAL const u8 *grad_o,
                           sequence tokens, int slice) {
     int queries = OWNS_KEYS ? tokens.other_count : tokens.own_rows;
-    int keys = OWNS_KEYS ? tokens.own_rows : tokens.other_count;
-    int key_heads = shape.heads / shape.group, key_slice = slice / shape.group;
-    token_rows q_rows = open_rows(dtype, q, shape.q, shape.heads, slice, queries, shape.features);
-    token_rows k_rows = open_rows(dtype, k, shape.k, key_heads, key_slice, keys, shape.features);
+    token_rows q_rows = open_query_rows(shape, dtype, q, shape.q, slice, queries, shape.features);
+    token_rows k_rows = open_key_rows(shape, dtype, k, shape.k, tokens, slice, shape.features);
     token_rows v_rows =
-        open_rows(dtype, v, shape.v, key_heads, key_slice, keys, shape.value_features);
+        open_key_rows(shape, dtype, v, shape.v, tokens, slice, shape.value_features);
     token_rows grad_rows =
-        open_rows(dtype, grad_o, shape.grad_o, shape.heads, slice, queries, shape.value_features);
+        open_query_rows(shape, dtype, grad_o, shape.grad_o, slice, queries, shape.value_features);
 #if OWNS_KEYS
     sides both = {k_rows, v_rows, q_rows, grad_rows};
 #else
@@ -51,15 +49,21 @@ FUNCTION float2 statistics_of(attention_arguments shape, GLOBAL u8 *scratch, int
 // The granules of a step of `width` tokens.
 FUNCTION int step_granule_shift(attention_arguments shape, int width) {
     int shift = 31 - leading_zeros(width);
-    return shape.layout_map.count ? min(shift, shape.block_shift) : shift;
+    shift = is_paged(shape) ? min(shift, shape.page_shift) : shift;
+    return shape.layout_map.count ? min(shift, shape.other_shift) : shift;
 }
 
 // The token in column `column` of a step.
-FUNCTION int step_token(attention_arguments shape, walk path, int width, int step, int column) {
+FUNCTION int step_token(attention_arguments shape, tables t, sequence tokens, int slice, walk path,
+                        int width, int step, int column) {
     int index = step * (width >> path.granule_shift) + (column >> path.granule_shift);
     if (index >= path.count)
         return NO_TOKEN;
-    return walk_token(shape, path, index) + (column & ((1 << path.granule_shift) - 1));
+    int token = walk_token(shape, path, index) + (column & ((1 << path.granule_shift) - 1));
+    if (HAS_KEY_COUNTS && token >= other_end_near(shape, tokens, token))
+        return NO_TOKEN;
+    use_page(shape, t, tokens, slice, token);
+    return token;
 }
 
 FUNCTION int step_count(walk path, int width) {

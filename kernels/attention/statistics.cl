@@ -17,10 +17,10 @@ FUNCTION bool is_zero_row(token_rows rows, int token) {
 
 OCCUPANCY_KERNEL(THREADS, 4)
 attention_statistics(const attention_arguments shape, const attention_view o_view,
-                     const attention_view grad_lse_view, GLOBAL const int *RESTRICT query_bounds,
-                     GLOBAL const float *RESTRICT lse, GLOBAL const float *RESTRICT grad_lse,
-                     GLOBAL const u8 *RESTRICT o, GLOBAL const u8 *RESTRICT grad_o,
-                     GLOBAL u8 *RESTRICT scratch) {
+                     const attention_view lse_view, const attention_view grad_lse_view,
+                     GLOBAL const int *RESTRICT query_bounds, GLOBAL const float *RESTRICT lse,
+                     GLOBAL const float *RESTRICT grad_lse, GLOBAL const u8 *RESTRICT o,
+                     GLOBAL const u8 *RESTRICT grad_o, GLOBAL u8 *RESTRICT scratch) {
     LOCAL_ARRAY(float, shares, THREADS);
     u32 groups_per_slice = (u32)shape.padded_queries / STATISTICS_ROWS;
     int slice = (int)((u32)group_id() / groups_per_slice), lane = local_id() % LANES;
@@ -29,15 +29,15 @@ attention_statistics(const attention_arguments shape, const attention_view o_vie
     if (shape.query_bounds.map.count)
         queries =
             min(bounds_row(shape.query_bounds, query_bounds, slice)[shape.documents], queries);
-    token_rows o_rows = open_rows(dtype, o, o_view, shape.heads, slice, queries, features);
+    token_rows o_rows = open_query_rows(shape, dtype, o, o_view, slice, queries, features);
     token_rows grads =
-        open_rows(dtype, grad_o, shape.grad_o, shape.heads, slice, queries, features);
+        open_query_rows(shape, dtype, grad_o, shape.grad_o, slice, queries, features);
 
     for (int row = 0; row < STATISTICS_ROWS * LANES / THREADS; row++) {
         int query = first + row;
         float logarithm = MINUS_INFINITY, delta = 0, share = 0;
         if (query < queries) {
-            logarithm = lse[slice_offset(shape.lse, shape.heads, slice) + query * shape.lse.token];
+            logarithm = lse[slice_offset(lse_view, shape.heads, slice) + query * lse_view.token];
             if (grad_lse_view.present)
                 delta = -grad_lse[slice_offset(grad_lse_view, shape.heads, slice) +
                                   query * grad_lse_view.token];

@@ -8,22 +8,42 @@
 // Tokens from `tokens` on are padding, and read as zeros.
 typedef struct token_rows {
     GLOBAL const u8 *memory;
-    i64 origin, token, feature;
+    GLOBAL const int *pages; // NULL without any.
+    attention_view view;     // Its origin is the slice's.
     int tokens, features, dtype;
-    bool aligned;
+    int pack, page_shift, page_count;
 } token_rows;
 
-FUNCTION token_rows open_rows(int dtype, GLOBAL const u8 *memory, attention_view view, int heads,
-                              int slice, int tokens, int features) {
-    token_rows rows = {memory,     slice_offset(view, heads, slice),
-                       view.token, view.feature,
-                       tokens,     features,
-                       dtype,      view.aligned != 0};
+FUNCTION token_rows open_query_rows(attention_arguments shape, int dtype, GLOBAL const u8 *memory,
+                                    attention_view view, int slice, int queries, int features) {
+    view.origin = packed_offset(view, shape.heads, slice, pack_of(shape));
+    token_rows rows = {memory, 0, view, queries, features, dtype, (int)pack_of(shape), 0, 0};
+    return rows;
+}
+
+// `slice` is of the queries.
+FUNCTION token_rows open_key_rows(attention_arguments shape, int dtype, GLOBAL const u8 *memory,
+                                  attention_view view, sequence tokens, int slice, int features) {
+    view.origin = keys_offset(shape, view, slice);
+    token_rows rows = {memory,
+                       is_paged(shape) ? tokens.pages : 0,
+                       view,
+                       tokens.owns_keys ? tokens.own_rows : tokens.other_count,
+                       features,
+                       dtype,
+                       1,
+                       shape.page_shift,
+                       shape.page_count};
     return rows;
 }
 
 FUNCTION i64 element_offset(token_rows rows, int token, int feature) {
-    return rows.origin + token * rows.token + feature * rows.feature;
+    i64 offset = rows.view.origin + feature * rows.view.feature;
+    if (!HAS_PAGES || !rows.pages)
+        return offset + row_offset(rows.view, token, rows.pack);
+    u32 page = (u32)rows.pages[token >> rows.page_shift];
+    return offset + (page < (u32)rows.page_count ? page : 0) * rows.view.batch +
+           (token & ((1 << rows.page_shift) - 1)) * rows.view.token;
 }
 
 FUNCTION float element_or_zero(token_rows rows, int token, int feature) {
@@ -57,7 +77,7 @@ FUNCTION float add_unit_products(int dtype, const uint4 *a, const uint4 *b, floa
 FUNCTION float dot_share(token_rows a, int a_token, token_rows b, int b_token, int lane,
                          int lanes) {
     int dtype = a.dtype, byte_shift = dtype == DTYPE_F32 ? 2 : 1, unit_shift = 4 - byte_shift;
-    int units = a.aligned && b.aligned ? a.features >> unit_shift : 0;
+    int units = a.view.aligned && b.view.aligned ? a.features >> unit_shift : 0;
     GLOBAL const u8 *a_row = a.memory + (element_offset(a, a_token, 0) << byte_shift);
     GLOBAL const u8 *b_row = b.memory + (element_offset(b, b_token, 0) << byte_shift);
     float sum = 0;
@@ -76,8 +96,8 @@ FUNCTION float dot_share(token_rows a, int a_token, token_rows b, int b_token, i
     }
     NO_UNROLL
     for (int i = (units << unit_shift) + lane; i < a.features; i += lanes)
-        sum = fma(load_float(dtype, a_row, i * a.feature), load_float(dtype, b_row, i * b.feature),
-                  sum);
+        sum = fma(load_float(dtype, a_row, i * a.view.feature),
+                  load_float(dtype, b_row, i * b.view.feature), sum);
     return sum;
 }
 

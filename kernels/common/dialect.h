@@ -133,9 +133,16 @@ typedef unsigned long long u64;
 #define group_id() ((int)blockIdx.x)
 #define group_barrier() __syncthreads()
 #define leading_zeros(value) __clz(value)
+#define popcount(value) __popc(value)
 
 // OpenCL C has only the first spelling, and NVRTC only the second.
 #define __asm__ asm
+
+// OpenCL C 1.2 has these for 32-bit integers only.
+#define atomic_add atomicAdd
+#define atomic_max atomicMax
+#define atomic_or atomicOr
+#define atomic_xchg atomicExch
 
 #define as_uint(value) __float_as_uint(value)
 #define as_float(bits) __uint_as_float(bits)

@@ -6,10 +6,6 @@
 
 #include "kernels/common/report_record.h"
 
-#ifndef __OPENCL_VERSION__
-#define atomic_xchg atomicExch
-#endif
-
 // The first thread to get here writes the whole record. `report` may be NULL.
 FUNCTION void file_report(GLOBAL bad_index_record *report, bad_index_record record) {
     if (!report || *(volatile GLOBAL i32 *)&report->found || atomic_xchg(&report->found, 1))

@@ -8,13 +8,6 @@
 #include "kernels/common/report.h"
 #include "kernels/index/arguments.h"
 
-// OpenCL C 1.2 has atomics for 32-bit integers only.
-#ifndef __OPENCL_VERSION__
-#define popcount __popc
-#define atomic_add atomicAdd
-#define atomic_max atomicMax
-#endif
-
 // Every kernel takes these; those that it has no use for are null. `index_table` holds the rows of
 // the index's layout for a kernel that works on strips, else its coordinates.
 #define INDEX_PARAMETERS                                                                  \

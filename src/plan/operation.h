@@ -9,7 +9,7 @@
 
 enum {
     BSP_MOST_OPERANDS = 32,
-    BSP_OPTION_WORDS = 24
+    BSP_OPTION_WORDS = 25
 };
 
 struct bsp_run;

@@ -120,13 +120,28 @@ static void write_attention(writer *out, blksp_dtype dtype, int features, int bl
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
         attention_spec spec = {dtype, 4, 2, 4096, 4096, .features = features};
         bsp_attention_problem problem = attention_problem(spec, pass);
-        problem.block = block;
+        set_block(&problem.passes[pass], block);
         bsp_choice choice;
         assert_ok(choose_attention(&out->traits, &problem, BLKSP_TIER_AUTO, pass, NULL, &choice));
         char variant[64];
         bsp_format(variant, sizeof variant, "%s-d%d-b%d-%s", blksp_dtype_name(dtype), features,
                    block, passes[pass]);
         write_kernel(out, &choice.spec, variant);
+    }
+}
+
+static void write_selected_attention(writer *out) {
+    for (size_t i = 0; i < BSP_COUNT(chosen_on_device); i++) {
+        attention_spec spec = chosen_on_device[i].spec;
+        for (int pass = PASS_FORWARD; pass <= (spec.page ? PASS_FORWARD : PASS_GRAD_KV); pass++) {
+            bsp_attention_problem problem = attention_problem(spec, pass);
+            bsp_choice choice;
+            assert_ok(
+                choose_attention(&out->traits, &problem, BLKSP_TIER_AUTO, pass, NULL, &choice));
+            char variant[64];
+            bsp_format(variant, sizeof variant, "%s-%s", chosen_on_device[i].name, passes[pass]);
+            write_kernel(out, &choice.spec, variant);
+        }
     }
 }
 
@@ -143,6 +158,7 @@ static void write_tiered_kernels(writer *out) {
     write_matmul(out, "a", 64, BLKSP_BF16, 8191);
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);
+    write_selected_attention(out);
 }
 
 static bool find_traits(const char *target, bsp_traits *out) {

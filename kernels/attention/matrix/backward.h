@@ -20,21 +20,26 @@ FUNCTION void open_pass(const job *work, pass_state *state) {
         return;
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
-        state->statistics[slot] = statistics_of(work, work->item.slice)[own_token(work, slot)];
+        state->statistics[slot] = statistics_of(
+            work,
+            work->item.slice)[GATHERS || PACKED ? min(own_token(work, slot), own_extent(work) - 1)
+                                                : own_token(work, slot)];
 }
 
 FUNCTION float2 pair_statistics(const pass_state *state, step_data now, int i) {
     if (!OWNS_KEYS)
         return state->statistics[slot_of(i)];
-    float4 two = *(LOCAL const float4 *)(now.stage + STATISTICS_AT +
-                                         (lane_column() + column_of(i - i % 2)) * 8);
+    u32 column = lane_column() + column_of(i - i % 2);
+    float4 two = *(LOCAL const float4 *)((SCATTERED ? (LOCAL const u8 *)now.details
+                                                    : now.stage + STATISTICS_AT) +
+                                         column * 8);
     return i % 2 ? make_float2(two.z, two.w) : make_float2(two.x, two.y);
 }
 
 // Gives the bias and the relative terms their share of the scores' gradients.
 FUNCTION void pass_gradients_on(const job *work, step_data now, const float *gradients) {
     UNROLL
-    for (int s = 0; s < HAS_GRAD_BIAS * SEGMENTS; s++)
+    for (int s = 0; s < HAS_GRAD_BIAS * RUNS; s++)
         store_bias_gradients(work, now, s, gradients);
     if (HAS_RELATIVE && !OWNS_KEYS)
         add_relative_gradients(work, now, gradients);
@@ -83,6 +88,16 @@ FUNCTION int used_keys(const job *work) {
     return most;
 }
 
+FUNCTION void store_gradient(const job *work, const float *sums, const float *factors, bool first) {
+    attention_view view = first ? work->shape.out : work->shape.second_out;
+    bool is_partial = OWNS_KEYS && has_slot(work->item);
+    if (is_partial)
+        store_partial(work, sums, factors, features_of(first),
+                      partial_keys_target(work->shape, work->scratch, work->item, !first));
+    store_rows(work, sums, factors, features_of(first), first ? work->out : work->second_out, view,
+               view.present && !is_partial);
+}
+
 // A token without pairs gets 0 even if its weights of 0 have met a NaN.
 FUNCTION void close_pass(const job *work, const pass_state *state) {
     int keys = OWNS_KEYS ? used_keys(work) : 0;
@@ -95,11 +110,9 @@ FUNCTION void close_pass(const job *work, const pass_state *state) {
         second_factors[slot] = used ? dropout_scale(work) : 0;
     }
     if (work->gives_first)
-        store_rows(work, state->first, first_factors, FEATURES, work->out, work->shape.out,
-                   work->shape.out.present);
+        store_gradient(work, state->first, first_factors, true);
     if (work->gives_second)
-        store_rows(work, state->second, second_factors, VALUE_FEATURES, work->out_v,
-                   work->shape.out_v, work->shape.out_v.present);
+        store_gradient(work, state->second, second_factors, false);
 }
 
 #endif

@@ -101,22 +101,19 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
     add_weighted_rows(work, scores, now, false, state->o);
 }
 
-FUNCTION void store_partial_row(const job *work, const float *o, int slot, float factor) {
-    GLOBAL float *row =
-        (GLOBAL float *)(work->scratch + work->shape.partial_o_at) +
-        partial_row(work->shape, work->item.split, work->item.slice, own_token(work, slot)) *
-            VALUE_FEATURES;
-    UNROLL
-    for (int i = 0; i < O_SUMS; i++) {
-        int feature = lane_column() + column_of(i);
-        if (slot_of(i) == slot && feature < VALUE_FEATURES)
-            row[feature] = factor == 0 ? 0 : o[i] * factor;
-    }
+// As finish_row().
+FUNCTION float finish_gathered_row(const job *work, int slot, float most, float total) {
+    row_end end = end_split(most, total);
+    if (lane_column() == 0)
+        ((GLOBAL float2 *)(work->scratch + work->shape.partial_sums_at))
+            [listed_queries(work)[lane_row() + row_of(slot)].partial_row] =
+                make_float2(end.most, end.total);
+    return end.factor;
 }
 
 FUNCTION void close_pass(const job *work, const pass_state *state) {
     attention_arguments shape = work->shape;
-    int own_rows = sequence_of(work, work->item.slice).own_rows;
+    int own_rows = sequence_of(work, work->item.slice).own_rows, end = end_row_of(work);
     float totals[SLOTS], factors[SLOTS];
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
@@ -125,16 +122,20 @@ FUNCTION void close_pass(const job *work, const pass_state *state) {
     for (int slot = 0; slot < SLOTS; slot++) {
         int query = own_token(work, slot);
         factors[slot] = 0;
-        if (query >= shape.queries)
+        if (query >= end)
             continue;
         float most = state->running_max[slot] * (ADJUSTS ? 1 : LN_2);
-        factors[slot] = finish_row(shape, work->sinks, work->lse, work->scratch, work->item, query,
-                                   most, query < own_rows ? totals[slot] : 0, lane_column() == 0) *
-                        dropout_scale(work);
-        if (shape.splits > 1)
-            store_partial_row(work, state->o, slot, factors[slot]);
+        float total = query < own_rows ? totals[slot] : 0;
+        factors[slot] = GATHERS ? finish_gathered_row(work, slot, most, total)
+                                : finish_row(shape, work->sinks, work->second_out, work->scratch,
+                                             work->item, query, most, total, lane_column() == 0);
+        factors[slot] *= dropout_scale(work);
     }
-    store_rows(work, state->o, factors, VALUE_FEATURES, work->out, shape.out, shape.splits == 1);
+    if (!GATHERS && shape.splits > 1)
+        store_partial(work, state->o, factors, VALUE_FEATURES,
+                      partial_o_target(shape, work->scratch, work->item));
+    store_rows(work, state->o, factors, VALUE_FEATURES, work->out, shape.out,
+               GATHERS || shape.splits == 1);
 }
 
 #endif

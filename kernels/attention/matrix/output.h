@@ -23,27 +23,61 @@ FUNCTION float buffer_rows(const float *sums, const float *factors, int features
     return probe;
 }
 
+// The partial rows of gathered queries are padded to whole runs.
+FUNCTION void store_gathered_rows(const job *work, LOCAL const u8 *buffer, int features) {
+    const u32 runs = (features + 7) / 8;
+    GLOBAL uint4 *rows = (GLOBAL uint4 *)(work->scratch + work->shape.partial_o_at);
+    _Pragma("unroll 4") for (u32 index = own_id(); index < HEIGHT * runs; index += THREADS) {
+        int row = (int)(index / runs), run = (int)(index % runs);
+        listed_query query = listed_queries(work)[row];
+        if (query.token != NO_TOKEN)
+            rows[(u64)(u32)query.partial_row * runs + run] =
+                *(LOCAL const uint4 *)(buffer +
+                                       panel_offset(row_panel(HEIGHT, features), row, run * 8));
+    }
+}
+
 // Each row is its sums times the factor of its slot.
 FUNCTION void store_rows(const job *work, const float *sums, const float *factors, int features,
                          GLOBAL u8 *memory, attention_view view, bool wanted) {
-    LOCAL u8 *buffer = work->pool + OWN_AT;
+    attention_arguments shape = work->shape;
+    LOCAL u8 *buffer = work->pool + OWN_AT + own_buffer(work);
     group_barrier();
-    alarm_unless_finite(alarm_of(work->shape, work->scratch),
-                        buffer_rows(sums, factors, features, buffer));
+    float probe = buffer_rows(sums, factors, features, buffer);
     group_barrier();
+    if (GATHERS) {
+        store_gathered_rows(work, buffer, features);
+        return;
+    }
+    alarm_unless_finite(alarm_of(shape, work->scratch), probe);
 
     const u32 run = ALIGNED ? 8 : 1, runs = features / run;
-    int heads = OWNS_KEYS ? work->shape.heads / work->shape.group : work->shape.heads;
-    GLOBAL u16 *first = (GLOBAL u16 *)memory + slice_offset(view, heads, work->item.slice) +
-                        work->item.first_token * view.token;
-    u32 rows = wanted ? min(HEIGHT, own_extent(work) - work->item.first_token) : 0;
+    int heads = OWNS_KEYS ? shape.heads / shape.group : shape.heads, token = work->item.first_token;
+    GLOBAL u16 *first =
+        (GLOBAL u16 *)memory + packed_offset(view, heads, work->item.slice, pack_of(shape));
+    u32 rows = wanted ? max(end_row_of(work) - token, 0) : 0;
     _Pragma("unroll 4") for (u32 index = own_id(); index < rows * runs; index += THREADS) {
         int row = (int)(index / runs), feature = (int)(index % runs * run);
         LOCAL const u8 *from = buffer + panel_offset(row_panel(HEIGHT, features), row, feature);
+        GLOBAL u16 *to = first + row_offset(view, token + row, pack_of(shape));
         if (ALIGNED)
-            *(GLOBAL uint4 *)(first + row * view.token + feature) = *(LOCAL const uint4 *)from;
+            *(GLOBAL uint4 *)(to + feature) = *(LOCAL const uint4 *)from;
         else
-            first[row * view.token + feature * view.feature] = *(LOCAL const u16 *)from;
+            to[feature * view.feature] = *(LOCAL const u16 *)from;
+    }
+}
+
+// The same in f32, for one split of a walk.
+FUNCTION void store_partial(const job *work, const float *sums, const float *factors, int features,
+                            row_target target) {
+    int end = end_row_of(work);
+    UNROLL
+    for (int i = 0; i < SUMS_OF(features); i++) {
+        int token = own_token(work, slot_of(i)), feature = lane_column() + column_of(i);
+        float factor = factors[slot_of(i)];
+        if (token < end && feature < features)
+            ((GLOBAL float *)target.memory)[target_offset(target, token, 0) + feature] =
+                factor == 0 ? 0 : sums[i] * factor;
     }
 }
 

@@ -4,8 +4,8 @@
 
 #include "kernels/attention/matrix/shape.h"
 
-#define SEGMENT_SCORES (SCORES / SEGMENTS)
-#define WORD_COLUMNS (GRANULE < 32 ? GRANULE : 32)
+#define RUN_SCORES (SCORES / RUNS)
+#define WORD_COLUMNS (WIDTH / RUNS < 32 ? WIDTH / RUNS : 32)
 #define WORDS (WIDTH / WORD_COLUMNS)
 // Whether scores are computed before the softmax. If not, a score is q·k times a positive scale,
 // which is folded into the exponential's own multiplication.
@@ -48,7 +48,9 @@ FUNCTION pair orient(int own, int other) {
 }
 
 FUNCTION int other_token(step_data now, int i) {
-    return segment_token(now, i / SEGMENT_SCORES) + lane_column() + column_of(i) % GRANULE;
+    if (SCATTERED)
+        return column_token(now, lane_column() + column_of(i));
+    return segment_token(now, i / RUN_SCORES) + lane_column() + column_of(i) % GRANULE;
 }
 
 // A pair beyond the tensors reads the last one that exists, so that no load waits for a branch.
@@ -57,10 +59,11 @@ FUNCTION pair nearest_pair(const job *work, step_data now, int i) {
                   min(other_token(now, i), other_extent(work) - 1));
 }
 
+// Tokens ascend, so of many the first and the last will do.
 FUNCTION bool step_needs_mask(step_data now) {
-    int flags = 0;
+    int flags = now.flags;
     UNROLL
-    for (int s = 0; s < SEGMENTS; s++)
+    for (int s = 0; s < SEGMENTS; s += SCATTERED ? SEGMENTS - 1 : 1)
         flags |= now.tokens[s];
     return flags & NEEDS_MASK;
 }
@@ -69,52 +72,68 @@ FUNCTION u32 bits_before(int column) {
     return column >= 32 ? ~0u : (1u << max(column, 0)) - 1;
 }
 
-FUNCTION void apply_mask(const job *work, step_data now, int segment, pair_bits *bits) {
-    pair_blocks blocks = now.blocks[segment];
+FUNCTION void apply_mask(const job *work, step_data now, int run, pair_bits *bits) {
+    pair_blocks blocks = now.blocks[run];
     if (!blocks.mask.present)
         return;
     UNROLL
-    for (int i = segment * SEGMENT_SCORES; i < (segment + 1) * SEGMENT_SCORES; i++) {
+    for (int i = run * RUN_SCORES; i < (run + 1) * RUN_SCORES; i++) {
         pair at = nearest_pair(work, now, i);
         clear_bit_if(bits, i, is_hidden(work->scoring, blocks, at.query, at.key));
     }
 }
 
+// The bits of the tokens from `token` on that a row reaches. They lie in that column's granule.
+FUNCTION u32 reached_bits(const job *work, step_data now, int slot, int token, u32 column) {
+    int4 r = ((LOCAL const int4 *)(work->pool + REACHES_AT))[lane_row() + row_of(slot)];
+    u32 bits = (bits_before(r.y - token) & ~bits_before(r.x - token)) |
+               (bits_before(r.w - token) & ~bits_before(r.z - token));
+    if (HAS_KEY_COUNTS && !OWNS_KEYS)
+        bits &= bits_before(now.details[column / GRANULE].end - token);
+    return bits;
+}
+
 FUNCTION void find_visible(const job *work, step_data now, pair_bits *bits) {
     UNROLL
-    for (int w = 0; w < SLOTS * WORDS; w++) {
-        int4 r = ((LOCAL const int4 *)(work->pool + REACHES_AT))[lane_row() + row_of(w / WORDS)];
-        int token = other_token(now, w % WORDS * SUMS_OF(WORD_COLUMNS));
-        bits->words[w] = (bits_before(r.y - token) & ~bits_before(r.x - token)) |
-                         (bits_before(r.w - token) & ~bits_before(r.z - token));
-    }
+    for (int w = 0; w < SLOTS * WORDS; w++)
+        bits->words[w] = SCATTERED
+                             ? ~0u
+                             : reached_bits(work, now, w / WORDS,
+                                            other_token(now, w % WORDS * SUMS_OF(WORD_COLUMNS)),
+                                            w % WORDS * WORD_COLUMNS);
     UNROLL
-    for (int s = 0; s < HAS_MASK * SEGMENTS; s++)
+    for (int i = 0; i < SCATTERED * SCORES; i++)
+        clear_bit_if(bits, i,
+                     ~reached_bits(work, now, slot_of(i), other_token(now, i),
+                                   lane_column() + column_of(i)) &
+                         1);
+    UNROLL
+    for (int s = 0; s < HAS_MASK * RUNS; s++)
         apply_mask(work, now, s, bits);
 }
 
 // With `dtype` as a constant, the loads of all pairs can be on their way at once.
-FUNCTION void add_bias_of(int dtype, const job *work, step_data now, int segment,
-                          pair_blocks blocks, float *scores) {
+FUNCTION void add_bias_of(int dtype, const job *work, step_data now, int run, pair_blocks blocks,
+                          float *scores) {
     scorer scoring = work->scoring;
     scoring.features.bias_dtype = dtype;
     UNROLL
-    for (int i = segment * SEGMENT_SCORES; i < (segment + 1) * SEGMENT_SCORES; i++) {
+    for (int i = run * RUN_SCORES; i < (run + 1) * RUN_SCORES; i++) {
         pair at = nearest_pair(work, now, i);
         scores[i] = add_to_score(scores[i], bias_of(scoring, blocks, at.query, at.key));
     }
 }
 
-FUNCTION void add_bias(const job *work, step_data now, int segment, float *scores) {
-    pair_blocks blocks = now.blocks[segment];
+FUNCTION void add_bias(const job *work, step_data now, int run, float *scores) {
+    pair_blocks blocks = now.blocks[run];
     if (!blocks.bias.present)
         return;
     if (work->scoring.features.bias_dtype == DTYPE_F32)
-        add_bias_of(DTYPE_F32, work, now, segment, blocks, scores);
+        add_bias_of(DTYPE_F32, work, now, run, blocks, scores);
     else if (work->scoring.features.bias_dtype == DTYPE_F16)
-        add_bias_of(DTYPE_F16, work, now, segment, blocks, scores);
+        add_bias_of(DTYPE_F16, work, now, run, blocks, scores);
     else
-        add_bias_of(DTYPE_BF16, work, now, segment, blocks, scores);
+        add_bias_of(DTYPE_BF16, work, now, run, blocks, scores);
 }
 
 // For the lane's pairs in the column of sum `first`, which share the other token's relation.
@@ -166,7 +185,7 @@ FUNCTION float adjust_scores(const job *work, step_data now, float *scores, floa
     }
     add_relative_terms(work, now, scores);
     UNROLL
-    for (int s = 0; s < HAS_BIAS * SEGMENTS; s++)
+    for (int s = 0; s < HAS_BIAS * RUNS; s++)
         add_bias(work, now, s, scores);
     return LOG2_E;
 }
@@ -180,9 +199,18 @@ FUNCTION void find_undropped(const job *work, step_data now, pair_bits *bits) {
     u32 threshold = (u32)work->scoring.features.dropout_threshold;
     if (!HAS_DROPOUT || threshold == 0)
         return;
+    if (SCATTERED || GATHERS || PACKED) {
+        // A lane's pairs are no neighbours here.
+        UNROLL
+        for (int i = 0; i < SCORES; i++) {
+            pair at = orient(own_token(work, slot_of(i)), other_token(now, i));
+            clear_bit_if(bits, i, dropout_factor(work->scoring, at.query, at.key) == 0);
+        }
+        return;
+    }
     UNROLL
     for (int i = 0; i < SCORES; i++) {
-        pair lane = orient(own_token(work, 0), other_token(now, i - i % SEGMENT_SCORES));
+        pair lane = orient(own_token(work, 0), other_token(now, i - i % RUN_SCORES));
         pair fixed = orient(row_of(slot_of(i)), column_of(i) % GRANULE);
         uint4 draws = pair_draws(work->scoring,
                                  (lane.query & ~DRAW_QUERY_BITS) + (fixed.query & ~DRAW_QUERY_BITS),
@@ -198,15 +226,15 @@ FUNCTION float dropout_scale(const job *work) {
 }
 
 // The rest serves PASS_GRAD_Q. `gradients` are the scores', and 0 where a pair does not count.
-FUNCTION void store_bias_gradients(const job *work, step_data now, int segment,
+FUNCTION void store_bias_gradients(const job *work, step_data now, int run,
                                    const float *gradients) {
-    pair_blocks blocks = now.blocks[segment];
+    pair_blocks blocks = now.blocks[run];
     if (!blocks.grad_bias.present)
         return;
     UNROLL
-    for (int i = segment * SEGMENT_SCORES; i < (segment + 1) * SEGMENT_SCORES; i++) {
+    for (int i = run * RUN_SCORES; i < (run + 1) * RUN_SCORES; i++) {
         int query = own_token(work, slot_of(i)), key = other_token(now, i);
-        if (query < work->shape.queries && key < work->shape.keys)
+        if (query < end_row_of(work) && key < work->shape.keys)
             store_grad_bias(work->scoring, blocks, query, key, gradients[i]);
     }
 }
@@ -223,7 +251,7 @@ FUNCTION void add_term_gradients(const job *work, step_data now, int term, int q
     for (int i = 0; i < WIDTH; i++) {
         if (gradients[i] == 0)
             continue;
-        int key = segment_token(now, i / GRANULE) + i % GRANULE;
+        int key = column_token(now, i);
         int column = relative_column(scoring, term, own, relation_of(scoring, true, term, key));
         if (column != open && open >= 0)
             table[open] += sum;

@@ -30,7 +30,7 @@ FUNCTION void hold_rows(const job *work, bool first, fragment *rows) {
 // Adds a 0 that is known only within the step, since no token is negative. Intel's compiler would
 // otherwise find the addresses of all own fragments before the walk, and spill them.
 FUNCTION LOCAL const u8 *pool_in_step(const job *work, step_data now) {
-    return work->pool + (HOISTS_ADDRESSES ? (u32)now.tokens[0] >> 31 << 7 : 0);
+    return work->pool + own_buffer(work) + (HOISTS_ADDRESSES ? (u32)now.tokens[0] >> 31 << 7 : 0);
 }
 
 // products += (the wave's own rows)·(the step's rows)ᵀ, of the first or the second tensors.

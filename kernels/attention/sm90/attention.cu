@@ -3,7 +3,7 @@
 // with TMA. That warpgroup gives its registers to the one or two consumer warpgroups, which each
 // multiply 64 of the tile's own tokens with wgmma.
 //
-// Options:
+// Options: those of sequence.h, and
 //   PASS                      One of the PASS_ values of arguments.h.
 //   DTYPE                     The dtype of q, k and v: f16 or bf16.
 //   FEATURES, VALUE_FEATURES  Head dimensions of q and k, and of v, rounded up to 16.
@@ -51,7 +51,13 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
                                     ALIASED_PARAMETER),
                  const __grid_constant__ input_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
-    job work = {shape, schedule, query_bounds, key_bounds, sinks, lse, scratch, out, out_v, pool};
+    job work = {shape, OPEN_TABLES, sinks, scratch, out, second_out, pool};
+    // What a warp's other rows hold can change the rounding of its softmax.
+    if (PACKED) {
+        for (int unit = local_id(); unit < FIRST_AT / 16; unit += THREADS)
+            ((uint4 *)pool)[unit] = make_uint4(0, 0, 0, 0);
+        fence_async_proxy();
+    }
     if (local_id() < 1 + STAGES) {
         barrier_pair *pair = (barrier_pair *)&mail(work) + local_id();
         mbarrier_init(shared_address(&pair->full), 1);

@@ -34,7 +34,7 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
     for (int left = note.steps; left > 0; left--) {
         float scores[SCORES], dp[SCORES];
         u32 weights[SCORES / 2];
-        bool masked = receive_step(self, self.second);
+        bool masked = receive_step(self, self.second, note.item.first_token);
         await(self, self.second);
         begin_turn(self);
         start_scores(self, self.first, scores);
@@ -81,9 +81,7 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
     UNROLL
     for (int half = 0; half < 2; half++)
         factors[half] = note.item.first_token + own_row(half) < note.own_rows ? shape.scale : 0;
-    store_rows(self.work, sums, factors, self.work.out, shape.out,
-               slice_offset(shape.out, shape.heads, note.item.slice), note.item.first_token,
-               shape.queries, 0, shape.features);
+    store_rows(self.work, note, sums, factors, self.work.out, shape.out, 0, shape.features);
 }
 
 #else
@@ -138,7 +136,7 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
     for (int left = note.steps; left > 0; left--) {
         float scores[SCORES], dp[SCORES];
         u32 v_weights[SCORES / 2], k_weights[SCORES / 2];
-        bool masked = receive_step(self, self.second);
+        bool masked = receive_step(self, self.second, note.item.first_token);
         pairs allowed = find_pairs(self, masked, note.item.first_token);
         await(self, self.second);
         begin_turn(self);
@@ -193,8 +191,23 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
     pin(sums.v);
 }
 
+template <int count>
+FUNCTION void store_gradient(const job &work, const item_note &note, const float (&sums)[count],
+                             bool of_values, int chunk) {
+    const attention_arguments &shape = work.shape;
+    const attention_view &view = of_values ? shape.second_out : shape.out;
+    float factor = of_values ? 1 : shape.scale;
+    int features = of_values ? shape.value_features : shape.features;
+    if (view.present && has_slot(note.item))
+        store_partial(work, note, sums, {factor, factor},
+                      partial_keys_target(shape, work.scratch, note.item, of_values), chunk * 64,
+                      features);
+    else if (view.present)
+        store_rows(work, note, sums, {factor, factor}, of_values ? work.second_out : work.out, view,
+                   chunk * 64, features);
+}
+
 FUNCTION void consume_item(consumer &self, const item_note &note) {
-    const attention_arguments &shape = self.work.shape;
     work_item item = note.item;
     key_sums sums = {};
     sums.k_chunk = from_lane(min(item.part * K_CHUNKS, FIRST_CHUNKS - K_CHUNKS), 0);
@@ -205,15 +218,8 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
     clear_own_padding(self, note);
 #endif
     sum_over_queries(self, note, sums);
-    int heads = shape.heads / shape.group;
-    if (shape.out.present)
-        store_rows(self.work, sums.k, {shape.scale, shape.scale}, self.work.out, shape.out,
-                   slice_offset(shape.out, heads, item.slice), item.first_token, shape.keys,
-                   sums.k_chunk * 64, shape.features);
-    if (shape.out_v.present)
-        store_rows(self.work, sums.v, {1, 1}, self.work.out_v, shape.out_v,
-                   slice_offset(shape.out_v, heads, item.slice), item.first_token, shape.keys,
-                   sums.v_chunk * 64, shape.value_features);
+    store_gradient(self.work, note, sums.k, false, sums.k_chunk);
+    store_gradient(self.work, note, sums.v, true, sums.v_chunk);
 }
 
 #endif

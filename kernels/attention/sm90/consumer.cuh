@@ -86,12 +86,15 @@ FUNCTION void clear_rows(u8 *tensor, int chunks, int chunk_rows, int first, int 
 }
 
 // Padding has no weight, but 0 times its NaN would still be NaN. Each warpgroup clears all of it.
-FUNCTION void clear_padding(const consumer &self, ring<false> second, const step_note &note) {
-    int valid = sequence_of(self.work, read_for_warp(note.slice)).other_count;
+FUNCTION void clear_padding(const consumer &self, ring<false> second, const step_note &note,
+                            int first_token) {
+    sequence tokens = sequence_of(self.work, read_for_warp(note.slice), first_token);
     await(self, second);
     NO_UNROLL
     for (int s = 0; s < SEGMENTS; s++) {
-        int first = s * GRANULE + clamp_between(valid - read_for_warp(note.tokens[s]), 0, GRANULE);
+        int token = read_for_warp(note.tokens[s]);
+        int valid = other_end_near(self.work.shape, tokens, token);
+        int first = s * GRANULE + clamp_between(valid - token, 0, GRANULE);
         int end = (s + 1) * GRANULE;
         clear_rows(self.work.pool + stage_at(self.first), FIRST_CHUNKS, WIDTH, first, end);
         clear_rows(self.work.pool + stage_at(second), SECOND_CHUNKS, WIDTH, first, end);
@@ -116,26 +119,29 @@ FUNCTION bool is_visible(const pairs &allowed, int sum) {
     return allowed.bits[half_of(sum)] >> (sum / 4 * 2 + sum % 2) & 1;
 }
 
-FUNCTION u32 reached_columns(reach r, const step_note &note) {
+FUNCTION u32 reached_columns(const job &work, sequence tokens, int row, const step_note &note) {
+    reach r = reach_of(work.shape, tokens, row);
     u32 bits = 0;
     UNROLL
     for (int s = 0; s < SEGMENTS; s++) {
         int token = read_for_warp(note.tokens[s]);
-        bits |= (columns_before(r.end - token) & ~columns_before(r.first - token) |
-                 columns_before(r.extra_end - token) & ~columns_before(r.extra_first - token))
-                << s * (GRANULE / 4);
+        u32 own = columns_before(r.end - token) & ~columns_before(r.first - token) |
+                  columns_before(r.extra_end - token) & ~columns_before(r.extra_first - token);
+        if (HAS_KEY_COUNTS && !OWNS_KEYS)
+            own &= columns_before(other_end_near(work.shape, tokens, token) - token);
+        bits |= own << s * (GRANULE / 4);
     }
     return bits;
 }
 
 // Waits for the step's first tensor, and returns whether the step needs a mask. Its second tensor
 // will be at `second`.
-FUNCTION bool receive_step(const consumer &self, ring<false> second) {
+FUNCTION bool receive_step(const consumer &self, ring<false> second, int first_token) {
     await(self, self.first);
     const step_note &note = mail(self.work).steps[self.first.stage];
     int flags = read_for_warp(note.flags);
     if (flags & STEP_PADDED)
-        clear_padding(self, second, note);
+        clear_padding(self, second, note, first_token);
     return flags & STEP_NEEDS_MASK;
 }
 
@@ -143,11 +149,11 @@ FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
     pairs allowed = {masked, {0, 0}};
     if (masked) {
         const step_note &note = mail(self.work).steps[self.first.stage];
-        sequence tokens = sequence_of(self.work, read_for_warp(note.slice));
+        sequence tokens = sequence_of(self.work, read_for_warp(note.slice), first_token);
         UNROLL
         for (int half = 0; half < 2; half++)
-            allowed.bits[half] = reached_columns(
-                reach_of(self.work.shape, tokens, first_token + own_row(half)), note);
+            allowed.bits[half] =
+                reached_columns(self.work, tokens, first_token + own_row(half), note);
     }
     return allowed;
 }
@@ -205,16 +211,19 @@ FUNCTION void narrow_scores(const float (&values)[SCORES], u32 (&weights)[SCORES
 // Writes both of the thread's rows, times their factors, or zeros where that is 0. Neighbouring
 // lanes trade pairs, so that four lanes fill a whole sector.
 template <int count>
-FUNCTION void store_rows(const job &work, const float (&sums)[count], const float (&factors)[2],
-                         u8 *memory, const attention_view &view, i64 slice_at, int first_token,
-                         int tokens, int first_feature, int features) {
+FUNCTION void store_rows(const job &work, const item_note &note, const float (&sums)[count],
+                         const float (&factors)[2], u8 *memory, const attention_view &view,
+                         int first_feature, int features) {
+    const attention_arguments &shape = work.shape;
+    i64 slice_at = packed_offset(view, OWNS_KEYS ? shape.heads / shape.group : shape.heads,
+                                 note.item.slice, pack_of(shape));
     bool odd = fresh_id() % 2;
     int feature = first_feature + odd * 8 + fresh_id() % 4 / 2 * 4;
     UNROLL
     for (int half = 0; half < 2; half++) {
-        int token = first_token + own_row(half);
-        bool stored = own_row(half) < HEIGHT && token < tokens;
-        u16 *row = (u16 *)memory + slice_at + token * view.token + feature;
+        int token = note.item.first_token + own_row(half);
+        bool stored = token < end_row_of(work, note);
+        u16 *row = (u16 *)memory + slice_at + row_offset(view, token, pack_of(shape)) + feature;
         float probe = 0;
         UNROLL
         for (int i = 2 * half; i < count; i += 8) {
@@ -229,6 +238,28 @@ FUNCTION void store_rows(const job &work, const float (&sums)[count], const floa
         }
         if (stored && factors[half] != 0)
             alarm_unless_finite(alarm_of(work.shape, work.scratch), probe);
+    }
+}
+
+// The same in f32, for one split of a walk.
+template <int count>
+FUNCTION void store_partial(const job &work, const item_note &note, const float (&sums)[count],
+                            const float (&factors)[2], row_target target, int first_feature,
+                            int features) {
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        int token = note.item.first_token + own_row(half);
+        if (token >= end_row_of(work, note))
+            continue;
+        float *first = (float *)target.memory +
+                       target_offset(target, token, first_feature + fresh_id() % 4 * 2);
+        float factor = factors[half];
+        UNROLL
+        for (int i = 2 * half; i < count; i += 4)
+            if (first_feature + i / 4 * 8 < features)
+                *(float2 *)(first + i / 4 * 8) =
+                    factor == 0 ? make_float2(0, 0)
+                                : make_float2(sums[i] * factor, sums[i + 1] * factor);
     }
 }
 

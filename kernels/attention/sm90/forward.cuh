@@ -81,7 +81,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     float scores[SCORES], factors[2];
     u32 weights[SCORES / 2];
 
-    bool masked = receive_step(self, self.second);
+    bool masked = receive_step(self, self.second, note.item.first_token);
     start_scores(self, self.first, scores);
     pairs allowed = find_pairs(self, masked, note.item.first_token);
     WGMMA_WAIT(0);
@@ -96,7 +96,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     for (int left = note.steps - 1; left > 0; left--) {
         ring<false> next = self.second;
         advance(next);
-        masked = receive_step(self, next);
+        masked = receive_step(self, next, note.item.first_token);
         await(self, self.second);
         begin_turn(self);
         start_scores(self, self.first, scores);
@@ -125,27 +125,6 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     release_stage(self, self.second);
 }
 
-// For one split of the keys.
-FUNCTION void store_partial(const job &work, work_item item, const float (&o)[O_SUMS],
-                            const float (&factors)[2]) {
-    const attention_arguments &shape = work.shape;
-    UNROLL
-    for (int half = 0; half < 2; half++) {
-        int token = item.first_token + own_row(half), feature = fresh_id() % 4 * 2;
-        if (own_row(half) >= HEIGHT || token >= shape.queries)
-            continue;
-        i64 row = partial_row(shape, item.split, item.slice, token);
-        float *first =
-            (float *)(work.scratch + shape.partial_o_at) + row * shape.value_features + feature;
-        float factor = factors[half];
-        UNROLL
-        for (int i = 2 * half; i < O_SUMS; i += 4)
-            if (i / 4 * 8 < shape.value_features)
-                *(float2 *)(first + i / 4 * 8) =
-                    factor == 0 ? make_float2(0, 0) : make_float2(o[i] * factor, o[i + 1] * factor);
-    }
-}
-
 FUNCTION void finish(const job &work, const item_note &note, const softmax &rows,
                      const float (&o)[O_SUMS]) {
     const attention_arguments &shape = work.shape;
@@ -155,17 +134,16 @@ FUNCTION void finish(const job &work, const item_note &note, const softmax &rows
     for (int half = 0; half < 2; half++) {
         int token = item.first_token + own_row(half);
         float total = quad_sum(rows.total[half]);
-        if (own_row(half) < HEIGHT && token < shape.queries)
-            factors[half] = finish_row(shape, work.sinks, work.lse, work.scratch, item, token,
-                                       rows.running_max[half] * LN_2,
+        if (token < end_row_of(work, note))
+            factors[half] = finish_row(shape, work.sinks, work.second_out, work.scratch, item,
+                                       token, rows.running_max[half] * LN_2,
                                        token < note.own_rows ? total : 0, fresh_id() % 4 == 0);
     }
     if (shape.splits > 1)
-        store_partial(work, item, o, factors);
+        store_partial(work, note, o, factors, partial_o_target(shape, work.scratch, item), 0,
+                      shape.value_features);
     else
-        store_rows(work, o, factors, work.out, shape.out,
-                   slice_offset(shape.out, shape.heads, item.slice), item.first_token,
-                   shape.queries, 0, shape.value_features);
+        store_rows(work, note, o, factors, work.out, shape.out, 0, shape.value_features);
 }
 
 FUNCTION void consume_item(consumer &self, const item_note &note) {

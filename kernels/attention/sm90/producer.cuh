@@ -23,12 +23,24 @@ FUNCTION head_place place_head(const attention_arguments &shape, int slice, bool
     return {(int)(of_keys ? head / (u32)shape.group : head), (int)((u32)slice / (u32)shape.heads)};
 }
 
+FUNCTION tma_coordinates rows_at(head_place place, int token) {
+    return {{0, token, place.head, place.batch, 0}};
+}
+
+// The map of packed queries has one more dimension, for the heads of a pack.
+FUNCTION tma_coordinates own_rows_at(const attention_arguments &shape, head_place place, int row) {
+    if (!PACKED)
+        return rows_at(place, row);
+    return {{0, row % shape.pack, row / shape.pack, place.head, place.batch}};
+}
+
 FUNCTION void load_rows(u32 target, const tensor_map &map, int chunks, int chunk_rows,
-                        head_place place, int token, u32 barrier) {
+                        tma_coordinates box, u32 barrier) {
     UNROLL
-    for (int chunk = 0; chunk < chunks; chunk++)
-        tma_load(target + chunk * chunk_rows * ROW_BYTES, &map,
-                 {{chunk * 64, token, place.head, place.batch, 0}}, barrier);
+    for (int chunk = 0; chunk < chunks; chunk++) {
+        box.at[0] = chunk * 64;
+        tma_load(target + chunk * chunk_rows * ROW_BYTES, &map, box, barrier);
+    }
 }
 
 FUNCTION void send_item(producer &self, const item_note &note) {
@@ -36,23 +48,23 @@ FUNCTION void send_item(producer &self, const item_note &note) {
     u32 full = shared_address(&mail(work).own.full), pool = shared_address(work.pool);
     mbarrier_wait(shared_address(&mail(work).own.empty), self.own_parity ^= 1);
     int slice = note.item.slice * (OWNS_KEYS ? work.shape.group : 1);
-    head_place place = place_head(work.shape, slice, OWNS_KEYS);
+    tma_coordinates box =
+        own_rows_at(work.shape, place_head(work.shape, slice, OWNS_KEYS), note.item.first_token);
     if (!elect_one())
         return;
     mail(work).item = note;
-    mbarrier_arrive_expect(full, note.steps > 0 ? OWN_CHUNKS * HEIGHT * ROW_BYTES : 0);
+    mbarrier_arrive_expect(full, note.steps > 0 ? OWN_CHUNKS * tile_rows(work) * ROW_BYTES : 0);
     if (note.steps <= 0)
         return;
-    load_rows(pool, OWNS_KEYS ? self.maps.k : self.maps.q, FIRST_CHUNKS, OWN_ROWS, place,
-              note.item.first_token, full);
+    load_rows(pool, OWNS_KEYS ? self.maps.k : self.maps.q, FIRST_CHUNKS, OWN_ROWS, box, full);
     if (PASS != PASS_FORWARD)
         load_rows(pool + OWN_SECOND_AT, OWNS_KEYS ? self.maps.v : self.maps.grad_o, SECOND_CHUNKS,
-                  OWN_ROWS, place, note.item.first_token, full);
+                  OWN_ROWS, box, full);
 }
 
 template <bool is_first>
 FUNCTION void send_tensor(producer &self, ring<is_first> &position, const tensor_map &map,
-                          head_place place, const step_note &note) {
+                          head_place place, const step_note &note, const int (&pages)[SEGMENTS]) {
     const job &work = self.work;
     u32 full = shared_address(&barriers(work, position).full), pool = shared_address(work.pool);
     mbarrier_wait(shared_address(&barriers(work, position).empty), position.parity ^ 1);
@@ -64,8 +76,12 @@ FUNCTION void send_tensor(producer &self, ring<is_first> &position, const tensor
                                    (i64)note.slice * work.shape.padded_queries;
         UNROLL
         for (int s = 0; s < SEGMENTS; s++) {
+            int token = note.tokens[s], slot = token & ((1 << work.shape.page_shift) - 1);
             load_rows(pool + stage_at(position) + s * GRANULE * ROW_BYTES, map,
-                      is_first ? FIRST_CHUNKS : SECOND_CHUNKS, WIDTH, place, note.tokens[s], full);
+                      is_first ? FIRST_CHUNKS : SECOND_CHUNKS, WIDTH,
+                      HAS_PAGES ? rows_at({place.head, pages[s]}, token == NO_TOKEN ? token : slot)
+                                : rows_at(place, token),
+                      full);
             if (is_first && OWNS_KEYS)
                 bulk_load(pool + STATISTICS_AT + position.stage * STATISTICS_BYTES +
                               s * GRANULE * 8,
@@ -77,41 +93,59 @@ FUNCTION void send_tensor(producer &self, ring<is_first> &position, const tensor
 }
 
 FUNCTION walk walk_of(const job &work, work_item item, int slice) {
-    return open_walk(work.shape, work.schedule, sequence_of(work, slice), slice, item.first_token,
-                     HEIGHT, 31 - __clz(GRANULE));
+    return open_walk(work.shape, work.t, sequence_of(work, slice, item.first_token), slice,
+                     item.first_token, tile_rows(work), 31 - __clz(GRANULE));
 }
 
-FUNCTION int steps_of(walk path) {
-    return (path.count + SEGMENTS - 1) / SEGMENTS;
+// Where the item's share of a walk begins, or with `after` of 1 ends. Only a selection can split
+// the walk of a tile of keys.
+FUNCTION int step_at(work_item item, walk path, int after) {
+    int steps = (path.count + SEGMENTS - 1) / SEGMENTS;
+    return OWNS_KEYS && !HAS_SELECTION ? after * steps
+                                       : split_start(item, steps, item.split + after);
+}
+
+FUNCTION int steps_of(work_item item, walk path) {
+    return step_at(item, path, 1) - step_at(item, path, 0);
 }
 
 // The item's own tensors are sent after its first step, since that step need not wait for the
 // consumers to finish the item before.
-FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk path, int begin,
-                         int end, bool &item_sent) {
+FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk path,
+                         bool &item_sent) {
     const attention_arguments &shape = self.work.shape;
-    sequence tokens = sequence_of(self.work, slice);
+    sequence tokens = sequence_of(self.work, slice, note.item.first_token);
+    int begin = step_at(note.item, path, 0), end = step_at(note.item, path, 1);
     head_place place = place_head(shape, slice, !OWNS_KEYS);
     // Keys that are padding must add nothing: another head may want their sums.
     bool always_masked = OWNS_KEYS && note.item.first_token + HEIGHT > tokens.own_rows;
-    bool has_padding = tokens.other_count < (OWNS_KEYS ? shape.queries : shape.keys);
+    bool has_padding = (HAS_KEY_COUNTS && !OWNS_KEYS) ||
+                       tokens.other_count < (OWNS_KEYS ? shape.queries : shape.keys);
     for (int from = begin; from < end; from += 32 / SEGMENTS) {
         // Each lane looks up one granule.
         int index = from * SEGMENTS + local_id() % 32;
         int token = index < path.count ? walk_token(shape, path, index) : NO_TOKEN;
-        u32 masked = __ballot_sync(0xffffffffu, always_masked || needs_mask(path, token));
-        u32 padded = __ballot_sync(0xffffffffu, has_padding && token != NO_TOKEN &&
-                                                    token + GRANULE > tokens.other_count);
+        int page = use_page(shape, self.work.t, tokens, slice, token);
+        u32 padded =
+            __ballot_sync(0xffffffffu, has_padding && token != NO_TOKEN &&
+                                           token + GRANULE > other_end_near(shape, tokens, token));
+        u32 masked = __ballot_sync(0xffffffffu, always_masked || needs_mask(path, token)) |
+                     (HAS_KEY_COUNTS ? padded : 0);
         NO_UNROLL
         for (int i = 0; i < min(32 / SEGMENTS, end - from); i++) {
             u32 lanes = ((1u << SEGMENTS) - 1) << i * SEGMENTS;
             step_note step = {
                 (masked & lanes ? STEP_NEEDS_MASK : 0) | (padded & lanes ? STEP_PADDED : 0), slice};
+            int pages[SEGMENTS];
             UNROLL
-            for (int s = 0; s < SEGMENTS; s++)
+            for (int s = 0; s < SEGMENTS; s++) {
                 step.tokens[s] = from_lane(token, i * SEGMENTS + s);
-            send_tensor(self, self.first, OWNS_KEYS ? self.maps.q : self.maps.k, place, step);
-            send_tensor(self, self.second, OWNS_KEYS ? self.maps.grad_o : self.maps.v, place, step);
+                pages[s] = HAS_PAGES ? from_lane(page, i * SEGMENTS + s) : 0;
+            }
+            send_tensor(self, self.first, OWNS_KEYS ? self.maps.q : self.maps.k, place, step,
+                        pages);
+            send_tensor(self, self.second, OWNS_KEYS ? self.maps.grad_o : self.maps.v, place, step,
+                        pages);
             if (!item_sent)
                 send_item(self, note);
             item_sent = true;
@@ -121,24 +155,23 @@ FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk 
 
 FUNCTION void produce_item(producer &self, work_item item) {
     const job &work = self.work;
-    item_note note = {item, 0, 0};
+    item_note note = {item, 0, 0, 0};
     bool item_sent = false;
 #if OWNS_KEYS
     int group = work.shape.group;
     for (int head = local_id() % 32; head < group; head += 32)
-        note.steps += steps_of(walk_of(work, item, item.slice * group + head));
+        note.steps += steps_of(item, walk_of(work, item, item.slice * group + head));
     note.steps = __reduce_add_sync(0xffffffffu, note.steps);
-    note.own_rows = sequence_of(work, item.slice * group).own_rows;
-    for (int slice = item.slice * group; slice < (item.slice + 1) * group; slice++) {
-        walk path = walk_of(work, item, slice);
-        send_steps(self, note, slice, path, 0, steps_of(path), item_sent);
-    }
+    note.own_rows = sequence_of(work, item.slice * group, item.first_token).own_rows;
+    for (int slice = item.slice * group; slice < (item.slice + 1) * group; slice++)
+        send_steps(self, note, slice, walk_of(work, item, slice), item_sent);
 #else
     walk path = walk_of(work, item, item.slice);
-    int begin = split_start(work.shape, steps_of(path), item.split);
-    note.steps = split_start(work.shape, steps_of(path), item.split + 1) - begin;
-    note.own_rows = sequence_of(work, item.slice).own_rows;
-    send_steps(self, note, item.slice, path, begin, begin + note.steps, item_sent);
+    sequence tokens = sequence_of(work, item.slice, item.first_token);
+    note.steps = steps_of(item, path);
+    note.own_rows = tokens.own_rows;
+    note.end_row = min(item.first_token + tile_rows(work), tokens.stored_rows);
+    send_steps(self, note, item.slice, path, item_sent);
 #endif
     if (!item_sent)
         send_item(self, note);
@@ -155,9 +188,12 @@ FUNCTION int take_item(const job &work) {
 
 FUNCTION void produce(const job &work, const input_maps &maps) {
     producer self = {work, maps, {0, 0}, {0, 0}, 0};
-    for (int index = group_id(); index < work.shape.items; index = take_item(work))
-        produce_item(self, find_item(work.shape, work.schedule, index));
-    send_item(self, {{}, -1, 0});
+    for (int index = group_id(); index < item_count(work.shape, work.t); index = take_item(work)) {
+        work_item item = find_item(work.shape, work.t, index);
+        if (!is_void(item))
+            produce_item(self, item);
+    }
+    send_item(self, {{}, -1, 0, 0});
 }
 
 #endif

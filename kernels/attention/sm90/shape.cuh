@@ -58,7 +58,7 @@ struct step_note {
 struct item_note {
     work_item item;
     int steps; // -1 after the last item.
-    int own_rows;
+    int own_rows, end_row;
 };
 
 struct barrier_pair {
@@ -81,10 +81,9 @@ struct input_maps {
 // The kernel's parameters, and its shared memory.
 struct job {
     const attention_arguments &shape;
-    const int *schedule, *query_bounds, *key_bounds;
+    tables t;
     const float *sinks;
-    float *lse;
-    u8 *scratch, *out, *out_v;
+    u8 *scratch, *out, *second_out;
     u8 *pool;
 };
 
@@ -92,8 +91,19 @@ FUNCTION mailbox &mail(const job &work) {
     return *(mailbox *)(work.pool + MAILBOX_AT);
 }
 
-FUNCTION sequence sequence_of(const job &work, int slice) {
-    return open_sequence(work.shape, work.query_bounds, work.key_bounds, slice, OWNS_KEYS);
+FUNCTION sequence sequence_of(const job &work, int slice, int first_token) {
+    return open_sequence(work.shape, work.t, slice, first_token, OWNS_KEYS);
+}
+
+FUNCTION int tile_rows(const job &work) {
+    return PACKED ? work.shape.height : HEIGHT;
+}
+
+// Of the rows that the item writes. Where it is easily found again, it takes no register.
+FUNCTION int end_row_of(const job &work, const item_note &note) {
+    return HAS_PAGES ? note.end_row
+                     : min(note.item.first_token + tile_rows(work),
+                           OWNS_KEYS ? work.shape.keys : work.shape.queries);
 }
 
 // A position in the ring of the first or of the second tensor.

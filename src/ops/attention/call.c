@@ -6,6 +6,8 @@
 
 #define TENSOR(field) \
     { #field, offsetof(blksp_attention_tensors, field) }
+#define SELECTION(field) \
+    { "selection." #field, offsetof(blksp_selection, field) }
 #define GRADIENT(field) \
     { "gradients." #field, offsetof(blksp_attention_gradients, field) }
 
@@ -30,6 +32,11 @@ static const struct {
     [BSP_KEY_RELATIONS] = TENSOR(key_relations),
     [BSP_QUERY_VALIDITY] = TENSOR(query_validity),
     [BSP_KEY_VALIDITY] = TENSOR(key_validity),
+    [BSP_INDICES] = SELECTION(indices),
+    [BSP_BLOCK_MASK] = SELECTION(mask),
+    [BSP_COUNTS] = SELECTION(counts),
+    [BSP_KEY_COUNTS] = SELECTION(key_counts),
+    [BSP_PAGE_TABLE] = TENSOR(page_table),
     [BSP_GRAD_O] = GRADIENT(o),
     [BSP_GRAD_LSE] = GRADIENT(lse),
     [BSP_GRAD_Q] = GRADIENT(q),
@@ -74,14 +81,21 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
     BSP_REQUIRE(tensors);
     blksp_attention_tensors own_tensors;
     blksp_attention_gradients own_gradients;
+    blksp_selection selection;
     BSP_TRY(bsp_read_struct("tensors", tensors, &own_tensors, sizeof own_tensors));
     BSP_TRY(bsp_read_struct("gradients", gradients, &own_gradients, sizeof own_gradients));
+    BSP_TRY(bsp_read_struct("selection", own_tensors.selection, &selection, sizeof selection));
     *out = (bsp_attention_call){.layout = own_tensors.layout,
                                 .seed = own_tensors.seed,
                                 .offset = own_tensors.offset,
-                                .is_backward = gradients != NULL};
+                                .is_backward = gradients != NULL,
+                                .has_selection = own_tensors.selection != NULL,
+                                .query_block = selection.query_block,
+                                .key_block = selection.key_block};
     for (bsp_role role = 0; role < BSP_ROLES; role++) {
-        const char *holder = role < BSP_GRAD_O ? (char *)&own_tensors : (char *)&own_gradients;
+        const char *holder = role >= BSP_GRAD_O ? (char *)&own_gradients
+                             : role >= BSP_INDICES && role <= BSP_KEY_COUNTS ? (char *)&selection
+                                                                             : (char *)&own_tensors;
         const blksp_tensor *tensor = *(const blksp_tensor *const *)(holder + fields[role].offset);
         unsigned access = bsp_role_is_output(out->is_backward, role) ? BSP_OUTPUT : BSP_INPUT;
         out->given[role] = tensor;

@@ -24,6 +24,11 @@ typedef enum bsp_role {
     BSP_KEY_RELATIONS,
     BSP_QUERY_VALIDITY,
     BSP_KEY_VALIDITY,
+    BSP_INDICES,
+    BSP_BLOCK_MASK,
+    BSP_COUNTS,
+    BSP_KEY_COUNTS,
+    BSP_PAGE_TABLE,
     BSP_GRAD_O,
     BSP_GRAD_LSE,
     BSP_GRAD_Q,
@@ -42,7 +47,7 @@ typedef struct bsp_sharing {
 } bsp_sharing;
 
 typedef struct bsp_pair_sharing {
-    bsp_sharing layout, mask, bias;
+    bsp_sharing layout, mask, bias; // The first may be that of a selection.
 } bsp_pair_sharing;
 
 typedef struct bsp_attention_call {
@@ -58,7 +63,19 @@ typedef struct bsp_attention_call {
     int64_t batch, heads, key_heads, slices, queries, keys, features, value_features;
     int64_t widths; // Of all relative terms.
     int block;      // Of the layout and the compressed mask and bias, or 0 without any.
+    bool has_selection;
+    int query_block, key_block; // Of the selection.
 } bsp_attention_call;
+
+// The tensor that holds the selection, if there is one.
+static inline bsp_role bsp_selection_role(const bsp_attention_call *call) {
+    return call->given[BSP_INDICES] ? BSP_INDICES : BSP_BLOCK_MASK;
+}
+
+// Whether each document of the queries has a sequence of pages to itself.
+static inline bool bsp_is_ragged(const bsp_attention_call *call) {
+    return call->given[BSP_PAGE_TABLE] && call->given[BSP_QUERY_DOCUMENTS];
+}
 
 const char *bsp_role_name(bsp_role role);
 
@@ -75,10 +92,5 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
 
 // Completes the call: checks the options, and that the tensors agree.
 blksp_status bsp_attention_check(const blksp_attention_options *options, bsp_attention_call *call);
-
-// Refuses what could be for each sequence or for each head.
-blksp_status bsp_layout_sharing(const bsp_attention_call *call, const char *name,
-                                const blksp_layout *layout, bsp_sharing *out);
-blksp_status bsp_tensor_sharing(const bsp_attention_call *call, bsp_role role, bsp_sharing *out);
 
 #endif

@@ -6,6 +6,9 @@
 
 enum {
     LARGEST_BLOCK = 1024,
+    SHORTEST_TILE = 16,
+    TALLEST_TILE = 128,
+    MOST_PACKED_ROWS = 1 << 28,
     ALIGNMENT = 16, // Bytes.
     DRAWS = 1 << 16 // The values of one draw of dropout.
 };
@@ -61,29 +64,31 @@ static slice_map shared_map(const bsp_attention_call *call, bsp_sharing sharing)
 }
 
 bsp_role bsp_attention_bounds_role(const bsp_attention_call *call, bool of_keys) {
-    if (!call->given[BSP_QUERY_DOCUMENTS])
+    if (!call->given[BSP_QUERY_DOCUMENTS] || (of_keys && bsp_is_ragged(call)))
         return of_keys ? BSP_KEY_LENGTHS : BSP_QUERY_LENGTHS;
     return of_keys && call->given[BSP_KEY_DOCUMENTS] ? BSP_KEY_DOCUMENTS : BSP_QUERY_DOCUMENTS;
 }
 
-static attention_bounds bounds_of(const bsp_attention_call *call, bool of_keys) {
-    const bsp_array *array = &call->arrays[bsp_attention_bounds_role(call, of_keys)];
-    int axis = call->given[BSP_QUERY_DOCUMENTS] ? 2 : 3;
-    return (attention_bounds){0, array->strides[axis], map_of(call, array->shape[axis], true)};
+static attention_bounds bounds_of(const bsp_attention_call *call, bsp_role role) {
+    const bsp_array *array = &call->arrays[role];
+    int axis = role == BSP_QUERY_LENGTHS || role == BSP_KEY_LENGTHS ? 3 : 2;
+    return (attention_bounds){0, array->strides[axis],
+                              map_of(call, array->shape[axis], !bsp_is_ragged(call))};
 }
 
 attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
     const blksp_attention_options *options = &call->options;
     double scale =
         options->has_scale ? options->scale : 1 / sqrt((double)bsp_max(call->features, 1));
+    bool is_paged = call->given[BSP_PAGE_TABLE];
     return (attention_arguments){
         .q = bsp_attention_view(call, BSP_Q),
         .k = bsp_attention_view(call, BSP_K),
         .v = bsp_attention_view(call, BSP_V),
         .grad_o = bsp_attention_view(call, BSP_GRAD_O),
-        .lse = bsp_attention_view(call, BSP_LSE),
-        .query_bounds = bounds_of(call, false),
-        .key_bounds = bounds_of(call, true),
+        .query_bounds = bounds_of(call, bsp_attention_bounds_role(call, false)),
+        .key_bounds = bounds_of(call, bsp_attention_bounds_role(call, true)),
+        .pages = bounds_of(call, BSP_PAGE_TABLE),
         .sinks_stride = call->arrays[BSP_SINKS].strides[3],
         .heads = (i32)bsp_max(call->heads, 1),
         .group = call->heads ? (i32)(call->heads / call->key_heads) : 1,
@@ -94,6 +99,7 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .value_features = (i32)call->value_features,
         .padded_queries =
             (i32)(bsp_ceil_div(call->queries, STATISTICS_GRANULE) * STATISTICS_GRANULE),
+        .pack = 1,
         .causal = options->causal,
         .window = (i32)bsp_min(options->window, INT32_MAX),
         .sink_tokens = options->window ? (i32)bsp_min(options->sink_tokens, call->keys) : 0,
@@ -102,7 +108,8 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
                        call->given[BSP_BIAS],
         .documents = (i32)bsp_max(call->arrays[BSP_QUERY_DOCUMENTS].shape[3] - 1, 0),
         .sinks_map = map_of(call, call->arrays[BSP_SINKS].shape[3], false),
-        .block_shift = bsp_log2(call->block ? call->block : LARGEST_BLOCK),
+        .page_shift = is_paged ? bsp_log2(call->arrays[BSP_K].shape[2]) : 0,
+        .page_count = is_paged ? (i32)call->arrays[BSP_K].shape[0] : 0,
         .splits = 1,
         .parts = 1,
         .dtype = call->arrays[BSP_Q].matrix.dtype,
@@ -115,58 +122,87 @@ static attention_arguments describe_pass(const bsp_attention_call *call, int pas
     static const bsp_role outputs[] = {BSP_O, BSP_GRAD_Q, BSP_GRAD_K};
     attention_arguments shape = bsp_attention_common_shape(call);
     shape.out = bsp_attention_view(call, outputs[pass]);
-    if (pass == PASS_GRAD_KV)
-        shape.out_v = bsp_attention_view(call, BSP_GRAD_V);
-    if (call->layout) {
-        const blksp_layout_info *info = &call->layout->info;
+    if (pass != PASS_GRAD_Q)
+        shape.second_out = bsp_attention_view(call, pass == PASS_FORWARD ? BSP_LSE : BSP_GRAD_V);
+    int square = call->block ? call->block : LARGEST_BLOCK;
+    int query_block = call->has_selection ? call->query_block : square;
+    int key_block = call->has_selection ? call->key_block : square;
+    bool owns_keys = pass == PASS_GRAD_KV;
+    shape.own_shift = bsp_log2(owns_keys ? key_block : query_block);
+    shape.other_shift = bsp_log2(owns_keys ? query_block : key_block);
+    shape.selected = call->has_selection;
+    if (call->layout || call->has_selection) {
         shape.layout_map = shared_map(call, call->sharing.layout);
-        shape.own_blocks = (i32)(pass == PASS_GRAD_KV ? info->block_columns : info->block_rows);
+        shape.own_blocks =
+            (i32)bsp_ceil_div(owns_keys ? call->keys : call->queries, 1 << shape.own_shift);
     }
     return shape;
 }
 
-// With a single query, the heads of a group become the rows of a tile, and read k and v once.
+// A tile holds whole packs or whole tiles make up a pack, unless there is just one token.
+static int pack_for(const attention_arguments *shape) {
+    int pack = shape->group;
+    while (shape->group % pack != 0 ||
+           (shape->queries > 1 && pack > SHORTEST_TILE && !bsp_is_power_of_two(pack)))
+        pack--;
+    return pack;
+}
+
+// Where few tokens could share a tile, the heads of a group fill it, and read k and v once.
 static void pack_heads(attention_arguments *shape) {
-    slice_map *maps[] = {&shape->layout_map, &shape->query_bounds.map, &shape->key_bounds.map};
-    attention_view *views[] = {&shape->q, &shape->out, &shape->lse};
-    int group = shape->group;
-    for (size_t i = 0; i < BSP_COUNT(maps); i++)
-        if (maps[i]->count > 1 && maps[i]->divisor % group != 0)
+    slice_map *maps[] = {&shape->layout_map, &shape->query_bounds.map, &shape->key_bounds.map,
+                         &shape->pages.map};
+    bool is_ragged = bsp_ragged_documents(shape);
+    size_t by_slice = is_ragged ? 2 : BSP_COUNT(maps);
+    int pack = pack_for(shape);
+    if ((!is_ragged && bsp_min(shape->queries, 1 << shape->own_shift) >= TALLEST_TILE) ||
+        (int64_t)shape->queries * pack > MOST_PACKED_ROWS)
+        return;
+    for (size_t i = 0; i < by_slice; i++)
+        if (maps[i]->count > 1 && maps[i]->divisor % pack != 0)
             return;
-    for (size_t i = 0; i < BSP_COUNT(maps); i++)
+    for (size_t i = 0; i < by_slice; i++)
         if (maps[i]->count > 1)
-            maps[i]->divisor /= group;
-    for (size_t i = 0; i < BSP_COUNT(views); i++) {
-        views[i]->token = views[i]->head;
-        views[i]->head = times(views[i]->head, group);
-    }
-    shape->packed = 1;
-    shape->queries = group;
-    shape->heads /= group;
-    shape->slices /= group;
-    shape->group = 1;
+            maps[i]->divisor /= pack;
+    shape->pack = pack;
+    shape->queries *= pack;
+    shape->heads /= pack;
+    shape->slices /= pack;
+    shape->group /= pack;
+}
+
+static int selection_width(const bsp_attention_call *call) {
+    if (!call->has_selection)
+        return 0;
+    int64_t columns = bsp_ceil_div(call->keys, call->key_block);
+    return (int)(call->given[BSP_INDICES] ? bsp_min(call->arrays[BSP_INDICES].shape[3], columns)
+                                          : columns);
 }
 
 void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_problem *out) {
+    int by_queries = call->is_backward ? PASS_GRAD_Q : PASS_FORWARD;
     *out = (bsp_attention_problem){
         .dtype = call->arrays[BSP_Q].matrix.dtype,
         .layout = call->layout,
-        .block = call->block ? call->block : LARGEST_BLOCK,
+        .selection_width = selection_width(call),
+        .has_indices = call->given[BSP_INDICES] != NULL,
+        .has_counts = call->given[BSP_COUNTS] != NULL,
+        .has_key_counts = call->given[BSP_KEY_COUNTS] != NULL,
         .deterministic = call->options.deterministic,
         .has_mask = call->given[BSP_MASK] != NULL,
         .has_bias = call->given[BSP_BIAS] != NULL,
         .has_dropout = call->options.dropout != 0,
         .has_relative_terms = call->options.relative_terms != 0,
+        .has_compressed_pairs = call->arrays[BSP_MASK].matrix.layout ||
+                                call->arrays[BSP_BIAS].matrix.layout ||
+                                call->arrays[BSP_GRAD_BIAS].matrix.layout,
+        .unpacked = describe_pass(call, by_queries),
     };
-    if (call->is_backward) {
-        out->passes[PASS_GRAD_Q] = describe_pass(call, PASS_GRAD_Q);
+    out->passes[by_queries] = out->unpacked;
+    if (call->is_backward)
         out->passes[PASS_GRAD_KV] = describe_pass(call, PASS_GRAD_KV);
-        return;
-    }
-    attention_arguments *shape = &out->passes[PASS_FORWARD];
-    *shape = describe_pass(call, PASS_FORWARD);
-    if (shape->queries == 1 && shape->group > 1 && !bsp_has_pair_features(out))
-        pack_heads(shape);
+    else if (!bsp_has_pair_features(out))
+        pack_heads(&out->passes[PASS_FORWARD]);
 }
 
 static pair_matrix pair_matrix_of(const bsp_attention_call *call, bsp_role role,

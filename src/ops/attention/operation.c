@@ -27,14 +27,24 @@ static const bsp_property properties[] = {
     {"deterministic", .words = bsp_yes_or_no},
 };
 
+// That of a selection is the most that it can have.
+static int64_t density_percent(const bsp_attention_problem *problem) {
+    const attention_arguments *shape = &problem->unpacked;
+    int64_t columns = bsp_ceil_div(shape->keys, 1 << shape->other_shift);
+    return shape->selected && columns ? 100 * (int64_t)problem->selection_width / columns
+                                      : bsp_density_percent(problem->layout);
+}
+
 static bsp_problem_class class_of(const bsp_attention_problem *problem, bool is_backward) {
     const attention_arguments *shape = &problem->passes[is_backward ? PASS_GRAD_Q : PASS_FORWARD];
     bool has_extras = bsp_has_pair_features(problem) || shape->soft_cap != 0;
     return (bsp_problem_class){
         is_backward ? &bsp_attention_backward_operation : &bsp_attention_operation,
-        {problem->dtype == BLKSP_F32, problem->layout ? problem->block : 0,
-         bsp_density_percent(problem->layout), shape->window ? 2 : shape->causal != 0,
-         bsp_max(shape->features, shape->value_features), shape->queries, shape->keys,
+        {problem->dtype == BLKSP_F32,
+         shape->layout_map.count ? 1 << bsp_min(shape->own_shift, shape->other_shift) : 0,
+         density_percent(problem), shape->window ? 2 : shape->causal != 0,
+         bsp_max(shape->features, shape->value_features),
+         shape->queries == shape->pack ? shape->pack : problem->unpacked.queries, shape->keys,
          bsp_count_units((double)shape->slices * shape->queries, SIZE_UNIT), has_extras,
          problem->deterministic}};
 }
@@ -62,6 +72,7 @@ static blksp_status describe(const void *checked, void *described, bsp_descripti
 // It has no padding.
 typedef struct planned_options {
     int64_t has_scale, causal, deterministic, window, sink_tokens, relative_terms;
+    int32_t query_block, key_block;
     double scale, soft_cap, dropout;
     bsp_pair_sharing sharing;
     int32_t relative_bounds[BLKSP_MAX_RELATIVE_TERMS][2];
@@ -100,6 +111,8 @@ void bsp_attention_as_call(bsp_attention_call *call, bsp_call *out) {
         .window = options->window,
         .sink_tokens = options->sink_tokens,
         .relative_terms = options->relative_terms,
+        .query_block = call->query_block,
+        .key_block = call->key_block,
         .scale = options->has_scale ? options->scale : 0,
         .soft_cap = options->soft_cap,
         .dropout = options->dropout,

@@ -34,6 +34,7 @@ blksp_status bsp_attention_emit(bsp_planner *planner) {
     bsp_choice choice;
     const bsp_kernel *none;
     BSP_TRY(bsp_plan_choose(planner, choose_family, BSP_EVERY_PASS, false, &choice, &none));
+    BSP_TRY(bsp_reserve_lists(planner));
     BSP_TRY(bsp_plan_dense_inputs(planner));
     BSP_TRY(bsp_plan_relative_table(planner));
     BSP_TRY(bsp_reserve_alarm(planner));

@@ -19,11 +19,20 @@ typedef struct bsp_attention_pass {
     bsp_memory schedule;
 } bsp_attention_pass;
 
+// Where a selection's lists lie in scratch, and whether the commands that make them are planned.
+typedef struct bsp_selection_lists {
+    transpose_arguments places;
+    i32 key_ends_at;
+    int64_t early_pieces; // The most that the latest order can have.
+    bool has_rows, has_columns;
+} bsp_selection_lists;
+
 // A plan's `state`.
 typedef struct bsp_attention_state {
     bsp_attention_pass passes[3], repairs[3];
     score_arguments features;
     bsp_memory terms;
+    bsp_selection_lists lists;
     bool is_fused; // Whether PASS_GRAD_KV also gives the gradient of q.
     int64_t dense_copy_at[BSP_ROLES], statistics_at, alarm_at; // Places in scratch.
 } bsp_attention_state;

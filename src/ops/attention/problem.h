@@ -11,23 +11,37 @@
 #pragma GCC diagnostic error "-Wpadded"
 #include "kernels/attention/arguments.h"
 #include "kernels/attention/score_arguments.h"
+#include "kernels/attention/selection/arguments.h"
 #pragma GCC diagnostic pop
 
 typedef struct bsp_attention_problem {
     blksp_dtype dtype;
-    const blksp_layout *layout; // NULL for every pair.
-    int block;                  // The largest there is, without a layout.
+    const blksp_layout *layout;                   // NULL for a selection, or for every pair.
+    int selection_width;                          // The most blocks that a row can select.
+    bool has_indices, has_counts, has_key_counts; // Of the selection.
     bool deterministic;
     bool has_mask, has_bias, has_dropout, has_relative_terms;
+    bool has_compressed_pairs; // The mask, the bias or its gradient.
     // For each pass, all but the origins, the places in scratch and the schedule's fields. The
     // first is unset in a backward, and the others in a forward.
+    // Without a layout or selection, blocks are the largest that there are.
     attention_arguments passes[3];
+    attention_arguments unpacked; // The pass that owns queries, with a slice for each head.
 } bsp_attention_problem;
 
 // Whether pairs get anything of their own, beyond what follows from their positions.
 static inline bool bsp_has_pair_features(const bsp_attention_problem *problem) {
     return problem->has_mask || problem->has_bias || problem->has_dropout ||
            problem->has_relative_terms;
+}
+
+static inline bool bsp_is_paged(const attention_arguments *shape) {
+    return shape->pages.map.count != 0;
+}
+
+// The documents that each have tiles and a sequence of pages to themselves, or 0.
+static inline int bsp_ragged_documents(const attention_arguments *shape) {
+    return bsp_is_paged(shape) ? shape->documents : 0;
 }
 
 #endif

@@ -10,6 +10,7 @@ struct blksp_attention_plan {
     blksp_attention_plan_info info;
     blksp_attention_options options; // Without the tile.
     bsp_pair_sharing sharing;
+    int query_block, key_block;
 };
 
 blksp_status blksp_attention_plan_create(blksp_context *context,
@@ -36,6 +37,8 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
     plan->options = checked.options;
     plan->options.tile = NULL;
     plan->sharing = checked.sharing;
+    plan->query_block = checked.query_block;
+    plan->key_block = checked.key_block;
     *out = plan;
     return BLKSP_OK;
 }
@@ -56,6 +59,8 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
     BSP_TRY(bsp_attention_read_tensors(held->context, tensors, gradients, 0, &checked));
     if (!bsp_layout_equal(checked.layout, held->patterns[0]))
         return BSP_INVALID("layout differs from the planned one");
+    if (checked.query_block != plan->query_block || checked.key_block != plan->key_block)
+        return BSP_INVALID("selection differs from the planned one in its blocks");
     bsp_call call;
     bsp_attention_as_call(&checked, &call);
     BSP_TRY(bsp_held_plan_check(held, &call));

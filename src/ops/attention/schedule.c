@@ -31,7 +31,8 @@ typedef struct planner {
     const attention_arguments *shape;
     bool owns_keys;
     const int32_t *offsets, *positions; // Of the layout, if there is one.
-    int height, workers;
+    int selection_width;
+    int height, workers; // The first counts rows.
     int64_t slices, tiles_per_slice, count;
     planned_tile *tiles;
     int32_t *keys; // One for each tile, to sort them by.
@@ -49,11 +50,13 @@ static int64_t count_below(const int32_t *positions, int32_t first, int32_t end,
 // `slice` is of the queries.
 static int64_t estimate_length(const planner *self, int64_t slice, int64_t first_token) {
     const attention_arguments *shape = self->shape;
-    int64_t queries = shape->packed ? 1 : shape->queries;
+    int64_t queries = shape->queries / shape->pack;
     int64_t own = self->owns_keys ? shape->keys : queries;
     int64_t other = self->owns_keys ? queries : shape->keys;
-    int64_t token = shape->packed ? 0 : first_token;
-    int64_t top = token - own + other, bottom = bsp_min(top + self->height, other);
+    // Any tile of ragged queries may be the last of its document.
+    int64_t token = bsp_ragged_documents(shape) ? own - 1 : first_token / shape->pack;
+    int64_t top = token - own + other;
+    int64_t bottom = bsp_min(top + bsp_ceil_div(self->height, shape->pack), other);
     int64_t first = shape->window ? top - shape->window + 1 : 0;
     int64_t end = shape->window ? bottom + shape->window - 1 : other;
     if (shape->causal && self->owns_keys)
@@ -64,10 +67,14 @@ static int64_t estimate_length(const planner *self, int64_t slice, int64_t first
         end = other;
     first = bsp_max(first, 0);
     end = bsp_max(first, bsp_min(end, other));
+    int shift = shape->other_shift;
+    int64_t length = end - first + (self->owns_keys ? 0 : bsp_min(shape->sink_tokens, first));
+    if (shape->selected)
+        return self->owns_keys ? length * self->selection_width / shape->own_blocks
+                               : bsp_min(length, (int64_t)self->selection_width << shift);
     if (!self->offsets)
-        return end - first + (self->owns_keys ? 0 : bsp_min(shape->sink_tokens, first));
+        return length;
 
-    int shift = shape->block_shift;
     int64_t entry = slice / shape->layout_map.divisor % shape->layout_map.count;
     const int32_t *row = self->offsets + entry * shape->own_blocks + (token >> shift);
     return (count_below(self->positions, row[0], row[1], bsp_ceil_div(end, 1 << shift)) -
@@ -165,17 +172,31 @@ static blksp_status order_tiles(const bsp_traits *traits, planner *self, int pas
     return sort_by_panel(self, tile->panel);
 }
 
-blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_layout *layout,
-                                          int pass, bsp_choice *choice, attention_arguments *shape,
+// Whole packs, and with lists, tokens that divide a block.
+static int rows_of_tile(const attention_arguments *shape, int height) {
+    int64_t tokens = height / shape->pack;
+    while (shape->layout_map.count && (1 << shape->own_shift) % bsp_max(tokens, 1) != 0)
+        tokens--;
+    return tokens ? (int)tokens * shape->pack : height;
+}
+
+blksp_status bsp_attention_schedule_build(const bsp_traits *traits,
+                                          const bsp_attention_problem *problem, int pass,
+                                          bsp_choice *choice, attention_arguments *shape,
                                           bsp_attention_schedule *out) {
     *out = (bsp_attention_schedule){0};
     bsp_attention_tile *tile = bsp_attention_tile_of(choice);
+    const blksp_layout *layout = problem->layout;
+    shape->height = rows_of_tile(shape, tile->height);
     planner self = {.shape = shape,
                     .owns_keys = pass == PASS_GRAD_KV,
-                    .height = tile->height,
+                    .selection_width = problem->selection_width,
+                    .height = shape->height,
                     .workers = (int)bsp_max(choice->workers, 1)};
     self.slices = self.owns_keys ? shape->slices / shape->group : shape->slices;
-    self.tiles_per_slice = bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height);
+    self.tiles_per_slice =
+        bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height) +
+        bsp_ragged_documents(shape);
     self.count = self.slices * self.tiles_per_slice;
     size_t offset_count = 0, position_count = 0;
     if (layout) {
@@ -187,7 +208,7 @@ blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_
     }
     out->count = 2 * (size_t)self.count + offset_count + position_count;
     int64_t most_splits = bsp_max(tile->split, 1);
-    if (out->count > BSP_MOST_WORDS ||
+    if (out->count > BSP_MOST_WORDS || (self.tiles_per_slice - 1) * self.height > INT32_MAX - 1 ||
         self.count * tile->parts > (int64_t)BSP_MOST_WORDS / most_splits)
         return BSP_UNSUPPORTED("the schedule of %" PRId64 " tiles and %zu blocks exceeds 2^30 "
                                "words or work items: use larger blocks or smaller batches",
@@ -210,10 +231,11 @@ blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_
     shape->splits = (i32)bsp_max(tile->split, 1);
     shape->parts = tile->parts;
     shape->items = (i32)(self.count * shape->splits * shape->parts);
-    shape->offsets_at = (i32)(2 * self.count);
-    shape->positions_at = shape->offsets_at + (i32)offset_count;
+    shape->starts_at = (i32)(2 * self.count);
+    shape->ends_at = shape->starts_at + 1;
+    shape->positions_at = shape->starts_at + (i32)offset_count;
     if (offset_count)
-        memcpy(out->words + shape->offsets_at, self.offsets, offset_count * sizeof *out->words);
+        memcpy(out->words + shape->starts_at, self.offsets, offset_count * sizeof *out->words);
     if (position_count)
         memcpy(out->words + shape->positions_at, self.positions,
                position_count * sizeof *out->words);

@@ -10,8 +10,9 @@ typedef struct bsp_attention_schedule {
 } bsp_attention_schedule;
 
 // Defaults the tile's `panel` and `split`, and sets the schedule's fields in `shape`.
-blksp_status bsp_attention_schedule_build(const bsp_traits *traits, const blksp_layout *layout,
-                                          int pass, bsp_choice *choice, attention_arguments *shape,
+blksp_status bsp_attention_schedule_build(const bsp_traits *traits,
+                                          const bsp_attention_problem *problem, int pass,
+                                          bsp_choice *choice, attention_arguments *shape,
                                           bsp_attention_schedule *out);
 
 #endif

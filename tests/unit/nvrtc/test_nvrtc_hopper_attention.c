@@ -5,7 +5,7 @@
 #include "nvrtc_check.h"
 
 static bsp_attention_problem problem_of(int features, int value_features, int block) {
-    bsp_attention_problem problem = {.dtype = BLKSP_BF16, .block = block};
+    bsp_attention_problem problem = {.dtype = BLKSP_BF16};
     for (size_t pass = 0; pass < BSP_COUNT(problem.passes); pass++)
         problem.passes[pass] = (attention_arguments){.out = {.aligned = 1, .present = 1},
                                                      .heads = 4,
@@ -16,7 +16,9 @@ static bsp_attention_problem problem_of(int features, int value_features, int bl
                                                      .features = features,
                                                      .value_features = value_features,
                                                      .layout_map = {1, 4},
-                                                     .block_shift = bsp_log2(block),
+                                                     .pack = 1,
+                                                     .own_shift = bsp_log2(block),
+                                                     .other_shift = bsp_log2(block),
                                                      .scale = 1};
     return problem;
 }

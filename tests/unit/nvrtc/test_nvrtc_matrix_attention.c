@@ -7,7 +7,7 @@
 static bsp_attention_problem large(blksp_dtype dtype, int features, int block, int pass) {
     bsp_attention_problem problem =
         attention_problem((attention_spec){dtype, 4, 2, 4096, 4096, .features = features}, pass);
-    problem.block = block;
+    set_block(&problem.passes[pass], block);
     return problem;
 }
 
@@ -29,10 +29,11 @@ static void assert_every_shape_fits(const bsp_traits *traits, bsp_attention_prob
     attention_arguments *shape = &problem.passes[pass];
     for (shape->features = 8; shape->features <= 256; shape->features += 8)
         for (shape->value_features = 8; shape->value_features <= 256; shape->value_features += 8)
-            for (problem.block = 16; problem.block <= 256; problem.block *= 2) {
+            for (int block = 16; block <= 256; block *= 2) {
+                set_block(shape, block);
                 bsp_choice choice = choose(traits, &problem, pass, NULL);
                 assert_in_range(parameter_of(&choice, "height"), 16 * parameter_of(&choice, "down"),
-                                problem.block);
+                                block);
                 assert_in_range(choice.threads, 32, 256);
             }
 }

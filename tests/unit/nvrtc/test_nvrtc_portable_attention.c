@@ -14,7 +14,14 @@ static void the_small_kernels_compile(void **state) {
                                      bsp_repair_spec(PASS_GRAD_KV, BLKSP_BF16),
                                      BSP_HELPER_SPEC(reduce),
                                      BSP_TEAM_SPEC(product),
-                                     BSP_HELPER_SPEC(sum)};
+                                     BSP_HELPER_SPEC(sum),
+                                     bsp_list_spec(1),
+                                     bsp_list_spec(INT32_MAX),
+                                     BSP_SELECTION_SPEC(transpose, false),
+                                     BSP_SELECTION_SPEC(order, true),
+                                     BSP_SELECTION_SPEC(reduce_keys, false),
+                                     bsp_combine_spec(PASS_FORWARD, BLKSP_F16),
+                                     bsp_combine_spec(PASS_GRAD_Q, BLKSP_BF16)};
     for (size_t target = 0; target < BSP_COUNT(nvrtc_targets); target++)
         for (size_t i = 0; i < BSP_COUNT(specs); i++)
             assert_nvrtc_compiles(&specs[i], nvrtc_targets[target]);

@@ -32,17 +32,17 @@ static planned plan(attention_spec spec, int pass) {
     const bsp_traits traits = nvrtc_traits(90);
     planned made;
     assert_ok(choose(spec, pass, &made));
-    assert_ok(bsp_attention_schedule_build(&traits, spec.layout, pass, &made.choice, &made.shape,
+    assert_ok(bsp_attention_schedule_build(&traits, &problem, pass, &made.choice, &made.shape,
                                            &made.schedule));
     return made;
 }
 
 static int slice_at(const planned *made, int tile) {
-    return made->schedule.words[made->shape.tiles_at + 2 * tile];
+    return made->schedule.words[2 * tile];
 }
 
 static int token_at(const planned *made, int tile) {
-    return made->schedule.words[made->shape.tiles_at + 2 * tile + 1];
+    return made->schedule.words[2 * tile + 1];
 }
 
 static void causal_tiles_run_panel_by_panel_and_longest_first(void **state) {
@@ -103,7 +103,7 @@ static void decoding_packs_heads_and_splits_long_walks(void **state) {
     (void)state;
     attention_spec spec = {BLKSP_BF16, 32, 8, 1, 65536, .features = 128};
     planned split = plan(spec, PASS_FORWARD);
-    assert_true(split.shape.packed);
+    assert_int_equal(split.shape.pack, 4);
     assert_int_equal(split.shape.items, 8 * split.shape.splits);
     assert_in_range(split.shape.items, split.choice.workers * 3 / 4, split.choice.workers);
     spec.options.tile = "split=0";

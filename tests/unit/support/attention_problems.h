@@ -12,7 +12,19 @@ typedef struct attention_spec {
     int64_t heads, key_heads, queries, keys, features;
     const blksp_layout *layout;
     blksp_attention_options options;
+    int query_block, key_block; // Unless 0, of a selection of 16 blocks for each row and key head.
+    bool has_key_counts;
+    int page; // Unless 0, the size of the pages that the keys lie in.
 } attention_spec;
+
+// Puts a first axis before the three of a packed tensor.
+static inline blksp_tensor with_batch(blksp_tensor tensor, int64_t batch) {
+    const int64_t *shape = tensor.shape, *strides = tensor.strides;
+    return (blksp_tensor){.dtype = tensor.dtype,
+                          .rank = 4,
+                          .shape = {batch, shape[0], shape[1], shape[2]},
+                          .strides = {shape[0] * strides[0], strides[0], strides[1], strides[2]}};
+}
 
 // Of the forward if `pass` is that, else of the backward.
 static inline bsp_attention_problem attention_problem(attention_spec spec, int pass) {
@@ -23,6 +35,23 @@ static inline bsp_attention_problem attention_problem(attention_spec spec, int p
                         .shape = {spec.heads, spec.queries},
                         .strides = {spec.queries, 1}};
     blksp_attention_tensors tensors = {sizeof tensors, &q, &k, &k, &q, &lse, .layout = spec.layout};
+    int64_t rows = spec.query_block ? (spec.queries - 1) / spec.query_block + 1 : 0;
+    int64_t columns = spec.key_block ? (spec.keys - 1) / spec.key_block + 1 : 0;
+    blksp_tensor indices =
+        with_batch(blksp_tensor_dense(NULL, BLKSP_I32, spec.key_heads, rows, 16), 1);
+    blksp_tensor key_counts = {.dtype = BLKSP_I32, .rank = 1, .shape = {columns}, .strides = {1}};
+    blksp_selection selection = {sizeof selection, spec.query_block, spec.key_block, &indices,
+                                 .key_counts = spec.has_key_counts ? &key_counts : NULL};
+    tensors.selection = spec.key_block ? &selection : NULL;
+    int64_t pages = spec.page ? spec.keys / spec.page : 0;
+    blksp_tensor table = {
+        .dtype = BLKSP_I32, .rank = 2, .shape = {1, pages}, .strides = {pages, 1}};
+    if (spec.page) {
+        q = with_batch(q, 1);
+        k = with_batch(
+            blksp_tensor_dense(NULL, spec.dtype, spec.key_heads, spec.page, spec.features), pages);
+        tensors.page_table = &table;
+    }
     blksp_attention_gradients gradients = {sizeof gradients, .o = &q, .q = &q, .k = &k, .v = &k};
     bsp_attention_call call;
     assert_ok(bsp_attention_read_tensors(&deviceless, &tensors,
@@ -33,6 +62,25 @@ static inline bsp_attention_problem attention_problem(attention_spec spec, int p
     bsp_attention_describe(&call, &problem);
     return problem;
 }
+
+// As a layout would.
+static inline void set_block(attention_arguments *shape, int block) {
+    shape->own_shift = shape->other_shift = __builtin_ctz((unsigned)block);
+}
+
+// Between them they have every option of kernels/attention/sequence.h, and every form of the matrix
+// tier. Those with pages are for the forward alone.
+static const struct {
+    const char *name;
+    attention_spec spec;
+} chosen_on_device[] = {
+    {"selected", {BLKSP_BF16, 4, 4, 4096, 4096, 128, .query_block = 128, .key_block = 128}},
+    {"counted",
+     {BLKSP_F16, 4, 2, 4096, 4096, 64, .query_block = 64, .key_block = 64, .has_key_counts = true}},
+    {"by-token", {BLKSP_BF16, 32, 2, 4096, 4096, 128, .query_block = 1, .key_block = 64}},
+    {"pages-16", {BLKSP_BF16, 8, 2, 1, 4096, 128, .query_block = 1, .key_block = 64, .page = 16}},
+    {"pages-1", {BLKSP_F16, 2, 2, 4096, 4096, 64, .page = 1}},
+};
 
 static inline blksp_status choose_attention(const bsp_traits *traits,
                                             const bsp_attention_problem *problem, blksp_tier tier,

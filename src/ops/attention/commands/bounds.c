@@ -1,4 +1,4 @@
-// The check of lengths and documents on the device: see kernels/attention/bounds_check.cl.
+// The check of lengths, documents and pages on the device: see kernels/attention/bounds_check.cl.
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"
@@ -44,27 +44,35 @@ static blksp_status enqueue_check(bsp_run *run, const bsp_command *command) {
     attention_arguments common = bsp_placed_common_shape(run);
     bounds_arguments shape = {.query_bounds = common.query_bounds,
                               .key_bounds = common.key_bounds,
+                              .pages = common.pages,
+                              .alarm_at = common.alarm_at,
                               .query_operand = operand_of(call, false),
                               .key_operand = operand_of(call, true),
                               .heads = common.heads,
                               .documents = common.documents,
                               .bias_block_rows =
-                                  bias_layout ? (i32)bias_layout->info.block_rows : 0};
-    bsp_argument arguments[5 + MOST_OUTPUTS] = {
-        BSP_ARGUMENT(shape), BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(call, false)]),
+                                  bias_layout ? (i32)bias_layout->info.block_rows : 0,
+                              .page_columns = common.keys >> common.page_shift};
+    bsp_argument arguments[7 + MOST_OUTPUTS] = {
+        BSP_ARGUMENT(shape),
+        BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(call, false)]),
         BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(call, true)]),
-        BSP_ARGUMENT(call->report), BSP_ARGUMENT(run->blocks[BSP_GRAD_BIAS])};
+        BSP_ARGUMENT(run->memory[BSP_PAGE_TABLE]),
+        BSP_ARGUMENT(run->scratch),
+        BSP_ARGUMENT(call->report),
+        BSP_ARGUMENT(run->blocks[BSP_GRAD_BIAS])};
     for (int i = 0; i < MOST_OUTPUTS; i++) {
         shape.outputs[i] = output_of(run, roles[i]);
-        arguments[5 + i] = BSP_ARGUMENT(run->memory[roles[i]]);
+        arguments[7 + i] = BSP_ARGUMENT(run->memory[roles[i]]);
     }
     return bsp_launch_helper(run, command, call->slices, arguments, BSP_COUNT(arguments));
 }
 
 blksp_status bsp_plan_bounds_check(bsp_planner *planner) {
     const bsp_attention_call *call = planner->call;
-    if (call->slices == 0 || (!call->given[bsp_attention_bounds_role(call, false)] &&
-                              !call->given[bsp_attention_bounds_role(call, true)]))
+    if (call->slices == 0 ||
+        (!call->given[BSP_PAGE_TABLE] && !call->given[bsp_attention_bounds_role(call, false)] &&
+         !call->given[bsp_attention_bounds_role(call, true)]))
         return BLKSP_OK;
     return bsp_plan_add(planner, &BSP_TEAM_SPEC(bounds_check),
                         (bsp_command){.enqueue = enqueue_check});

@@ -13,7 +13,13 @@
 #define BSP_HELPER_SPEC(name) \
     ((bsp_kernel_spec){.file = "kernels/attention/" #name ".cl", .entry = "attention_" #name})
 
-// The same for one with barriers.
+// The same in kernels/attention/selection/.
+#define BSP_SELECTION_SPEC(name, has_barriers)                             \
+    ((bsp_kernel_spec){.file = "kernels/attention/selection/" #name ".cl", \
+                       .entry = "attention_" #name,                        \
+                       .serial_on_cpu = (has_barriers)})
+
+// A helper with barriers.
 #define BSP_TEAM_SPEC(name)                                      \
     ((bsp_kernel_spec){.file = "kernels/attention/" #name ".cl", \
                        .entry = "attention_" #name,              \
@@ -44,7 +50,31 @@ blksp_status bsp_launch_pass(const bsp_run *run, const bsp_command *command,
                              const bsp_attention_pass *planned, const bsp_argument *extra);
 
 // An upper bound.
-double bsp_rough_flops(const blksp_layout *layout, const attention_arguments *shape, int pass);
+double bsp_rough_flops(const bsp_attention_problem *problem, int pass);
+
+// lists.c
+
+// Sets scratch aside for a selection's lists. It comes first, since words count their places.
+blksp_status bsp_reserve_lists(bsp_planner *planner);
+// Makes the lists of the rows, or of the columns, unless an earlier command has. `shape` then walks
+// them.
+blksp_status bsp_plan_lists(bsp_planner *planner, bool of_columns, attention_arguments *shape);
+// For positions below `range`.
+bsp_kernel_spec bsp_list_spec(int64_t range);
+
+// order.c
+
+// Lets the device reorder a selection's scheduled tiles, where their lengths may differ.
+blksp_status bsp_plan_order(bsp_planner *planner, int pass, int workers);
+// Follows PASS_GRAD_KV, whose tiles that may have cut up.
+blksp_status bsp_plan_key_reduction(bsp_planner *planner);
+
+// gather.c
+
+// In the place of a schedule and its launch, for a tile that `gathers`.
+blksp_status bsp_plan_gathering(bsp_planner *planner, int pass, bsp_choice *choice,
+                                const bsp_kernel *kernel);
+bsp_kernel_spec bsp_combine_spec(int pass, blksp_dtype dtype);
 
 // repair.c
 

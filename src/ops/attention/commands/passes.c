@@ -11,13 +11,14 @@
 #include <stdlib.h>
 
 static const bsp_role outputs[] = {BSP_O, BSP_GRAD_Q, BSP_GRAD_K};
+static const bsp_role second_outputs[] = {BSP_LSE, BSP_LSE, BSP_GRAD_V}; // PASS_GRAD_Q has none.
 
 attention_arguments bsp_placed_shape(const bsp_run *run, const bsp_attention_pass *planned,
                                      int pass) {
     attention_arguments shape = planned->shape;
     bsp_place_inputs(run, &shape);
     shape.out.origin = run->origin[outputs[pass]];
-    shape.out_v.origin = run->origin[BSP_GRAD_V];
+    shape.second_out.origin = run->origin[second_outputs[pass]];
     return shape;
 }
 
@@ -54,11 +55,11 @@ blksp_status bsp_launch_pass(const bsp_run *run, const bsp_command *command,
         .schedule = planned->schedule,
         .query_bounds = memory[bsp_attention_bounds_role(run->call, false)],
         .key_bounds = memory[bsp_attention_bounds_role(run->call, true)],
+        .page_table = memory[BSP_PAGE_TABLE],
         .sinks = memory[BSP_SINKS],
-        .lse = memory[BSP_LSE],
         .scratch = run->scratch,
         .out = memory[outputs[pass]],
-        .out_v = pass == PASS_GRAD_KV ? memory[BSP_GRAD_V] : NULL,
+        .second_out = pass == PASS_GRAD_Q ? NULL : memory[second_outputs[pass]],
         .q = memory[BSP_Q],
         .k = memory[BSP_K],
         .v = memory[BSP_V],
@@ -121,8 +122,8 @@ static blksp_status upload_schedule(bsp_planner *planner, int pass, bsp_choice *
     bsp_attention_pass *planned = &bsp_state_of(planner->plan)->passes[pass];
     bsp_attention_schedule schedule;
     blksp_status status =
-        bsp_attention_schedule_build(&planner->context->traits, bsp_problem_of(planner)->layout,
-                                     pass, choice, &planned->shape, &schedule);
+        bsp_attention_schedule_build(&planner->context->traits, bsp_problem_of(planner), pass,
+                                     choice, &planned->shape, &schedule);
     if (status == BLKSP_OK)
         status = bsp_plan_upload(planner, schedule.words, schedule.count, &planned->schedule);
     free(schedule.words);
@@ -140,8 +141,11 @@ static void name_kernel(bsp_plan *plan, int pass, bsp_choice *choice) {
 }
 
 // Each pass has one product more than the one before.
-double bsp_rough_flops(const blksp_layout *layout, const attention_arguments *shape, int pass) {
-    double keys = shape->keys;
+double bsp_rough_flops(const bsp_attention_problem *problem, int pass) {
+    const attention_arguments *shape = &problem->unpacked;
+    const blksp_layout *layout = problem->layout;
+    double keys =
+        shape->selected ? ldexp(problem->selection_width, shape->other_shift) : shape->keys;
     if (layout && layout->info.block_count > 0)
         keys = (double)layout->info.block_count * layout->info.shape.block /
                ((double)layout->info.shape.batch * (double)layout->info.block_rows);
@@ -161,15 +165,23 @@ blksp_status bsp_plan_pass(bsp_planner *planner, int pass) {
     bsp_command command = {enqueue_pass, .subject = pass};
     *shape = problem->passes[pass];
     BSP_TRY(bsp_plan_choose(planner, choose_tile, pass, has_work, &choice, &command.kernel));
-    BSP_TRY(upload_schedule(planner, pass, &choice));
+    bool gathers = bsp_attention_tile_of(&choice)->gathers > 0;
+    BSP_TRY(gathers ? bsp_plan_gathering(planner, pass, &choice, command.kernel)
+                    : upload_schedule(planner, pass, &choice));
     name_kernel(planner->plan, pass, &choice);
-    if (shape->items == 0)
+    if (gathers || shape->items == 0)
         return BLKSP_OK;
+    if (shape->selected) {
+        BSP_TRY(bsp_plan_lists(planner, pass == PASS_GRAD_KV, shape));
+        BSP_TRY(bsp_plan_order(planner, pass, choice.workers));
+    }
 
     command.threads = choice.threads;
     command.groups = shape->items;
-    command.groups_per_launch = bsp_groups_per_launch(
-        traits, choice.family->tier, command.groups, bsp_rough_flops(problem->layout, shape, pass));
+    command.groups_per_launch = bsp_groups_per_launch(traits, choice.family->tier, command.groups,
+                                                      bsp_rough_flops(problem, pass));
     BSP_TRY(bsp_plan_add_choice(planner, &(bsp_query){traits, problem, pass}, &choice, command));
+    if (pass == PASS_GRAD_KV && shape->selected)
+        return bsp_plan_key_reduction(planner);
     return pass == PASS_FORWARD ? plan_reduction(planner, shape) : BLKSP_OK;
 }

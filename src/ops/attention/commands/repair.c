@@ -7,23 +7,34 @@ enum {
     SLOWDOWN = 8 // Against the portable tier, if every row needs repair.
 };
 
+static bool needs_repair(const bsp_planner *planner) {
+    const bsp_attention_call *call = planner->call;
+    return call->is_backward || bsp_problem_of(planner)->unpacked.hides_pairs;
+}
+
 blksp_status bsp_reserve_alarm(bsp_planner *planner) {
     const bsp_attention_call *call = planner->call;
     bsp_state_of(planner->plan)->alarm_at = -1;
-    if (!call->is_backward && !bsp_problem_of(planner)->passes[PASS_FORWARD].hides_pairs)
+    if (!needs_repair(planner) && !call->given[BSP_PAGE_TABLE])
         return BLKSP_OK;
-    return bsp_reserve_zeros(planner, 1, ALARM_WORDS + (call->is_backward ? 2 * call->slices : 0),
-                             sizeof(i32), &bsp_state_of(planner->plan)->alarm_at);
+    int64_t more = call->is_backward             ? 2 * call->slices
+                   : call->given[BSP_PAGE_TABLE] ? call->batch
+                                                 : 0;
+    return bsp_reserve_zeros(planner, 1, ALARM_WORDS + more, sizeof(i32),
+                             &bsp_state_of(planner->plan)->alarm_at);
 }
 
 bsp_kernel_spec bsp_repair_spec(int pass, int dtype) {
     bsp_kernel_spec spec = BSP_TEAM_SPEC(repair);
     bsp_define(&spec, "PASS", pass);
     bsp_define(&spec, "DTYPE", dtype);
-    static const char *const features[] = {"HAS_MASK",    "HAS_BIAS",     "HAS_GRAD_BIAS",
-                                           "HAS_DROPOUT", "HAS_RELATIVE", "HAS_SOFT_CAP"};
+    static const char *const features[] = {"HAS_MASK",      "HAS_BIAS",      "HAS_GRAD_BIAS",
+                                           "HAS_DROPOUT",   "HAS_RELATIVE",  "HAS_SOFT_CAP",
+                                           "HAS_SELECTION", "HAS_KEY_COUNTS"};
     for (size_t i = 0; i < BSP_COUNT(features); i++)
         bsp_define(&spec, features[i], 1);
+    bsp_define(&spec, "HAS_PAGES", pass == PASS_FORWARD);
+    bsp_define(&spec, "PACKED", pass == PASS_FORWARD);
     return spec;
 }
 
@@ -39,19 +50,23 @@ blksp_status bsp_plan_repair(bsp_planner *planner, int pass) {
     attention_arguments *shape = &repair->shape;
     *repair = state->passes[pass];
     if (!repair->schedule) {
-        // No kernel of the family owns these tokens, but the walk needs the layout's rows alone.
+        // No schedule has these tokens, but the walk needs the lists of the rows alone.
         *shape = bsp_problem_of(planner)->passes[pass];
         if (layout) {
             BSP_TRY(bsp_layout_table(planner->context, layout, BSP_TABLE_ROWS, &repair->schedule));
+            shape->ends_at = 1;
             shape->positions_at = shape->layout_map.count * shape->own_blocks + 1;
         }
     }
     int64_t rows = pass == PASS_GRAD_KV ? (int64_t)shape->slices / shape->group * shape->keys
                                         : (int64_t)shape->slices * shape->queries;
-    if (state->alarm_at < 0 || rows == 0)
+    if (!needs_repair(planner) || rows == 0)
         return BLKSP_OK;
-    int64_t rows_per_launch = bsp_groups_per_launch(
-        traits, BLKSP_TIER_PORTABLE, rows, SLOWDOWN * bsp_rough_flops(layout, shape, pass));
+    if (shape->selected)
+        BSP_TRY(bsp_plan_lists(planner, pass == PASS_GRAD_KV, shape));
+    int64_t rows_per_launch =
+        bsp_groups_per_launch(traits, BLKSP_TIER_PORTABLE, rows,
+                              SLOWDOWN * bsp_rough_flops(bsp_problem_of(planner), pass));
     int64_t each = bsp_min(rows_per_launch, (int64_t)REPAIR_OCCUPANCY * traits->info.compute_units);
     const bsp_command command = {enqueue_repair, .threads = REPAIR_THREADS,
                                  .groups = each * bsp_ceil_div(rows, rows_per_launch),

@@ -6,10 +6,12 @@
 static blksp_status enqueue_statistics(bsp_run *run, const bsp_command *command) {
     attention_arguments shape = bsp_placed_common_shape(run);
     attention_view o = bsp_placed_view(run, BSP_O), grad_lse = bsp_placed_view(run, BSP_GRAD_LSE);
+    attention_view lse = bsp_placed_view(run, BSP_LSE);
     const bsp_memory *memory = run->memory;
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),
         BSP_ARGUMENT(o),
+        BSP_ARGUMENT(lse),
         BSP_ARGUMENT(grad_lse),
         BSP_ARGUMENT(memory[bsp_attention_bounds_role(run->call, false)]),
         BSP_ARGUMENT(memory[BSP_LSE]),

@@ -6,6 +6,7 @@
 enum {
     MOST_SPLITS = 1024,
     LEAST_BLOCK = 16,
+    MOST_BLOCK_ROWS = 1024,
     MOST_FEATURES = 256,
     MOST_TOKENS = 1 << 30,
     LARGEST_SOFT_CAP = 1024, // The fast tanh errs by 2^-22, and so a score by that times the cap.
@@ -16,6 +17,34 @@ enum {
 
 const bsp_family *const bsp_attention_families[] = {
     &bsp_attention_sm90, &bsp_attention_matrix, &bsp_attention_portable, &bsp_attention_cpu, NULL};
+
+int bsp_attention_block_rows(const attention_arguments *shape) {
+    int rows = 1 << shape->own_shift;
+    for (int heads = 1; heads < shape->pack && rows < MOST_BLOCK_ROWS; heads *= 2)
+        rows *= 2;
+    return rows;
+}
+
+int bsp_attention_own_rows(const attention_arguments *shape, int pass) {
+    if (pass == PASS_GRAD_KV)
+        return shape->keys;
+    return (int)bsp_ceil_div(shape->queries, bsp_max(bsp_ragged_documents(shape), 1));
+}
+
+int bsp_attention_granule(const attention_arguments *shape) {
+    return 1 << (bsp_is_paged(shape) ? bsp_min(shape->other_shift, shape->page_shift)
+                                     : shape->other_shift);
+}
+
+void bsp_attention_define_sequence(const bsp_attention_problem *problem,
+                                   const attention_arguments *shape, int pass, bool has_all,
+                                   bool has_short_tiles, bsp_kernel_spec *spec) {
+    bool has_any_forward = has_all && pass == PASS_FORWARD;
+    bsp_define(spec, "HAS_SELECTION", has_all || shape->selected);
+    bsp_define(spec, "HAS_KEY_COUNTS", has_all || problem->has_key_counts);
+    bsp_define(spec, "HAS_PAGES", has_any_forward || bsp_is_paged(shape));
+    bsp_define(spec, "PACKED", has_any_forward || shape->pack > 1 || has_short_tiles);
+}
 
 blksp_status bsp_attention_check_schedule(int pass, bsp_attention_tile *tile) {
     if (pass != PASS_FORWARD)
@@ -34,9 +63,9 @@ blksp_status bsp_attention_accept_half(const bsp_query *query, int granule) {
     if (shape->soft_cap > LARGEST_SOFT_CAP)
         return BSP_UNSUPPORTED("it takes a soft cap of at most %d, not %g", LARGEST_SOFT_CAP,
                                shape->soft_cap);
-    if (problem->block < LEAST_BLOCK)
-        return BSP_UNSUPPORTED("it needs blocks of %d or more, not %d", LEAST_BLOCK,
-                               problem->block);
+    int key_block = 1 << (query->pass == PASS_GRAD_KV ? shape->own_shift : shape->other_shift);
+    if (key_block < LEAST_BLOCK)
+        return BSP_UNSUPPORTED("it needs blocks of %d or more, not %d", LEAST_BLOCK, key_block);
     const int sizes[] = {shape->features, shape->value_features};
     for (size_t i = 0; i < BSP_COUNT(sizes); i++)
         if (sizes[i] == 0 || sizes[i] % granule != 0 || sizes[i] > MOST_FEATURES)
@@ -51,8 +80,10 @@ double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rat
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->passes[query->pass];
     bool is_decoding =
-        query->pass == PASS_FORWARD && (shape->packed || shape->queries <= DECODING_QUERIES);
-    int64_t rows = bsp_max(rates->least_rows, bsp_min(problem->block, COSTED_ROWS));
+        query->pass == PASS_FORWARD &&
+        bsp_attention_own_rows(shape, PASS_FORWARD) / shape->pack <= DECODING_QUERIES;
+    int64_t rows =
+        bsp_max(rates->least_rows, bsp_min(bsp_attention_block_rows(shape), COSTED_ROWS));
     return (double)rows / rates->products +
            (double)blksp_dtype_size(problem->dtype) /
                (is_decoding ? rates->memory_bytes : CACHE_BYTES_PER_CYCLE);

@@ -15,6 +15,7 @@ typedef struct bsp_attention_tile {
     int panel;         // The slices that are finished before the next begin.
     int split;         // The work-groups that share a tile's keys in the forward.
     int parts;         // The work-groups that share the features of a tile's output.
+    int gathers;       // 1: a work-group keeps a key block, and gathers the queries that chose it.
 } bsp_attention_tile;
 
 #define BSP_ATTENTION_PARAMETER(name) \
@@ -23,6 +24,27 @@ typedef struct bsp_attention_tile {
 static inline bsp_attention_tile *bsp_attention_tile_of(bsp_choice *choice) {
     return (bsp_attention_tile *)&choice->tile;
 }
+
+// The partial rows of one launch that gathers take no more.
+#define BSP_MOST_PARTIAL_BYTES (INT64_C(1) << 33)
+
+// Of each pair of a query and a key block, in a pass that gathers.
+static inline int64_t bsp_partial_row_bytes(const attention_arguments *shape, int pass) {
+    return ((pass == PASS_FORWARD ? shape->value_features : shape->features) + 7) / 8 * INT64_C(16);
+}
+
+// The least power of two of rows that holds an own block, with its packed heads.
+int bsp_attention_block_rows(const attention_arguments *shape);
+// The own rows of one sequence. For ragged queries, that is their mean.
+int bsp_attention_own_rows(const attention_arguments *shape, int pass);
+// The most tokens of the other side that are sure to be neighbours: a block, or a page.
+int bsp_attention_granule(const attention_arguments *shape);
+
+// The options of kernels/attention/sequence.h. `has_all` compiles in all that the pass can have,
+// and `has_short_tiles` is for a kernel that takes its height as given unless it is PACKED.
+void bsp_attention_define_sequence(const bsp_attention_problem *problem,
+                                   const attention_arguments *shape, int pass, bool has_all,
+                                   bool has_short_tiles, bsp_kernel_spec *spec);
 
 // Checks `panel` and `split`, which the schedule defaults.
 blksp_status bsp_attention_check_schedule(int pass, bsp_attention_tile *tile);

@@ -1,4 +1,4 @@
-// Matrix units of every vendor: kernels/attention/matrix.cl.
+// Matrix units of every vendor: kernels/attention/matrix.cl, and matrix_gather.cl.
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/families/families.h"
@@ -11,7 +11,13 @@ enum {
     PAIR_BLOCKS_BYTES = 48,
     SCHEDULERS = 4,         // Of a compute unit.
     FEATURE_REGISTERS = 24, // For a mask, a bias or dropout. Relative terms take twice that.
-    ENOUGH_WAVES = 8,       // On a compute unit, for one's exponentials to meet another's products.
+    MOST_SCATTERED_TOKENS = 1 << 29,
+    LARGEST_GATHERING_BLOCK = 256,
+    // Gathering pays from so many queries for a key block, if it has so many keys for each head
+    // that could otherwise share their loads.
+    GATHERED_QUERIES = 32,
+    GATHERED_KEYS = 4,
+    ENOUGH_WAVES = 8, // On a compute unit, for one's exponentials to meet another's products.
 };
 
 typedef struct matrix_tile {
@@ -33,11 +39,26 @@ static const bsp_parameter parameters[] = {
     BSP_ATTENTION_PARAMETER(split),
     {"held", offsetof(matrix_tile, held)},
     BSP_ATTENTION_PARAMETER(parts),
+    {"gather", offsetof(bsp_attention_tile, gathers)},
     {NULL},
 };
 
+// Whether a fragment's columns come from several granules.
+static bool is_scattered(const attention_arguments *shape) {
+    return bsp_attention_granule(shape) < BSP_FRAGMENT;
+}
+
 static blksp_status accept(const bsp_query *query) {
-    return bsp_attention_accept_half(query, 1);
+    const bsp_attention_problem *problem = query->problem;
+    const attention_arguments *shape = &problem->passes[query->pass];
+    BSP_TRY(bsp_attention_accept_half(query, 1));
+    if (is_scattered(shape) && (problem->has_compressed_pairs ||
+                                bsp_max(shape->queries, shape->keys) > MOST_SCATTERED_TOKENS))
+        return BSP_UNSUPPORTED(
+            "with pages or query blocks below %d, it takes no compressed mask or bias, "
+            "and at most 2^29 tokens",
+            BSP_FRAGMENT);
+    return BLKSP_OK;
 }
 
 static double cost(const bsp_query *query) {
@@ -51,6 +72,7 @@ typedef struct design {
     const bsp_attention_problem *problem;
     const attention_arguments *shape;
     int pass;
+    bool gathers;
 } design;
 
 static bool has_pair_blocks(const design *d) {
@@ -60,7 +82,7 @@ static bool has_pair_blocks(const design *d) {
 // The granules of the other side that the kernel lists at a time. With the bookmark that says where
 // the next list starts, they fill whole rows of local memory banks.
 static int listed(const design *d) {
-    return has_pair_blocks(d) ? 56 : 248;
+    return is_scattered(d->shape) ? 1016 : d->gathers ? 120 : has_pair_blocks(d) ? 56 : 248;
 }
 
 static int64_t row_bytes(int features) {
@@ -72,14 +94,19 @@ static int64_t pool_bytes(const design *d, const matrix_tile *tile) {
     int64_t first = row_bytes(d->shape->features), second = row_bytes(d->shape->value_features);
     int64_t own_second = d->pass == PASS_FORWARD ? 0 : second;
     int64_t unheld = (tile->held < 1 ? first : 0) + (tile->held < 2 ? own_second : 0);
-    int64_t stage = tile->base.width * (first + second + (d->pass == PASS_GRAD_KV ? 8 : 0));
-    int64_t notes = BOOKMARK_BYTES +
-                    listed(d) * (4 + (has_pair_blocks(d) ? PAIR_BLOCKS_BYTES : 0)) +
-                    (int64_t)tile->base.height * 16;
+    bool owns_keys = d->pass == PASS_GRAD_KV, scatters = is_scattered(d->shape);
+    int64_t stage = tile->base.width * (first + second + (owns_keys && !scatters ? 8 : 0));
+    int64_t notes = BOOKMARK_BYTES + listed(d) * 4 + (int64_t)tile->base.height * 16;
+    if (owns_keys ? scatters : bsp_is_paged(d->shape) || d->problem->has_key_counts)
+        notes += (listed(d) + 8) * INT64_C(8);
+    if (has_pair_blocks(d))
+        notes += (int64_t)(scatters ? 8 : listed(d)) * PAIR_BLOCKS_BYTES;
     if (d->problem->has_relative_terms && d->pass == PASS_GRAD_Q)
         notes += (int64_t)tile->base.height * (tile->base.width + 2) * 4;
-    return notes + bsp_max(tile->base.height * unheld + tile->stages * stage,
-                           tile->base.height * bsp_max(first + own_second, second));
+    int64_t own = tile->base.height * bsp_max(first + own_second, second);
+    if (d->gathers)
+        return notes + (int64_t)PIECE_QUERIES * 8 + 2 * own + tile->stages * stage;
+    return notes + bsp_max(tile->base.height * unheld + tile->stages * stage, own);
 }
 
 static int64_t lane_registers(const design *d, const matrix_tile *tile) {
@@ -141,7 +168,16 @@ static const wave_shape wave_shapes[] = {
 };
 
 static int most_held(const design *d) {
-    return d->pass == PASS_FORWARD ? 1 : 2;
+    return d->gathers ? 0 : d->pass == PASS_FORWARD ? 1 : 2;
+}
+
+static int most_height(const design *d) {
+    int rows = d->gathers ? LONGEST_SIDE : bsp_attention_block_rows(d->shape);
+    return (int)bsp_max(BSP_FRAGMENT, bsp_min(rows, LONGEST_SIDE));
+}
+
+static int most_width(const design *d) {
+    return (int)bsp_min(LONGEST_SIDE, d->gathers ? 1 << d->shape->other_shift : LONGEST_SIDE);
 }
 
 static int most_parts(const design *d) {
@@ -158,18 +194,20 @@ static matrix_tile with_defaults(const design *d, matrix_tile tile, wave_shape w
     int waves = tile.down == BSP_UNSET ? d->unit->group_waves : tile.down;
     bsp_default(&tile.base.height, bsp_min(tallest, (int64_t)waves * wave.rows));
     bsp_default(&tile.down, bsp_max(1, bsp_min(tile.base.height / wave.rows, most_waves(d))));
-    bsp_default(&tile.base.width, wave.width);
+    bsp_default(&tile.base.width, bsp_min(wave.width, most_width(d)));
     bsp_default(&tile.held, bsp_min(wave.held, most_held(d)));
     bsp_default(&tile.base.parts, parts);
     bsp_default(&tile.stages, 2);
+    if (d->gathers)
+        tile.stages = (1 << d->shape->other_shift) / (int)bsp_max(tile.base.width, 1);
     return tile;
 }
 
 // The first of the best tiles that agree with `given`.
 static matrix_tile choose_tile(const design *d, matrix_tile given) {
-    int own = d->pass == PASS_GRAD_KV ? d->shape->keys : d->shape->queries;
+    int own = bsp_attention_own_rows(d->shape, d->pass);
     int shortest = BSP_FRAGMENT * (int)bsp_max(1, given.down);
-    int tallest = (int)bsp_min(d->problem->block, LONGEST_SIDE);
+    int tallest = most_height(d);
     while (tallest > shortest && tallest / 2 >= own)
         tallest /= 2;
     matrix_tile best =
@@ -189,26 +227,27 @@ static matrix_tile choose_tile(const design *d, matrix_tile given) {
 }
 
 static blksp_status check_overrides(const design *d, matrix_tile tile) {
-    int tallest = (int)bsp_min(d->problem->block, LONGEST_SIDE);
+    int tallest = most_height(d);
     bsp_default(&tile.occupancy, 1);
     bsp_default(&tile.base.height, tallest);
     BSP_TRY(bsp_tile_require("height", tile.base.height, BSP_FRAGMENT, tallest));
     tile = with_defaults(d, tile, wave_shapes[0], tallest, 1);
     BSP_TRY(bsp_tile_require("down", tile.down, 1,
                              bsp_min(tile.base.height / BSP_FRAGMENT, most_waves(d))));
-    BSP_TRY(bsp_tile_require("width", tile.base.width, BSP_FRAGMENT, LONGEST_SIDE));
-    BSP_TRY(bsp_tile_require_range("stages", tile.stages, 2, MOST_STAGES));
+    BSP_TRY(bsp_tile_require("width", tile.base.width, BSP_FRAGMENT, most_width(d)));
+    if (!d->gathers)
+        BSP_TRY(bsp_tile_require_range("stages", tile.stages, 2, MOST_STAGES));
     BSP_TRY(bsp_tile_require_range("held", tile.held, 0, 2));
     BSP_TRY(bsp_tile_require_range("parts", tile.base.parts, 1, 2));
     return bsp_tile_require_range("residents", tile.occupancy, 1, BSP_MOST_OCCUPANCY);
 }
 
 // Whether rows can move in runs of 16 bytes, with a stride of 32 bits.
-static bool is_aligned(const attention_arguments *shape) {
+static bool is_aligned(const attention_arguments *shape, int pass) {
     const attention_view *views[] = {&shape->q,      &shape->k,   &shape->v,
-                                     &shape->grad_o, &shape->out, &shape->out_v};
+                                     &shape->grad_o, &shape->out, &shape->second_out};
     bool aligned = shape->features % 8 == 0 && shape->value_features % 8 == 0;
-    for (size_t i = 0; i < BSP_COUNT(views); i++)
+    for (size_t i = 0; i < BSP_COUNT(views) - (pass == PASS_FORWARD); i++)
         aligned &=
             !views[i]->present || (views[i]->aligned && (uint64_t)views[i]->token <= INT32_MAX);
     return aligned;
@@ -216,8 +255,9 @@ static bool is_aligned(const attention_arguments *shape) {
 
 static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel_spec *spec) {
     const bsp_attention_problem *problem = d->problem;
-    *spec = (bsp_kernel_spec){.file = "kernels/attention/matrix.cl",
-                              .entry = "attention_matrix",
+    *spec = (bsp_kernel_spec){.file = d->gathers ? "kernels/attention/matrix_gather.cl"
+                                                 : "kernels/attention/matrix.cl",
+                              .entry = d->gathers ? "attention_matrix_gather" : "attention_matrix",
                               .pool_bytes = (size_t)pool_bytes(d, tile)};
     bsp_matrix_unit_define(d->traits, spec);
     bsp_define(spec, "EMULATED", d->traits->emulated);
@@ -225,10 +265,13 @@ static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel
     bsp_define(spec, "PASS", d->pass);
     bsp_define(spec, "FEATURES", d->shape->features);
     bsp_define(spec, "VALUE_FEATURES", d->shape->value_features);
-    bsp_define(spec, "ALIGNED", is_aligned(d->shape));
+    bsp_define(spec, "ALIGNED", is_aligned(d->shape, d->pass));
     bsp_define(spec, "HEIGHT", tile->base.height);
     bsp_define(spec, "WIDTH", tile->base.width);
-    bsp_define(spec, "GRANULE_SHIFT", bsp_log2(bsp_min(tile->base.width, problem->block)));
+    // Scattered queries are listed one by one, with their statistics.
+    int granule =
+        is_scattered(d->shape) && d->pass == PASS_GRAD_KV ? 1 : bsp_attention_granule(d->shape);
+    bsp_define(spec, "GRANULE_SHIFT", bsp_log2(bsp_min(tile->base.width, granule)));
     bsp_define(spec, "DOWN", tile->down);
     bsp_define(spec, "STAGES", tile->stages);
     bsp_define(spec, "HELD", tile->held);
@@ -243,16 +286,59 @@ static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel
     bsp_define(spec, "HAS_GRAD_BIAS", problem->has_bias && d->pass == PASS_GRAD_Q);
     bsp_define(spec, "HAS_DROPOUT", problem->has_dropout);
     bsp_define(spec, "HAS_RELATIVE", problem->has_relative_terms);
+    bsp_attention_define_sequence(problem, d->shape, d->pass, false,
+                                  !d->gathers && bsp_attention_block_rows(d->shape) < BSP_FRAGMENT,
+                                  spec);
+}
+
+// A key block's queries must be of one sequence, and with pages, must not have left it behind.
+static bool can_gather(const design *d) {
+    const bsp_attention_problem *problem = d->problem;
+    const attention_arguments *shape = d->shape;
+    double bytes = (double)shape->queries * problem->selection_width *
+                   (double)bsp_partial_row_bytes(shape, d->pass) * (shape->slices > 0);
+    return problem->has_indices && !problem->has_compressed_pairs && !problem->has_relative_terms &&
+           1 << shape->other_shift <= LARGEST_GATHERING_BLOCK && !bsp_ragged_documents(shape) &&
+           !(bsp_is_paged(shape) && shape->window) && shape->queries <= MOST_SCATTERED_TOKENS &&
+           bytes > 0 && bytes <= (double)BSP_MOST_PARTIAL_BYTES;
+}
+
+static bool gathering_pays(const design *d, matrix_tile given) {
+    const bsp_attention_problem *problem = d->problem;
+    int64_t block = 1 << d->shape->other_shift;
+    if (block < (int64_t)GATHERED_KEYS * problem->passes[d->pass].pack ||
+        (int64_t)d->shape->queries * problem->selection_width <
+            GATHERED_QUERIES * bsp_ceil_div(d->shape->keys, block) ||
+        check_overrides(d, given) != BLKSP_OK)
+        return false;
+    given = choose_tile(d, given);
+    return merit(d, &given) > 0;
+}
+
+// Settles the tile's `gathers`, which only a list for each token has.
+static blksp_status choose_form(design *d, matrix_tile *tile) {
+    const design gathering = {d->traits, d->unit, d->problem, &d->problem->unpacked, d->pass, true};
+    if (d->pass == PASS_GRAD_KV || d->shape->own_shift > 0) {
+        tile->base.gathers = BSP_UNSET;
+        return BLKSP_OK;
+    }
+    bool can = can_gather(&gathering);
+    bsp_default(&tile->base.gathers, can && gathering_pays(&gathering, *tile));
+    if (tile->base.gathers)
+        *d = gathering;
+    return bsp_tile_require_range("gather", tile->base.gathers, 0, can);
 }
 
 static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     const bsp_traits *traits = query->traits;
     const bsp_attention_problem *problem = query->problem;
     int pass = query->pass;
-    const design d = {traits, bsp_matrix_unit_get(traits->matrix_unit), problem,
-                      &problem->passes[pass], pass};
+    design d = {traits,  bsp_matrix_unit_get(traits->matrix_unit),
+                problem, &problem->passes[pass],
+                pass,    false};
     matrix_tile *tile = (matrix_tile *)&choice->tile;
     BSP_TRY(bsp_attention_check_schedule(pass, &tile->base));
+    BSP_TRY(choose_form(&d, tile));
     BSP_TRY(check_overrides(&d, *tile));
     // One override serves all passes.
     tile->held = (int)bsp_min(tile->held, most_held(&d));

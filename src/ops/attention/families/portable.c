@@ -40,7 +40,7 @@ static int output_features(const attention_arguments *shape, int pass) {
     if (pass == PASS_FORWARD)
         return shape->value_features;
     return (int)bsp_max(shape->out.present ? shape->features : 0,
-                        shape->out_v.present ? shape->value_features : 0);
+                        shape->second_out.present ? shape->value_features : 0);
 }
 
 // Where a program takes seconds to build, one with all the features serves every problem.
@@ -60,6 +60,7 @@ static void define_variant(const bsp_attention_problem *problem, int pass, int p
     bsp_define(spec, "HAS_DROPOUT", has_all || problem->has_dropout);
     bsp_define(spec, "HAS_RELATIVE", has_all || problem->has_relative_terms);
     bsp_define(spec, "HAS_SOFT_CAP", has_all || shape->soft_cap != 0);
+    bsp_attention_define_sequence(problem, shape, pass, has_all, false, spec);
 }
 
 static blksp_status complete_cpu(const bsp_query *query, bsp_choice *choice) {
@@ -67,7 +68,7 @@ static blksp_status complete_cpu(const bsp_query *query, bsp_choice *choice) {
     const bsp_attention_problem *problem = query->problem;
     int pass = query->pass;
     bsp_attention_tile *tile = bsp_attention_tile_of(choice);
-    int height = (int)bsp_min(CPU_HEIGHT, problem->block);
+    int height = (int)bsp_min(CPU_HEIGHT, bsp_attention_block_rows(&problem->passes[pass]));
     BSP_TRY(bsp_attention_check_schedule(pass, tile));
     bsp_default(&tile->height, height);
     bsp_default(&tile->width, CPU_WIDTH);
@@ -87,9 +88,9 @@ static blksp_status complete_gpu(const bsp_query *query, bsp_choice *choice) {
     const attention_arguments *shape = &problem->passes[pass];
     portable_tile *own = (portable_tile *)&choice->tile;
     bsp_attention_tile *tile = &own->tile;
-    int tokens = pass == PASS_GRAD_KV ? shape->keys : shape->queries;
-    int least = (int)bsp_min(LEAST_GPU_HEIGHT, problem->block);
-    int most = (int)bsp_min(MOST_GPU_HEIGHT, problem->block);
+    int tokens = bsp_attention_own_rows(shape, pass);
+    int least = (int)bsp_min(LEAST_GPU_HEIGHT, bsp_attention_block_rows(shape));
+    int most = (int)bsp_min(MOST_GPU_HEIGHT, bsp_attention_block_rows(shape));
     BSP_TRY(bsp_attention_check_schedule(pass, tile));
     bool is_short = tokens <= least || most * THREADS_PER_ROW > traits->max_threads;
     bsp_default(&tile->height, is_short ? least : most);

@@ -4,10 +4,13 @@
 #include "ops/attention/commands/commands.h"
 #include "ops/attention/families/families.h"
 
+#include <string.h>
+
 enum {
     WGMMA_M = 64,
     WARPGROUP = 128,
-    CHUNK = 64, // Features in a row of shared memory.
+    LEAST_SIDE = 16, // Of a tile, and of a granule.
+    CHUNK = 64,      // Features in a row of shared memory.
     ROW_BYTES = 128,
     MOST_STAGES = 12,
     MAILBOX_BYTES = 512,
@@ -65,12 +68,17 @@ static blksp_status accept(const bsp_query *query) {
         return BSP_UNSUPPORTED("it takes no mask, bias, dropout or relative terms");
     if (bsp_min(shape->queries, shape->keys) == 0)
         return BSP_UNSUPPORTED("it takes at least one query and one key");
+    if (bsp_attention_granule(shape) < LEAST_SIDE ||
+        (query->pass != PASS_FORWARD && bsp_attention_block_rows(shape) < LEAST_SIDE))
+        return BSP_UNSUPPORTED("it needs pages, and in a backward query blocks, of %d or more",
+                               LEAST_SIDE);
     BSP_TRY(accept_view(&shape->q, "q"));
     BSP_TRY(accept_view(&shape->k, "k"));
     BSP_TRY(accept_view(&shape->v, "v"));
     BSP_TRY(accept_view(&shape->grad_o, "the gradient of o"));
     BSP_TRY(accept_view(&shape->out, "an output"));
-    return accept_view(&shape->out_v, "the gradient of v");
+    return query->pass == PASS_FORWARD ? BLKSP_OK
+                                       : accept_view(&shape->second_out, "the gradient of v");
 }
 
 static double cost(const bsp_query *query) {
@@ -82,7 +90,7 @@ static double cost(const bsp_query *query) {
 typedef struct design {
     const bsp_traits *traits;
     const attention_arguments *shape;
-    int pass, block;
+    int pass;
     int first_chunks, second_chunks; // Of the features of q and k, and of v.
     bool may_fuse;
     sm90_tile *tile;
@@ -169,7 +177,7 @@ static blksp_status complete_fusion(const design *d) {
     }
     int width = d->first_chunks == 1 ? 128 : 64;
     bool suits = d->may_fuse && consumers(d) == 2 && d->first_chunks <= 2 &&
-                 d->second_chunks <= d->first_chunks &&
+                 d->second_chunks <= d->first_chunks && bsp_attention_granule(d->shape) >= width &&
                  (tile->base.width == BSP_UNSET || tile->base.width == width);
     bsp_default(&tile->fused, suits);
     if (tile->fused)
@@ -179,14 +187,14 @@ static blksp_status complete_fusion(const design *d) {
 
 static blksp_status complete_tile(const design *d) {
     sm90_tile *tile = d->tile;
-    int own = d->pass == PASS_GRAD_KV ? d->shape->keys : d->shape->queries;
-    int tallest = (int)bsp_min(d->block, 128);
+    int own = bsp_attention_own_rows(d->shape, d->pass);
+    int tallest = (int)bsp_max(LEAST_SIDE, bsp_min(bsp_attention_block_rows(d->shape), 128));
     bool is_wide = d->pass != PASS_FORWARD && d->first_chunks + d->second_chunks > 6;
     int height = is_wide ? (int)bsp_min(tallest, WGMMA_M) : tallest;
-    while (height > 16 && height / 2 >= own)
+    while (height > LEAST_SIDE && height / 2 >= own)
         height /= 2;
     bsp_default(&tile->base.height, height);
-    BSP_TRY(bsp_tile_require("height", tile->base.height, 16, tallest));
+    BSP_TRY(bsp_tile_require("height", tile->base.height, LEAST_SIDE, tallest));
     BSP_TRY(complete_fusion(d));
 
     bsp_default(&tile->base.width,
@@ -211,8 +219,13 @@ static blksp_status complete_tile(const design *d) {
 }
 
 static int granule(const attention_arguments *shape, const sm90_tile *tile) {
-    return shape->layout_map.count ? (int)bsp_min(tile->base.width, 1 << shape->block_shift)
-                                   : tile->base.width;
+    return shape->layout_map.count || bsp_is_paged(shape)
+               ? (int)bsp_min(tile->base.width, bsp_attention_granule(shape))
+               : tile->base.width;
+}
+
+static bool is_packed(const attention_arguments *shape) {
+    return shape->pack > 1 || bsp_attention_block_rows(shape) < LEAST_SIDE;
 }
 
 static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
@@ -224,7 +237,6 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     const design d = {traits,
                       shape,
                       pass,
-                      problem->block,
                       (int)bsp_ceil_div(shape->features, CHUNK),
                       (int)bsp_ceil_div(shape->value_features, CHUNK),
                       pass == PASS_GRAD_KV && may_fuse(problem),
@@ -257,29 +269,48 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     bsp_define(spec, "HAS_SOFT_CAP", shape->soft_cap != 0);
     bsp_define(spec, "SCALES_FIRST",
                pass == PASS_FORWARD && (shape->soft_cap != 0 || shape->scale <= 0));
+    bsp_attention_define_sequence(problem, shape, pass, false, is_packed(shape), spec);
     return BLKSP_OK;
 }
 
-// Every map has the dimensions (feature, token, head, batch, 1).
+// An axis of a tensor map, with the stride in elements.
+typedef struct map_axis {
+    int64_t extent, stride, box;
+} map_axis;
+
+// Those after the features: (token, head, batch or page, 1). Packed queries have the heads of a
+// pack first.
+static void find_axes(const attention_arguments *shape, const attention_view *view, bool of_keys,
+                      int64_t box_rows, map_axis out[4]) {
+    bool is_paged = of_keys && bsp_is_paged(shape);
+    int64_t pack = of_keys ? 1 : shape->pack, box_heads = bsp_min(pack, box_rows);
+    int64_t tokens = is_paged ? 1 << shape->page_shift : of_keys ? shape->keys : shape->queries;
+    const map_axis axes[] = {
+        {pack, view->head, box_heads},
+        {tokens / pack, view->token, box_rows / box_heads},
+        {of_keys ? shape->heads / shape->group : shape->heads, view->head * pack, 1},
+        {is_paged ? shape->page_count : shape->slices / shape->heads, view->batch, 1},
+        {1, 0, 1}};
+    memcpy(out, axes + (of_keys || !is_packed(shape)), 4 * sizeof *out);
+}
+
 static blksp_status encode_maps(const bsp_run *run, const attention_arguments *shape, int pass,
                                 const sm90_tile *tile, bsp_tensor_map maps[4]) {
     static const bsp_role roles[] = {BSP_Q, BSP_K, BSP_V, BSP_GRAD_O};
     const attention_view *views[] = {&shape->q, &shape->k, &shape->v, &shape->grad_o};
     for (int i = 0; i < (pass == PASS_FORWARD ? 3 : 4); i++) {
         bool of_keys = i == 1 || i == 2, is_own = of_keys == (pass == PASS_GRAD_KV);
-        const int64_t extents[] = {
-            i < 2 ? shape->features : shape->value_features, of_keys ? shape->keys : shape->queries,
-            of_keys ? shape->heads / shape->group : shape->heads, shape->slices / shape->heads, 1};
-        const int64_t strides[] = {1, views[i]->token, views[i]->head, views[i]->batch, 0};
-        bsp_tensor_view view = {
-            .memory = run->memory[roles[i]],
-            .offset = (size_t)run->origin[roles[i]] * 2,
-            .element_bytes = 2,
-            .swizzle_bytes = ROW_BYTES,
-            .box = {CHUNK, (uint32_t)(is_own ? tile->base.height : granule(shape, tile)), 1, 1, 1}};
-        for (size_t axis = 0; axis < BSP_COUNT(extents); axis++) {
-            view.extents[axis] = (uint64_t)extents[axis];
-            view.strides[axis] = extents[axis] > 1 ? (uint64_t)strides[axis] * 2 : 16;
+        map_axis axes[5] = {{i < 2 ? shape->features : shape->value_features, 1, CHUNK}};
+        find_axes(shape, views[i], of_keys, is_own ? shape->height : granule(shape, tile),
+                  axes + 1);
+        bsp_tensor_view view = {.memory = run->memory[roles[i]],
+                                .offset = (size_t)run->origin[roles[i]] * 2,
+                                .element_bytes = 2,
+                                .swizzle_bytes = ROW_BYTES};
+        for (size_t axis = 0; axis < BSP_COUNT(axes); axis++) {
+            view.extents[axis] = (uint64_t)axes[axis].extent;
+            view.strides[axis] = axes[axis].extent > 1 ? (uint64_t)axes[axis].stride * 2 : 16;
+            view.box[axis] = (uint32_t)axes[axis].box;
         }
         const bsp_device *device = run->context->device;
         BSP_TRY(device->backend->encode_tensor_map(device->native, &view, &maps[i]));

@@ -1,13 +1,11 @@
 // The rules that tie the options and the tensors of an attention call together.
 #include "base/error.h"
 #include "base/host.h"
-#include "ops/attention/call.h"
-#include "ops/common/checks.h"
+#include "ops/attention/check/rules.h"
 
 #include <float.h>
 #include <math.h>
 
-#define ONE_OF(value) (1u << (value))
 #define FLOATS (ONE_OF(BLKSP_F16) | ONE_OF(BLKSP_BF16) | ONE_OF(BLKSP_F32))
 
 static blksp_status check_relative_bounds(bsp_attention_call *call) {
@@ -48,60 +46,6 @@ static blksp_status check_options(bsp_attention_call *call) {
     return check_relative_bounds(call);
 }
 
-static const bsp_matrix *matrix_of(const bsp_attention_call *call, bsp_role role) {
-    return &call->arrays[role].matrix;
-}
-
-// A compressed tensor counts as rank 3, and an absent one as 0.
-static int rank_of(const bsp_attention_call *call, bsp_role role) {
-    const blksp_tensor *tensor = call->given[role];
-    return !tensor ? 0 : tensor->layout ? 3 : tensor->rank;
-}
-
-static blksp_status require_dtype(const bsp_attention_call *call, bsp_role role, unsigned dtypes,
-                                  const char *rule) {
-    if (!call->given[role] || dtypes & ONE_OF(matrix_of(call, role)->dtype))
-        return BLKSP_OK;
-    return BSP_INVALID("%s is %s, but must be %s", bsp_role_name(role),
-                       blksp_dtype_name(matrix_of(call, role)->dtype), rule);
-}
-
-static blksp_status require_dtype_of(const bsp_attention_call *call, bsp_role role,
-                                     bsp_role model) {
-    return call->given[role] ? bsp_require_same_dtype(matrix_of(call, role), matrix_of(call, model))
-                             : BLKSP_OK;
-}
-
-static blksp_status require_rank(const bsp_attention_call *call, bsp_role role, int least, int most,
-                                 const char *axes) {
-    int rank = rank_of(call, role);
-    if (!call->given[role] || (rank >= least && rank <= most))
-        return BLKSP_OK;
-    return BSP_INVALID("%s has rank %d, but its shape must be %s", bsp_role_name(role), rank, axes);
-}
-
-static blksp_status require_dense(const bsp_attention_call *call, bsp_role role, int least,
-                                  int most, const char *axes) {
-    BSP_TRY(bsp_require_dense(matrix_of(call, role)));
-    return require_rank(call, role, least, most, axes);
-}
-
-// `rule` says where `wanted` comes from.
-static blksp_status require_extent(const char *name, const char *axis, int64_t extent,
-                                   int64_t wanted, const char *rule) {
-    if (extent == wanted)
-        return BLKSP_OK;
-    return BSP_INVALID("%s has %" PRId64 " %s, but must have %" PRId64 ", %s", name, extent, axis,
-                       wanted, rule);
-}
-
-static blksp_status require_beside(const bsp_attention_call *call, bsp_role role, bsp_role needed) {
-    if (!call->given[role] || call->given[needed])
-        return BLKSP_OK;
-    return BSP_INVALID("%s is NULL, but must be given with %s", bsp_role_name(needed),
-                       bsp_role_name(role));
-}
-
 // For something that slices may share.
 static blksp_status require_shareable(const bsp_attention_call *call, const char *name,
                                       int64_t count, bool per_batch) {
@@ -138,6 +82,7 @@ static blksp_status count_heads(const bsp_attention_call *call, bsp_role role, b
 
 static blksp_status find_extents(bsp_attention_call *call) {
     BSP_TRY(require_dtype(call, BSP_Q, FLOATS, "f16, bf16 or f32"));
+    BSP_TRY(bsp_check_pools(call));
     call->batch = 1;
     // k and v may have a batch of 1, and so say least.
     static const bsp_role by_authority[] = {BSP_V, BSP_K, BSP_O, BSP_Q};
@@ -163,6 +108,8 @@ static blksp_status find_extents(bsp_attention_call *call) {
     call->queries = matrix_of(call, BSP_Q)->rows;
     call->features = matrix_of(call, BSP_Q)->columns;
     call->keys = matrix_of(call, BSP_K)->rows;
+    if (call->given[BSP_PAGE_TABLE])
+        call->keys *= matrix_of(call, BSP_PAGE_TABLE)->columns;
     call->value_features = matrix_of(call, BSP_V)->columns;
     return BLKSP_OK;
 }
@@ -186,6 +133,9 @@ static blksp_status check_tokens(const bsp_attention_call *call, bsp_role role, 
         return BLKSP_OK;
     const bsp_matrix *matrix = matrix_of(call, role);
     BSP_TRY(check_token_form(call, role));
+    if (of_keys && call->given[BSP_PAGE_TABLE])
+        return require_extent(matrix->name, "features", matrix->columns,
+                              of_values ? call->value_features : call->features, "as q has");
     bool is_shared = (role == BSP_K || role == BSP_V) && call->arrays[role].shape[0] == 1;
     const int64_t outer[] = {is_shared ? call->batch : call->arrays[role].shape[0], matrix->batch};
     BSP_TRY(check_slices(call, matrix->name, rank_of(call, role) == 4, outer, of_keys));
@@ -284,13 +234,16 @@ static blksp_status check_sinks(const bsp_attention_call *call) {
 static blksp_status check_lengths(const bsp_attention_call *call, bsp_role role) {
     if (!call->given[role])
         return BLKSP_OK;
-    if (call->given[BSP_QUERY_DOCUMENTS])
+    bool is_by_document = role == BSP_KEY_LENGTHS && bsp_is_ragged(call);
+    if (call->given[BSP_QUERY_DOCUMENTS] && !is_by_document)
         return BSP_INVALID("%s and query_documents are both given, but a call takes lengths or "
                            "documents, not both",
                            bsp_role_name(role));
     BSP_TRY(require_dtype(call, role, ONE_OF(BLKSP_I32), "i32"));
     BSP_TRY(require_dense(call, role, 1, 1, "(1), (batch) or (slices)"));
-    return require_shareable(call, bsp_role_name(role), matrix_of(call, role)->columns, true);
+    return is_by_document
+               ? BLKSP_OK
+               : require_shareable(call, bsp_role_name(role), matrix_of(call, role)->columns, true);
 }
 
 static blksp_status check_documents(const bsp_attention_call *call, bsp_role role) {
@@ -383,5 +336,7 @@ blksp_status bsp_attention_check(const blksp_attention_options *options, bsp_att
     BSP_TRY(check_lengths(call, BSP_KEY_LENGTHS));
     BSP_TRY(check_documents(call, BSP_QUERY_DOCUMENTS));
     BSP_TRY(check_documents(call, BSP_KEY_DOCUMENTS));
-    return check_relative_terms(call);
+    BSP_TRY(check_relative_terms(call));
+    BSP_TRY(bsp_check_page_table(call));
+    return bsp_check_selection(call);
 }

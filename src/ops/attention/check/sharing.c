@@ -1,6 +1,6 @@
-// Which slices share a matrix of the layout, the mask or the bias.
+// Which slices share a matrix of the layout, the selection, the mask or the bias.
 #include "base/error.h"
-#include "ops/attention/call.h"
+#include "ops/attention/check/rules.h"
 
 static blksp_status read_both_axes(const bsp_attention_call *call, const char *name,
                                    bsp_sharing given, bsp_sharing *out) {

@@ -1,0 +1,94 @@
+// What the host hands to the kernels that turn a selection into lists and work items, and what they
+// leave in scratch. Both sides include this file.
+//
+// A selection has a "matrix" for each entry of `layout_map`. A "line" is one of its rows, or in the
+// transposed lists one of its columns.
+#ifndef ATTENTION_SELECTION_ARGUMENTS_H
+#define ATTENTION_SELECTION_ARGUMENTS_H
+
+#include "kernels/attention/arguments.h"
+
+// The positions that one thread of list.cl sorts at a time.
+#define THREAD_POSITIONS 256
+
+// In words of scratch, as attention_arguments describes them.
+typedef struct list_places {
+    i32 starts_at, ends_at, positions_at;
+    i32 lines; // Of each matrix.
+} list_places;
+
+// A tensor of the caller's: the view's tokens are lines, and its features their entries.
+typedef struct selection_view {
+    attention_view view;
+    i32 heads, element_bytes;
+} selection_view;
+
+typedef struct list_arguments {
+    selection_view source, counts, key_counts;
+    list_places lists;
+    i32 unsorted_at; // Unless 0, the source: words of scratch in the order of `lists.positions_at`.
+    i32 entries;     // Of a line of the source.
+    i32 width;       // The room of each list.
+    i32 range;       // Positions lie below it.
+    i32 line_count;  // Of all matrices.
+    i32 key_ends_at, key_shift, unused;
+} list_arguments;
+
+// The launches of transpose.cl. Between the last two, list.cl sorts the columns.
+#define PHASE_COUNT 0
+#define PHASE_PLACE 1
+#define PHASE_SCATTER 2
+#define PHASE_LOCATE 3
+
+// A work item of matrix_gather.cl has at most so many of a key block's queries.
+#define PIECE_QUERIES 1024
+
+// Each matrix has one of these, and then room for `piece_room` of the next.
+typedef struct column_totals {
+    i32 entries, pieces, unused[2];
+} column_totals;
+
+// The `count` positions from `first`.
+typedef struct column_piece {
+    i32 column, first, count, unused;
+} column_piece;
+
+typedef struct transpose_arguments {
+    list_places rows, columns;
+    i32 matrices, width;
+    i32 unsorted_at; // PHASE_LOCATE overwrites them with each position's row·width + its place
+                     // there.
+    i32 totals_at, piece_room;
+    i32 phase;
+} transpose_arguments;
+
+// After it come a word for each tile of the schedule, which is 1 if the tile runs early, and then
+// the early pieces. Those are the first work items.
+typedef struct tile_order {
+    i32 pieces, slots, tiles, unused;
+} tile_order;
+
+typedef struct early_piece {
+    i32 tile, split, splits, slot;
+} early_piece;
+
+// A tile is early if it is twice the mean, and longer than this fraction of a worker's share.
+#define EARLY_FRACTION 8
+// A piece is at least this fraction of a worker's share, and so many tokens.
+#define PIECE_FRACTION 4
+#define LEAST_PIECE 512
+
+typedef struct order_arguments {
+    i64 totals_at; // Bytes of scratch: an i64 for each work-group.
+    i32 tiles, groups, workers;
+    i32 owns_keys;
+    i32 is_summing; // The first of the two launches.
+    i32 unused;
+} order_arguments;
+
+// The slices that matrix_gather.cl and combine.cl take at a time.
+typedef struct gather_round {
+    i32 first_slice, width;
+} gather_round;
+
+#endif

@@ -1,0 +1,74 @@
+// Follows matrix_gather.cl, and joins the partial rows that a query has from its key blocks, in the
+// order of its list. A thread owns 8 features of one query.
+//
+// Options:
+//   PASS   PASS_FORWARD, where the rows are weighted by their totals, or PASS_GRAD_Q.
+//   DTYPE  That of the rows and of the output: f16 or bf16.
+#define HAS_SELECTION 1
+
+#include "kernels/attention/epilogue.h"
+#include "kernels/attention/helpers.h"
+
+#define IS_FORWARD (PASS == PASS_FORWARD)
+
+KERNEL(HELPER_THREADS)
+attention_combine(const attention_arguments shape, const gather_round slices,
+                  GLOBAL const float *RESTRICT sinks, GLOBAL u8 *scratch, GLOBAL u8 *RESTRICT out,
+                  GLOBAL u8 *RESTRICT second_out) {
+    int features = IS_FORWARD ? shape.value_features : shape.features;
+    u32 units = ((u32)features + 7) / 8, thread = (u32)group_id() * HELPER_THREADS + local_id();
+    u32 row = thread / units;
+    int slice = slices.first_slice + (int)(row / (u32)shape.queries);
+    int query = (int)(row % (u32)shape.queries), feature = (int)(thread % units * 8);
+    if (slice >= shape.slices) // Here that is the end of the round.
+        return;
+    tables t = {0, 0, 0, 0, scratch};
+    int count = (int)list_of(shape, t, slice, query).count;
+    i64 first = (i64)row * slices.width;
+    GLOBAL const float2 *ends = (GLOBAL const float2 *)(scratch + shape.partial_sums_at) + first;
+    GLOBAL const uint4 *rows =
+        (GLOBAL const uint4 *)(scratch + shape.partial_o_at) + first * units + feature / 8;
+
+    float most = MINUS_INFINITY, total = 0, sums[8] = {0};
+#pragma unroll 8
+    for (int i = 0; i < (IS_FORWARD ? count : 0); i++)
+        most = fmax(most, ends[i].x);
+#pragma unroll 8
+    for (int i = 0; i < count; i++) {
+        uint4 unit = rows[(i64)i * units];
+        u32 words[4] = {unit.x, unit.y, unit.z, unit.w};
+        float weight = IS_FORWARD ? ends[i].y * exp(ends[i].x - shift_for(most)) : 1;
+        total += weight;
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+            sums[2 * j] = fma(weight, low_float(DTYPE, words[j]), sums[2 * j]);
+            sums[2 * j + 1] = fma(weight, high_float(DTYPE, words[j]), sums[2 * j + 1]);
+        }
+    }
+
+    float factor = 1;
+    if (IS_FORWARD) {
+        row_end end = end_row(shape, sinks, slice, query, most, total);
+        if (feature == 0)
+            store_lse(shape, second_out, slice, query, end);
+        factor = end.factor;
+    }
+    row_target target =
+        target_in(shape, DTYPE, out, shape.out, shape.heads, slice, alarm_of(shape, scratch));
+    if (!shape.out.aligned || feature + 8 > features) {
+        UNROLL
+        for (int j = 0; j < 8; j++)
+            if (shape.out.present && feature + j < features)
+                store_scaled(target, query, feature + j, sums[j], factor);
+        return;
+    }
+    u32 words[4];
+    UNROLL
+    for (int j = 0; j < 4; j++) {
+        words[j] =
+            factor == 0 ? 0 : narrow_pair(DTYPE, sums[2 * j] * factor, sums[2 * j + 1] * factor);
+        alarm_unless_finite(target.alarm, low_float(DTYPE, words[j]) + high_float(DTYPE, words[j]));
+    }
+    *(GLOBAL uint4 *)((GLOBAL u16 *)out + target_offset(target, query, feature)) =
+        make_uint4(words[0], words[1], words[2], words[3]);
+}

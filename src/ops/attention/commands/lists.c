@@ -1,0 +1,171 @@
+// The launches that turn a selection into lists: see kernels/attention/selection/.
+#include "base/error.h"
+#include "base/host.h"
+#include "jit/fill.h"
+#include "ops/attention/commands/commands.h"
+
+enum {
+    SMALL_TEAM = 32
+};
+
+static int team_for(int64_t range) {
+    return range <= (int64_t)SMALL_TEAM * THREAD_POSITIONS ? SMALL_TEAM : HELPER_THREADS;
+}
+
+bsp_kernel_spec bsp_list_spec(int64_t range) {
+    bsp_kernel_spec spec = BSP_SELECTION_SPEC(list, true);
+    bsp_define(&spec, "TEAM", team_for(range));
+    return spec;
+}
+
+static blksp_status reserve_words(bsp_planner *planner, int64_t matrices, int64_t each, i32 *at) {
+    int64_t bytes_at;
+    BSP_TRY(bsp_reserve_scratch(planner, matrices, bsp_max(each, 1), sizeof(i32), &bytes_at));
+    if (planner->plan->scratch_bytes / sizeof(i32) > INT32_MAX)
+        return BSP_UNSUPPORTED(
+            "the selection's lists exceed 2^31 words: use indices, larger blocks "
+            "or smaller batches");
+    *at = (i32)(bytes_at / (int64_t)sizeof(i32));
+    return BLKSP_OK;
+}
+
+static blksp_status reserve_list(bsp_planner *planner, const transpose_arguments *places,
+                                 list_places *list) {
+    BSP_TRY(reserve_words(planner, places->matrices, list->lines, &list->starts_at));
+    BSP_TRY(reserve_words(planner, places->matrices, list->lines, &list->ends_at));
+    return reserve_words(planner, places->matrices, (int64_t)places->rows.lines * places->width,
+                         &list->positions_at);
+}
+
+blksp_status bsp_reserve_lists(bsp_planner *planner) {
+    const bsp_attention_call *call = planner->call;
+    const bsp_attention_problem *problem = bsp_problem_of(planner);
+    bsp_selection_lists *lists = &bsp_state_of(planner->plan)->lists;
+    transpose_arguments *places = &lists->places;
+    if (!call->has_selection)
+        return BLKSP_OK;
+    places->matrices = problem->unpacked.layout_map.count;
+    places->width = problem->selection_width;
+    places->rows.lines = problem->unpacked.own_blocks;
+    places->columns.lines = (i32)bsp_ceil_div(call->keys, call->key_block);
+    BSP_TRY(reserve_list(planner, places, &places->rows));
+    if (problem->has_key_counts && call->queries > 0)
+        BSP_TRY(reserve_words(planner, 1, places->columns.lines, &lists->key_ends_at));
+    bool may_gather = problem->has_indices && call->query_block == 1;
+    if (may_gather || planner->request.passes >> PASS_GRAD_KV & 1)
+        BSP_TRY(reserve_list(planner, places, &places->columns));
+    if (!problem->has_indices || !places->columns.ends_at)
+        return BLKSP_OK;
+    int64_t entries = (int64_t)places->rows.lines * places->width;
+    if (may_gather)
+        places->piece_room =
+            (i32)(bsp_min(places->columns.lines, entries) + entries / PIECE_QUERIES);
+    BSP_TRY(reserve_words(planner, places->matrices, entries, &places->unsorted_at));
+    return reserve_words(planner, places->matrices,
+                         (1 + (int64_t)places->piece_room) *
+                             (int64_t)(sizeof(column_piece) / sizeof(i32)),
+                         &places->totals_at);
+}
+
+// The last `inner_axes` of the tensor are the lines and their entries, or the lines alone.
+static selection_view view_of(const bsp_run *run, bsp_role role, int inner_axes) {
+    const bsp_attention_call *call = run->call;
+    const bsp_array *array = &call->arrays[role];
+    if (!call->given[role])
+        return (selection_view){0};
+    const int64_t *strides = array->strides + 2 - inner_axes;
+    int64_t heads = call->sharing.layout.heads;
+    int64_t batch = array->rank == 2 + inner_axes || call->sharing.layout.batch == 1
+                        ? strides[0]
+                        : strides[1] * heads;
+    return (selection_view){
+        {run->origin[role], batch, strides[1], strides[2], array->strides[3], .present = 1},
+        (i32)heads,
+        (i32)blksp_dtype_size(array->matrix.dtype)};
+}
+
+// The command's subject is 1 for the columns.
+static blksp_status enqueue_list(bsp_run *run, const bsp_command *command) {
+    const bsp_attention_call *call = run->call;
+    const bsp_selection_lists *lists = &bsp_state_of(run->plan)->lists;
+    const transpose_arguments *places = &lists->places;
+    bsp_role role = bsp_selection_role(call);
+    bsp_memory source = run->memory[role];
+    list_arguments shape = {.source = view_of(run, role, 2),
+                            .lists = command->subject ? places->columns : places->rows,
+                            .entries = (i32)call->arrays[role].shape[3],
+                            .width = command->subject ? places->rows.lines : places->width,
+                            .range = command->subject ? places->rows.lines : places->columns.lines,
+                            .line_count = (i32)command->groups,
+                            .key_ends_at = lists->key_ends_at,
+                            .key_shift = bsp_log2(call->key_block)};
+    if (!command->subject) {
+        shape.counts = view_of(run, BSP_COUNTS, 1);
+        shape.key_counts = view_of(run, BSP_KEY_COUNTS, 2);
+    } else if (role == BSP_BLOCK_MASK) {
+        shape.source.view.token = shape.source.view.feature;
+        shape.source.view.feature = call->arrays[role].strides[2];
+    } else {
+        shape.source = (selection_view){{.feature = 1}, 1, sizeof(i32)};
+        shape.unsorted_at = places->unsorted_at;
+        source = run->scratch;
+    }
+    const bsp_argument arguments[] = {
+        BSP_ARGUMENT(shape), BSP_ARGUMENT(source), BSP_ARGUMENT(run->memory[BSP_COUNTS]),
+        BSP_ARGUMENT(run->memory[BSP_KEY_COUNTS]), BSP_ARGUMENT(run->scratch)};
+    return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
+}
+
+static blksp_status plan_list(bsp_planner *planner, bool of_columns) {
+    const transpose_arguments *places = &bsp_state_of(planner->plan)->lists.places;
+    int64_t lines = of_columns ? places->columns.lines : places->rows.lines;
+    int64_t range = of_columns ? places->rows.lines : places->columns.lines;
+    const bsp_kernel_spec spec = bsp_list_spec(range);
+    return bsp_plan_add(planner, &spec,
+                        (bsp_command){enqueue_list, .threads = team_for(range),
+                                      .groups = places->matrices * lines, .subject = of_columns});
+}
+
+static blksp_status enqueue_phase(bsp_run *run, const bsp_command *command) {
+    transpose_arguments shape = bsp_state_of(run->plan)->lists.places;
+    shape.phase = command->subject;
+    int64_t columns = (int64_t)shape.matrices * shape.columns.lines;
+    int64_t entries = shape.matrices * bsp_max((int64_t)shape.rows.lines * shape.width, 1);
+    if (shape.phase == PHASE_COUNT)
+        BSP_TRY(bsp_fill(run->context, run->scratch, (size_t)shape.columns.ends_at * sizeof(i32), 0,
+                         (size_t)columns * sizeof(i32)));
+    const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(run->scratch)};
+    return bsp_launch_helper(
+        run, command, bsp_ceil_div(shape.phase == PHASE_PLACE ? columns : entries, HELPER_THREADS),
+        arguments, BSP_COUNT(arguments));
+}
+
+static blksp_status plan_phase(bsp_planner *planner, int phase) {
+    return bsp_plan_add(planner, &BSP_SELECTION_SPEC(transpose, false),
+                        (bsp_command){enqueue_phase, .subject = phase});
+}
+
+// A mask is simply read by columns.
+static blksp_status plan_columns(bsp_planner *planner) {
+    const transpose_arguments *places = &bsp_state_of(planner->plan)->lists.places;
+    for (int phase = PHASE_COUNT; places->unsorted_at && phase <= PHASE_SCATTER; phase++)
+        BSP_TRY(plan_phase(planner, phase));
+    BSP_TRY(plan_list(planner, true));
+    return places->piece_room ? plan_phase(planner, PHASE_LOCATE) : BLKSP_OK;
+}
+
+blksp_status bsp_plan_lists(bsp_planner *planner, bool of_columns, attention_arguments *shape) {
+    bsp_selection_lists *lists = &bsp_state_of(planner->plan)->lists;
+    if (!lists->has_rows)
+        BSP_TRY(plan_list(planner, false));
+    if (of_columns && !lists->has_columns)
+        BSP_TRY(plan_columns(planner));
+    lists->has_rows = true;
+    lists->has_columns |= of_columns;
+    const list_places *list = of_columns ? &lists->places.columns : &lists->places.rows;
+    shape->starts_at = list->starts_at;
+    shape->ends_at = list->ends_at;
+    shape->positions_at = list->positions_at;
+    shape->key_ends_at = lists->key_ends_at;
+    return BLKSP_OK;
+}
