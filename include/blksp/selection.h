@@ -35,6 +35,50 @@ typedef struct blksp_selection {
     const blksp_tensor *key_counts;
 } blksp_selection;
 
+// A row's candidates are the columns that hold a valid key and, with `causal`, one that its last
+// query may see. As in attention, the last query's own key is the last valid one.
+typedef struct blksp_select_options {
+    size_t struct_size;
+    int query_block, key_block; // Powers of two from 1 to 1024. They have no default.
+
+    // A row keeps its `sinks` and `local` blocks, and then the best of its other candidates, until
+    // it has `top` blocks in all, or K, or they hold `mass`.
+    int top;     // 0 sets no limit. Otherwise at least local + sinks.
+    double mass; // A share of the softmax over the row's candidates, up to 1. 0 sets no limit.
+    int sinks;   // The first candidates.
+    // With `causal`, the last candidates. Otherwise a run that starts local / 2 before the block of
+    // the own key of the row's middle query, moved as far as it must to lie within the candidates.
+    int local;
+
+    bool causal;
+    bool per_group; // The query heads of a key head share one list, by the mean of their queries.
+    bool has_scale; // Otherwise the scale is 1 / sqrt(features), or 1 without features.
+    double scale;
+
+    // Optional. i32 on the device, (1) or (batch), read at run time and clamped to the keys that
+    // exist. Later keys are not valid, and may hold anything.
+    const blksp_tensor *key_lengths;
+} blksp_select_options;
+
+// Chooses the key blocks of each query block. The score of a pair is scale·mean(q)·mean(k), in f32,
+// over the valid tokens of the two blocks, whatever `causal` hides within them. Ties go to the
+// lower column, and a score that is infinite or NaN ranks last. Every device gives the same result,
+// except that some flush subnormal numbers to 0.
+//
+// q is (batch, heads, queries, features) and k (batch or 1, key heads, keys, features), in one
+// dtype of f16, bf16 and f32. `indices` is i32, (batch, heads, rows, K), or with `per_group`
+// (batch, key heads, rows, K). Each row gets its columns in ascending order, and then -1. K must
+// have room for the `local` and `sinks` blocks, or for all columns. `counts` is NULL, or i32 with
+// the other axes of `indices`, and gets the number of each row's columns. All are dense, with any
+// strides, and may leave out a batch of 1.
+//
+// Only enqueues, so it can be captured in a CUDA graph. Its scratch is the means of k in f32, and
+// up to 64 MB for the scores, or one row's if that is more.
+BLKSP_API blksp_status blksp_select_blocks(blksp_context *context, const blksp_tensor *q,
+                                           const blksp_tensor *k, const blksp_tensor *indices,
+                                           const blksp_tensor *counts,
+                                           const blksp_select_options *options);
+
 #ifdef __cplusplus
 }
 #endif
