@@ -73,7 +73,7 @@ typedef struct blksp_select_options {
 // strides, and may leave out a batch of 1.
 //
 // Only enqueues, so it can be captured in a CUDA graph. Its scratch is the means of k in f32, and
-// up to 64 MB for the scores, or one row's if that is more.
+// up to 64 MiB for the rows that are scored at a time, or what one row needs if that is more.
 BLKSP_API blksp_status blksp_select_blocks(blksp_context *context, const blksp_tensor *q,
                                            const blksp_tensor *k, const blksp_tensor *indices,
                                            const blksp_tensor *counts,

@@ -18,6 +18,7 @@
 #include "ops/matmul/families/pack.h"
 #include "ops/rearrange/operands.h"
 #include "ops/rows/job.h"
+#include "ops/select/call.h"
 #include "reported_gpus.h"
 
 #include <stdio.h>
@@ -104,6 +105,14 @@ static void write_small_kernels(writer *out) {
     }
 }
 
+static void write_select_kernels(writer *out) {
+    const bsp_kernel_spec specs[] = {bsp_select_pool_spec(BLKSP_BF16, BSP_WIDEST_UNIT),
+                                     bsp_select_score_spec(), bsp_select_choose_spec(false),
+                                     bsp_select_choose_spec(true)};
+    for (size_t i = 0; i < BSP_COUNT(specs); i++)
+        write_kernel(out, &specs[i], i == BSP_COUNT(specs) - 1 ? "mass" : "");
+}
+
 static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype dtype, int n) {
     problem_spec spec = {sparse, block, dtype, .batch = 1, .m = 8192, .n = n, .k = 2048};
     spec.options.transpose_b = strchr(sparse, 'c') != NULL;
@@ -167,6 +176,7 @@ int main(int argc, char **argv) {
     if (argc == 3 && find_traits(argv[1], &out.traits)) {
         out.folder = argv[2];
         printf("%zu\t%d\n", out.traits.local_bytes, out.traits.max_threads);
+        write_select_kernels(&out);
         write_small_kernels(&out);
         write_tiered_kernels(&out);
         return 0;

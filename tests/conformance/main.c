@@ -18,6 +18,8 @@ static void add_cases(case_registry *registry) {
     add_broadcast_cases(registry);
     add_elementwise_cases(registry);
     add_linear_cases(registry);
+    add_select_cases(registry);
+    add_select_validation_cases(registry);
     add_matmul_forward_cases(registry);
     add_matmul_value_cases(registry);
     add_matmul_kernel_cases(registry);

@@ -282,6 +282,10 @@ static blksp_status planned_attention_backward(scene *s) {
     CALL(activate_backward, activate_backward, CONTEXT, BLKSP_GELU, X, X, X) \
     CALL(dropout, dropout, CONTEXT, 0.5, 1, 2, X, X, \
          &(blksp_dropout_options){.state = MAYBE(vector(s, BLKSP_I64, 2))}) \
+    CALL(select_blocks, select_blocks, CONTEXT, tokens(s, SIDE), tokens(s, SIDE), \
+         dense(s, BLKSP_I32, BATCH, SIDE, 2), MAYBE(dense(s, BLKSP_I32, 1, BATCH, SIDE)), \
+         required(s, &(blksp_select_options){.query_block = 1, .key_block = BLOCK, \
+                                             .key_lengths = MAYBE(vector(s, BLKSP_I32, 1))})) \
     CALL(softmax, softmax, CONTEXT, 1, X, X, NULL) \
     CALL(long_softmax, softmax, CONTEXT, 1, ON(VERY_WIDE), ON(VERY_WIDE), NULL) \
     CALL(softmax_backward, softmax_backward, CONTEXT, 1, X, X, X) \
