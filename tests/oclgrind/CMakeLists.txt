@@ -10,12 +10,12 @@ add_oclgrind_test(softmax all rows/softmax/random/f32-4/0)
 add_oclgrind_test(transpose all rearrange/transpose/forward/f16-16/0)
 add_oclgrind_test(block-mask all block_mask/random/f16-16/0)
 add_oclgrind_test(to-dense all to_dense/random/f16-8/0)
+add_oclgrind_test(select all select/tiny)
 
 # These are too slow without optimisation, or crash the check of uninitialised values.
 set(tiny_attention bf16-d32-b16-everything/tiny)
 add_oclgrind_test(norm-backward races rows/layer_norm_backward/random/f32-4/1)
 add_oclgrind_test(column-sums races linear/no-inputs)
-add_oclgrind_test(select races select/tiny)
 add_oclgrind_test(tile-sums races broadcast/add_backward/random/bf16-8)
 add_oclgrind_test(attention races attention/forward/${tiny_attention} --tier portable)
 add_oclgrind_test(matrix-matmul races matmul/tiny --emulate intel16 --tier matrix)
