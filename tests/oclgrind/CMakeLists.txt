@@ -10,6 +10,7 @@ add_oclgrind_test(softmax all rows/softmax/random/f32-4/0)
 add_oclgrind_test(transpose all rearrange/transpose/forward/f16-16/0)
 add_oclgrind_test(block-mask all block_mask/random/f16-16/0)
 add_oclgrind_test(to-dense all to_dense/random/f16-8/0)
+add_oclgrind_test(select all select/tiny)
 
 # These are too slow without optimisation, or crash the check of uninitialised values.
 set(tiny_attention bf16-d32-b16-everything/tiny)
