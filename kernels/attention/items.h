@@ -4,7 +4,7 @@
 
 #include "kernels/attention/sequence.h"
 
-// This needs the dialect's integer types.
+// This needs the integer types of the above.
 #include "kernels/attention/selection/arguments.h"
 
 typedef struct work_item {

@@ -7,8 +7,10 @@
 #ifndef ATTENTION_SEQUENCE_H
 #define ATTENTION_SEQUENCE_H
 
-#include "kernels/attention/operands.h"
 #include "kernels/common/dialect.h"
+
+// This needs the dialect's integer types.
+#include "kernels/attention/operands.h"
 
 #ifndef HAS_SELECTION
 #define HAS_SELECTION 0

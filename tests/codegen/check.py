@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SKIPPED = 77
 STRAY_BYTES = 32  # Intel's compiler leaves a small struct in memory now and then.
 WITHOUT_MATRIX_UNIT = {"tgllp"}
-MATRIX_FILES = {"matrix.cl", "matrix_narrow.cl"}
+MATRIX_FILES = {"matrix.cl", "matrix_gather.cl", "matrix_narrow.cl"}
 
 
 @dataclass(frozen=True)

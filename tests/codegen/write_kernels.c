@@ -92,6 +92,11 @@ static void write_small_kernels(writer *out) {
         BSP_HELPER_SPEC(reduce),
         BSP_TEAM_SPEC(product),
         BSP_HELPER_SPEC(sum),
+        bsp_list_spec(1),
+        BSP_SELECTION_SPEC(transpose, false),
+        BSP_SELECTION_SPEC(order, true),
+        BSP_SELECTION_SPEC(reduce_keys, false),
+        bsp_combine_spec(PASS_FORWARD, dtype),
     };
     for (size_t i = 0; i < BSP_COUNT(specs); i++)
         write_kernel(out, &specs[i], "");

@@ -6,9 +6,11 @@
 #define HAS_SELECTION 1
 #define PACKED 1
 
-#include "kernels/attention/helpers.h"
 #include "kernels/attention/items.h"
 #include "kernels/attention/reach.h"
+
+// This needs the integer types of the above.
+#include "kernels/attention/helpers.h"
 
 #define THREADS WORK_ITEMS(HELPER_THREADS)
 

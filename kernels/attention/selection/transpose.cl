@@ -3,8 +3,10 @@
 // holds. The columns' ends start as 0.
 //
 // It has no options.
-#include "kernels/attention/helpers.h"
 #include "kernels/attention/items.h"
+
+// This needs the integer types of the above.
+#include "kernels/attention/helpers.h"
 
 FUNCTION GLOBAL column_totals *totals_of(transpose_arguments shape, GLOBAL int *words, int matrix) {
     return (GLOBAL column_totals *)(words + shape.totals_at) + matrix * (1 + shape.piece_room);

@@ -30,6 +30,7 @@ static blksp_status choose(attention_spec spec, int pass, planned *out) {
 
 static planned plan(attention_spec spec, int pass) {
     const bsp_traits traits = nvrtc_traits(90);
+    const bsp_attention_problem problem = attention_problem(spec, pass);
     planned made;
     assert_ok(choose(spec, pass, &made));
     assert_ok(bsp_attention_schedule_build(&traits, &problem, pass, &made.choice, &made.shape,
@@ -172,9 +173,9 @@ static void small_blocks_get_the_matrix_tier_unless_the_tile_is_for_hopper(void 
         assert_ok(
             blksp_layout_full((blksp_layout_shape){1, 512, 512, cases[i / 3].block}, &layout));
         planned made;
-        assert_ok(choose(
-            (attention_spec){BLKSP_F16, 2, 2, 512, 512, 128, layout, {.tile = cases[i / 3].tile}},
-            (int)(i % 3), &made));
+        assert_ok(choose((attention_spec){BLKSP_F16, 2, 2, 512, 512, 128, layout,
+                                          .options = {.tile = cases[i / 3].tile}},
+                         (int)(i % 3), &made));
         assert_int_equal(made.choice.family->tier, cases[i / 3].tier);
         blksp_layout_release(layout);
     }
@@ -186,7 +187,7 @@ static void decoding_with_small_blocks_stays_on_hopper(void **state) {
     assert_ok(blksp_layout_full((blksp_layout_shape){1, 1, 4096, 32}, &layout));
     for (int heads = 2; heads <= 128; heads *= 4) {
         planned made;
-        assert_ok(choose((attention_spec){BLKSP_F16, heads, 2, 1, 4096, 128, layout, {0}},
+        assert_ok(choose((attention_spec){BLKSP_F16, heads, 2, 1, 4096, 128, .layout = layout},
                          PASS_FORWARD, &made));
         assert_int_equal(made.choice.family->tier, BLKSP_TIER_HOPPER);
     }
