@@ -23,7 +23,7 @@ FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, in
     return false;
 }
 
-// Ragged queries use all the lengths of the keys.
+// Varlen queries use all the lengths of the keys.
 FUNCTION bool has_malformed_keys(bounds_arguments shape, GLOBAL const int *memory, int slice,
                                  GLOBAL bad_index_record *report) {
     if (!shape.documents || shape.key_operand != OPERAND_KEY_LENGTHS)

@@ -45,7 +45,7 @@ FUNCTION int document_row(attention_arguments shape, GLOBAL const int *starts, i
     return document ? clamp_between(starts[document], 0, shape.queries / pack) * pack : 0;
 }
 
-// The host does not know where the documents of ragged queries start, so it schedules one more tile
+// The host does not know where the documents of varlen queries start, so it schedules one more tile
 // for each. Document d then takes the tiles from d + its first row / height, which are enough.
 FUNCTION work_item place_in_document(attention_arguments shape, tables t, work_item item) {
     GLOBAL const int *starts = bounds_row(shape.query_bounds, t.query_bounds, item.slice);
@@ -86,7 +86,7 @@ FUNCTION work_item find_item(attention_arguments shape, tables t, int index) {
     }
     item.slice = t.schedule[2 * tile];
     item.first_token = t.schedule[2 * tile + 1];
-    return is_ragged(shape) ? place_in_document(shape, t, item) : item;
+    return is_varlen(shape) ? place_in_document(shape, t, item) : item;
 }
 
 // Where split `split` starts, among `count` steps.

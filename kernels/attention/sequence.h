@@ -52,7 +52,7 @@ FUNCTION bool is_paged(attention_arguments shape) {
 }
 
 // Whether each document of the queries has a sequence of pages to itself.
-FUNCTION bool is_ragged(attention_arguments shape) {
+FUNCTION bool is_varlen(attention_arguments shape) {
     return is_paged(shape) && shape.documents;
 }
 
@@ -116,7 +116,7 @@ FUNCTION sequence open_sequence(attention_arguments shape, tables t, int slice, 
     int pack = (int)pack_of(shape), queries = (int)((u32)shape.queries / (u32)pack);
     int keys = shape.keys, stored = owns_keys ? shape.keys : shape.queries;
     GLOBAL const int *query_bounds = bounds_row(shape.query_bounds, t.query_bounds, slice);
-    if (is_ragged(shape)) {
+    if (is_varlen(shape)) {
         // The padding after the last document counts as one more.
         slice = last_at_most(query_bounds, shape.documents + 1, row / pack);
         bool is_padding = slice == shape.documents;
@@ -141,7 +141,7 @@ FUNCTION sequence open_sequence(attention_arguments shape, tables t, int slice, 
                        owns_keys ? queries : keys,
                        owns_keys ? keys : queries * pack,
                        stored};
-    if (is_ragged(shape))
+    if (is_varlen(shape))
         tokens.own_rows = min(tokens.own_rows, stored);
     if (HAS_KEY_COUNTS && shape.key_ends_at && owns_keys)
         tokens.own_rows = min(keys, tokens.key_ends[row >> shape.own_shift]);

@@ -73,7 +73,7 @@ static inline bsp_role bsp_selection_role(const bsp_attention_call *call) {
 }
 
 // Whether each document of the queries has a sequence of pages to itself.
-static inline bool bsp_is_ragged(const bsp_attention_call *call) {
+static inline bool bsp_is_varlen(const bsp_attention_call *call) {
     return call->given[BSP_PAGE_TABLE] && call->given[BSP_QUERY_DOCUMENTS];
 }
 

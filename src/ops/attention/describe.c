@@ -64,7 +64,7 @@ static slice_map shared_map(const bsp_attention_call *call, bsp_sharing sharing)
 }
 
 bsp_role bsp_attention_bounds_role(const bsp_attention_call *call, bool of_keys) {
-    if (!call->given[BSP_QUERY_DOCUMENTS] || (of_keys && bsp_is_ragged(call)))
+    if (!call->given[BSP_QUERY_DOCUMENTS] || (of_keys && bsp_is_varlen(call)))
         return of_keys ? BSP_KEY_LENGTHS : BSP_QUERY_LENGTHS;
     return of_keys && call->given[BSP_KEY_DOCUMENTS] ? BSP_KEY_DOCUMENTS : BSP_QUERY_DOCUMENTS;
 }
@@ -73,7 +73,7 @@ static attention_bounds bounds_of(const bsp_attention_call *call, bsp_role role)
     const bsp_array *array = &call->arrays[role];
     int axis = role == BSP_QUERY_LENGTHS || role == BSP_KEY_LENGTHS ? 3 : 2;
     return (attention_bounds){0, array->strides[axis],
-                              map_of(call, array->shape[axis], !bsp_is_ragged(call))};
+                              map_of(call, array->shape[axis], !bsp_is_varlen(call))};
 }
 
 attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
@@ -152,10 +152,10 @@ static int pack_for(const attention_arguments *shape) {
 static void pack_heads(attention_arguments *shape) {
     slice_map *maps[] = {&shape->layout_map, &shape->query_bounds.map, &shape->key_bounds.map,
                          &shape->pages.map};
-    bool is_ragged = bsp_ragged_documents(shape);
-    size_t by_slice = is_ragged ? 2 : BSP_COUNT(maps);
+    bool is_varlen = bsp_varlen_documents(shape);
+    size_t by_slice = is_varlen ? 2 : BSP_COUNT(maps);
     int pack = pack_for(shape);
-    if ((!is_ragged && bsp_min(shape->queries, 1 << shape->own_shift) >= TALLEST_TILE) ||
+    if ((!is_varlen && bsp_min(shape->queries, 1 << shape->own_shift) >= TALLEST_TILE) ||
         (int64_t)shape->queries * pack > MOST_PACKED_ROWS)
         return;
     for (size_t i = 0; i < by_slice; i++)

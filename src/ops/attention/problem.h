@@ -40,7 +40,7 @@ static inline bool bsp_is_paged(const attention_arguments *shape) {
 }
 
 // The documents that each have tiles and a sequence of pages to themselves, or 0.
-static inline int bsp_ragged_documents(const attention_arguments *shape) {
+static inline int bsp_varlen_documents(const attention_arguments *shape) {
     return bsp_is_paged(shape) ? shape->documents : 0;
 }
 

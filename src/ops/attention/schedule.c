@@ -53,8 +53,8 @@ static int64_t estimate_length(const planner *self, int64_t slice, int64_t first
     int64_t queries = shape->queries / shape->pack;
     int64_t own = self->owns_keys ? shape->keys : queries;
     int64_t other = self->owns_keys ? queries : shape->keys;
-    // Any tile of ragged queries may be the last of its document.
-    int64_t token = bsp_ragged_documents(shape) ? own - 1 : first_token / shape->pack;
+    // Any tile of varlen queries may be the last of its document.
+    int64_t token = bsp_varlen_documents(shape) ? own - 1 : first_token / shape->pack;
     int64_t top = token - own + other;
     int64_t bottom = bsp_min(top + bsp_ceil_div(self->height, shape->pack), other);
     int64_t first = shape->window ? top - shape->window + 1 : 0;
@@ -196,7 +196,7 @@ blksp_status bsp_attention_schedule_build(const bsp_traits *traits,
     self.slices = self.owns_keys ? shape->slices / shape->group : shape->slices;
     self.tiles_per_slice =
         bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height) +
-        bsp_ragged_documents(shape);
+        bsp_varlen_documents(shape);
     self.count = self.slices * self.tiles_per_slice;
     size_t offset_count = 0, position_count = 0;
     if (layout) {

@@ -234,7 +234,7 @@ static blksp_status check_sinks(const bsp_attention_call *call) {
 static blksp_status check_lengths(const bsp_attention_call *call, bsp_role role) {
     if (!call->given[role])
         return BLKSP_OK;
-    bool is_by_document = role == BSP_KEY_LENGTHS && bsp_is_ragged(call);
+    bool is_by_document = role == BSP_KEY_LENGTHS && bsp_is_varlen(call);
     if (call->given[BSP_QUERY_DOCUMENTS] && !is_by_document)
         return BSP_INVALID("%s and query_documents are both given, but a call takes lengths or "
                            "documents, not both",

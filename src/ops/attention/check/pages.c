@@ -33,7 +33,7 @@ blksp_status bsp_check_pools(const bsp_attention_call *call) {
     return BLKSP_OK;
 }
 
-static const char *unsupported_when_ragged(const bsp_attention_call *call) {
+static const char *unsupported_when_varlen(const bsp_attention_call *call) {
     static const bsp_role roles[] = {BSP_MASK, BSP_BIAS, BSP_EMBEDDINGS, BSP_KEY_COUNTS,
                                      BSP_KEY_DOCUMENTS};
     for (size_t i = 0; i < BSP_COUNT(roles); i++)
@@ -46,9 +46,9 @@ blksp_status bsp_check_page_table(const bsp_attention_call *call) {
     if (!call->given[BSP_PAGE_TABLE])
         return BLKSP_OK;
     int64_t rows = matrix_of(call, BSP_PAGE_TABLE)->rows;
-    if (!bsp_is_ragged(call))
+    if (!bsp_is_varlen(call))
         return require_extent("page_table", "rows", rows, call->batch, "one for each of q's batch");
-    const char *unsupported = unsupported_when_ragged(call);
+    const char *unsupported = unsupported_when_varlen(call);
     if (unsupported)
         return BSP_INVALID("%s is given, but a call with page_table and query_documents takes none",
                            unsupported);

@@ -33,7 +33,7 @@ blksp_status bsp_plan_order(bsp_planner *planner, int pass, int workers) {
     i32 tiles = shape->items / shape->parts;
     // Rows of plain indices are about equally long.
     if (!owns_keys && ((problem->has_indices && !problem->has_counts) || tiles <= workers ||
-                       shape->splits > 1 || bsp_ragged_documents(shape)))
+                       shape->splits > 1 || bsp_varlen_documents(shape)))
         return BLKSP_OK;
     order_arguments launch = {.tiles = tiles,
                               .groups =

@@ -28,7 +28,7 @@ int bsp_attention_block_rows(const attention_arguments *shape) {
 int bsp_attention_own_rows(const attention_arguments *shape, int pass) {
     if (pass == PASS_GRAD_KV)
         return shape->keys;
-    return (int)bsp_ceil_div(shape->queries, bsp_max(bsp_ragged_documents(shape), 1));
+    return (int)bsp_ceil_div(shape->queries, bsp_max(bsp_varlen_documents(shape), 1));
 }
 
 int bsp_attention_granule(const attention_arguments *shape) {

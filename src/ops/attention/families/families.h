@@ -35,7 +35,7 @@ static inline int64_t bsp_partial_row_bytes(const attention_arguments *shape, in
 
 // The least power of two of rows that holds an own block, with its packed heads.
 int bsp_attention_block_rows(const attention_arguments *shape);
-// The own rows of one sequence. For ragged queries, that is their mean.
+// The own rows of one sequence. For varlen queries, that is their mean.
 int bsp_attention_own_rows(const attention_arguments *shape, int pass);
 // The most tokens of the other side that are sure to be neighbours: a block, or a page.
 int bsp_attention_granule(const attention_arguments *shape);

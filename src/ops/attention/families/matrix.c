@@ -298,7 +298,7 @@ static bool can_gather(const design *d) {
     double bytes = (double)shape->queries * problem->selection_width *
                    (double)bsp_partial_row_bytes(shape, d->pass) * (shape->slices > 0);
     return problem->has_indices && !problem->has_compressed_pairs && !problem->has_relative_terms &&
-           1 << shape->other_shift <= LARGEST_GATHERING_BLOCK && !bsp_ragged_documents(shape) &&
+           1 << shape->other_shift <= LARGEST_GATHERING_BLOCK && !bsp_varlen_documents(shape) &&
            !(bsp_is_paged(shape) && shape->window) && shape->queries <= MOST_SCATTERED_TOKENS &&
            bytes > 0 && bytes <= (double)BSP_MOST_PARTIAL_BYTES;
 }
