@@ -11,6 +11,15 @@ set_tests_properties(example-matmul PROPERTIES PASS_REGULAR_EXPRESSION ": 20 3\n
 set_tests_properties(example-attention PROPERTIES PASS_REGULAR_EXPRESSION
                                                   "^mean position 650.2, of 192 keys\n")
 
+# With the static runtime, the program also starts where there is no CUDA.
+find_package(CUDAToolkit 11.4 QUIET)
+if(TARGET CUDA::cudart_static)
+  target_compile_definitions(example-decode PRIVATE WITH_CUDA)
+  target_link_libraries(example-decode PRIVATE CUDA::cudart_static)
+else()
+  message(STATUS "No CUDA Toolkit: example-decode will capture no graph")
+endif()
+
 function(add_quotation_test name page source)
   add_test(NAME ${name}
            COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/${page}

@@ -42,4 +42,8 @@ static inline int64_t larger(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
+static inline int64_t blocks_over(int64_t extent, int64_t block) {
+    return (extent + block - 1) / block;
+}
+
 #endif

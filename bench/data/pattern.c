@@ -100,8 +100,8 @@ bool pattern_layout(pattern wanted, blksp_layout_shape shape, uint64_t seed, blk
         [PATTERN_POWER_LAW] = fill_power_law, [PATTERN_EVEN] = fill_even,
         [PATTERN_GROUPS] = fill_groups,
     };
-    int64_t rows = (shape.rows + shape.block - 1) / shape.block;
-    int64_t columns = (shape.columns + shape.block - 1) / shape.block;
+    int64_t rows = blocks_over(shape.rows, shape.block);
+    int64_t columns = blocks_over(shape.columns, shape.block);
     double cells = (double)shape.batch * (double)rows * (double)columns;
     if (cells > MOST_GRID_CELLS)
         return SKIP("a grid of %.3g blocks is too large to draw a pattern on", cells);

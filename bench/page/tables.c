@@ -119,7 +119,8 @@ static section section_of(const record *r) {
     if ((has_prefix(r->workload, PEAK_PREFIX) || is_of_curve(r)) &&
         (is_timed(r) || same_text(r->status, "skipped")))
         return NO_SECTION;
-    if (has_prefix(r->workload, "attention"))
+    if (has_prefix(r->workload, "attention") || has_prefix(r->workload, "select-") ||
+        has_prefix(r->workload, "paged-"))
         return ATTENTION;
     int extents = 1;
     for (const char *at = r->shape; *at; at++)

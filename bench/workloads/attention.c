@@ -1,5 +1,5 @@
 // Attention and its backward. A workload's batch, m, n and k are its query heads over all
-// sequences, its queries, its keys and its head size.
+// sequences, its queries, its keys and its head size. Packed queries count as one sequence.
 #include "check/attention.h"
 #include "base/numbers.h"
 #include "base/outcome.h"
@@ -7,13 +7,17 @@
 
 enum {
     BIGBIRD_RANDOM_BLOCKS = 3,
+    PACKED_QUERIES_A_DECODE = 65,
     PLANNING_REPEATS = 21
 };
 
 typedef enum layout_source {
     FROM_OPTIONS, // No layout, unless the user names a block.
     FROM_PATTERN,
-    FROM_BIGBIRD
+    FROM_BIGBIRD,
+    FROM_LISTS,        // This and the rest draw lists, with the workload's block and density.
+    SELECTED_BY_BLOCK, // No layout: the lists are given as a selection.
+    SELECTED_BY_TOKEN  // The same, with a list for each query and head of k.
 } layout_source;
 
 typedef enum pass {
@@ -28,6 +32,10 @@ typedef struct variety {
     bool causal;
     int64_t window;
     int64_t group; // The query heads that share a head of k and v, if more than one.
+    int64_t heads; // Of a sequence. With 0, all are of one, and the tensors have rank 3.
+    bool with_sink, tokens_first;
+    bool is_paged;  // The workload's block is the size of a page.
+    bool is_packed; // One query in PACKED_QUERIES_A_DECODE decodes, and the rest are one prefill.
     bool is_memory_bound, with_planning_cost;
 } variety;
 
@@ -36,19 +44,114 @@ typedef struct job {
     const workload *workload;
     variety variety;
     bool backward;
+    int64_t sequences, heads, key_heads; // Those of q: packed queries are one sequence.
     attention_problem problem;
+    operand key_lengths, query_documents;
+    blksp_selection selection;
     blksp_attention_tensors tensors;
     blksp_attention_gradients gradients;
     blksp_attention_options options;
     blksp_attention_plan *plan;
 } job;
 
-static bool create_layout(job *j) {
+// The most that is no more than `wanted`, and divides `whole`.
+static int64_t divisor_near(int64_t whole, int64_t wanted) {
+    int64_t divisor = larger(1, wanted);
+    while (whole % divisor)
+        divisor--;
+    return divisor;
+}
+
+static void settle_shapes(job *j) {
+    const workload *w = j->workload;
+    const variety *kind = &j->variety;
+    attention_problem *p = &j->problem;
+    j->heads = kind->heads && !kind->is_packed ? divisor_near(w->batch, kind->heads) : w->batch;
+    j->sequences = w->batch / j->heads;
+    j->key_heads = j->heads / divisor_near(j->heads, kind->group);
+    if (kind->is_packed)
+        p->packed_decodes = smaller(larger(1, w->m / PACKED_QUERIES_A_DECODE), w->m - 1);
+    if (kind->is_paged) {
+        p->page_size = w->block;
+        p->unused_slots = blocks_over(w->n, w->block) * w->block - w->n;
+    }
+    p->q.shape = (blksp_layout_shape){w->batch, w->m, w->k, 0};
+    p->k.shape = (blksp_layout_shape){(j->sequences + p->packed_decodes) * j->key_heads,
+                                      w->n + p->unused_slots, w->k, 0};
+}
+
+// A view of slices x tokens x features with an axis for the sequences.
+static void split_slices(const job *j, int64_t heads, bool tokens_first, operand *x) {
+    if (!j->variety.heads)
+        return;
+    int64_t tokens = x->shape.rows, features = x->shape.columns;
+    x->tensor =
+        (blksp_tensor){.buffer = x->tensor.buffer,
+                       .dtype = x->tensor.dtype,
+                       .rank = 4,
+                       .shape = {j->sequences, heads, tokens, features},
+                       .strides = {heads * tokens * features, tokens * features, features, 1}};
+    if (tokens_first) {
+        // A lone sequence gets the stride that a framework would give it.
+        x->tensor.strides[0] = j->sequences > 1 ? heads * features : x->count;
+        x->tensor.strides[1] = features;
+        x->tensor.strides[2] = x->shape.batch * features;
+    }
+}
+
+static bool create_lists(job *j) {
+    const workload *w = j->workload;
+    const variety *kind = &j->variety;
+    block_lists *lists = &j->problem.lists;
+    bool by_token = kind->source == SELECTED_BY_TOKEN;
+    int64_t heads = by_token ? j->key_heads : j->heads;
+    *lists = (block_lists){w->m,     w->n,         by_token ? 1 : w->block,
+                           w->block, kind->causal, .with_sink = kind->with_sink};
+    if (!lists_draw(j->session, lists, j->sequences * heads, w->pattern.density,
+                    workload_seed(j->session, "layout")))
+        return false;
+    split_slices(j, heads, false, &lists->indices);
+    j->selection = (blksp_selection){sizeof j->selection, lists->query_block, lists->key_block,
+                                     .indices = &lists->indices.tensor};
+    if (kind->source != FROM_LISTS) {
+        j->tensors.selection = &j->selection;
+        return true;
+    }
+    blksp_layout *layout;
+    if (!lists_as_layout(lists, &layout))
+        return false;
+    j->tensors.layout = layout;
+    return true;
+}
+
+static bool create_page_table(job *j) {
+    session *s = j->session;
+    attention_problem *p = &j->problem;
+    int64_t sequences = p->k.shape.batch / j->key_heads, keys = j->workload->n;
+    if (!page_table_draw(s, sequences, p->k.shape.rows / p->page_size, workload_seed(s, "pages"),
+                         &p->page_table) ||
+        !ramp_create(s, sequences, keys, 0, keys, &j->key_lengths) ||
+        !ramp_create(s, sequences + 1, 0, 1, j->workload->m, &j->query_documents))
+        return false;
+    p->page_table.tensor = operand_as_vector(&p->page_table, 2);
+    j->key_lengths.tensor = operand_as_vector(&j->key_lengths, 1);
+    j->query_documents.tensor = operand_as_vector(&j->query_documents, 2);
+    j->tensors.page_table = &p->page_table.tensor;
+    j->tensors.key_lengths = &j->key_lengths.tensor;
+    j->tensors.query_documents = j->variety.is_packed ? &j->query_documents.tensor : NULL;
+    return true;
+}
+
+static bool create_pattern(job *j) {
     const workload *w = j->workload;
     blksp_layout_shape shape = {w->batch, w->m, w->n, w->block};
     blksp_layout **out = &j->problem.layout;
     uint64_t seed = workload_seed(j->session, "layout");
     blksp_pattern_options reach = {sizeof reach, j->variety.causal, j->variety.window, 0};
+    if (j->variety.source >= FROM_LISTS)
+        return create_lists(j);
+    if (j->variety.is_paged)
+        return create_page_table(j);
     if (j->variety.source == FROM_PATTERN)
         return pattern_layout(w->pattern, shape, seed, out);
     if (j->variety.source == FROM_OPTIONS)
@@ -62,7 +165,22 @@ static bool create_layout(job *j) {
 }
 
 static bool create_output(const job *j, blksp_layout_shape shape, operand *out) {
-    return operand_create(j->session, j->workload->dtype, shape, NULL, out);
+    if (!operand_create(j->session, j->workload->dtype, shape, NULL, out))
+        return false;
+    split_slices(j, shape.batch / j->sequences, j->problem.tokens_first, out);
+    return true;
+}
+
+// Pages x slots x key heads x features.
+static void view_as_pool(const job *j, operand *x) {
+    int64_t slots = j->problem.page_size, features = x->shape.columns,
+            slot = j->key_heads * features;
+    x->tensor =
+        (blksp_tensor){.buffer = x->tensor.buffer,
+                       .dtype = x->tensor.dtype,
+                       .rank = 4,
+                       .shape = {j->problem.page_table.count, j->key_heads, slots, features},
+                       .strides = {slots * slot, features, slot, 1}};
 }
 
 static bool create_input(const job *j, blksp_layout_shape shape, const char *name, operand *out) {
@@ -73,25 +191,20 @@ static bool create_input(const job *j, blksp_layout_shape shape, const char *nam
 static bool create_operands(job *j) {
     const workload *w = j->workload;
     attention_problem *p = &j->problem;
-    int64_t group = larger(1, j->variety.group);
-    while (w->batch % group)
-        group--;
-    blksp_layout_shape queries = {w->batch, w->m, w->k, 0}, statistics = {w->batch, w->m, 1, 0};
-    blksp_layout_shape keys = {w->batch / group, w->n, w->k, 0};
+    blksp_layout_shape queries = p->q.shape, keys = p->k.shape, statistics = {w->batch, w->m, 1, 0};
     if (!create_input(j, queries, "q", &p->q) || !create_input(j, keys, "k", &p->k) ||
         !create_input(j, keys, "v", &p->v) || !create_output(j, queries, &p->o))
         return false;
-    j->tensors = (blksp_attention_tensors){.struct_size = sizeof j->tensors,
-                                           .q = &p->q.tensor,
-                                           .k = &p->k.tensor,
-                                           .v = &p->v.tensor,
-                                           .o = &p->o.tensor,
-                                           .layout = p->layout};
+    if (p->page_size) {
+        view_as_pool(j, &p->k);
+        view_as_pool(j, &p->v);
+    }
     if (!j->backward)
         return true;
     if (!operand_create(j->session, BLKSP_F32, statistics, NULL, &p->lse))
         return false;
-    p->lse.tensor.rank = 2;
+    split_slices(j, j->heads, false, &p->lse);
+    p->lse.tensor.rank--; // It has no axis for its one feature.
     j->tensors.lse = &p->lse.tensor;
     j->gradients = (blksp_attention_gradients){.struct_size = sizeof j->gradients,
                                                .o = &p->grad_o.tensor,
@@ -180,33 +293,35 @@ static bool measure_plan(void *self, measurement *m) {
            (!j->variety.with_planning_cost || measure_planning(j, m));
 }
 
-// Judged before any memory is filled, so from the shapes alone.
-static double count_flops(job *j) {
-    const workload *w = j->workload;
-    j->problem.q.shape = (blksp_layout_shape){w->batch, w->m, w->k, 0};
-    j->problem.k.shape.rows = w->n;
-    // Two products in the forward and five in the backward, however many a kernel repeats.
-    return (j->backward ? 10 : 4) * (double)w->k * attention_pairs(&j->problem);
-}
-
 static bool prepare(job *j, measurement *m) {
     const attention_problem *p = &j->problem;
     if (j->workload->dtype == BLKSP_F64)
         return SKIP("attention takes f16, bf16 and f32");
-    if (!create_layout(j))
+    settle_shapes(j);
+    if (!create_pattern(j))
         return false;
-    m->density = p->layout ? block_density(p->layout) : 0;
-    double flops = count_flops(j);
+    if (p->layout)
+        j->tensors.layout = p->layout;
+    m->density = p->layout            ? block_density(p->layout)
+                 : p->lists.key_block ? lists_density(&p->lists)
+                                      : 0;
+    // Two products in the forward and five in the backward, however many a kernel repeats.
+    double flops = (j->backward ? 10 : 4) * (double)j->workload->k * attention_pairs(p);
     if (!session_has_time_for(j->session, flops) || !create_operands(j))
         return false;
+    double share_read = p->lists.key_block ? m->density : 1;
     if (j->variety.is_memory_bound)
-        m->bytes = 2 * (double)(operand_bytes(&p->q) + operand_bytes(&p->k));
+        m->bytes = 2 * ((double)operand_bytes(&p->q) + share_read * (double)operand_bytes(&p->k));
     else
         m->flops = flops;
+    if (!j->backward || j->session->has_no_data)
+        return true;
     accuracy of_forward;
-    return !j->backward || j->session->has_no_data ||
-           (succeeded(blksp_attention(j->session->context, &j->tensors, &j->options)) &&
-            attention_verify_forward(j->session, p, &of_forward));
+    scope of_check = scope_begin();
+    bool ok = succeeded(blksp_attention(j->session->context, &j->tensors, &j->options)) &&
+              attention_verify_forward(j->session, p, &of_forward);
+    scope_end(of_check);
+    return ok;
 }
 
 static void release_plan(void *j) {
@@ -220,7 +335,11 @@ bool prepare_attention(session *s, const workload *w, subject *out) {
                .workload = w,
                .variety = kind,
                .backward = kind.pass != FORWARD,
-               .problem = {.causal = kind.causal, .window = kind.window},
+               .problem = {.causal = kind.causal,
+                           .window = kind.window,
+                           .tokens_first = kind.tokens_first},
+               .tensors = {sizeof j->tensors, .q = &j->problem.q.tensor, .k = &j->problem.k.tensor,
+                           .v = &j->problem.v.tensor, .o = &j->problem.o.tensor},
                .options = {.struct_size = sizeof j->options,
                            .causal = kind.causal,
                            .window = kind.window,
@@ -238,14 +357,16 @@ void run_attention(session *s, const workload *w, const measurement *blank) {
         report(s, &what.blank, false);
 }
 
-#define ROW(name, heads, queries, keys, features, block, ...)                                \
-    {                                                                                        \
-        "attention-" name, run_attention, heads, queries, keys, features, block, BLKSP_BF16, \
-            .pattern = {.kind = PATTERN_RANDOM, .density = 0.1, .with_diagonal = true},      \
-            .keep = KEEP_K, .details = &(const variety) {                                    \
-            __VA_ARGS__                                                                      \
-        }                                                                                    \
+#define ANY_ROW(name, heads, queries, keys, features, block, share, ...)                    \
+    {                                                                                       \
+        name, run_attention, heads, queries, keys, features, block, BLKSP_BF16,             \
+            .pattern = {.kind = PATTERN_RANDOM, .density = (share), .with_diagonal = true}, \
+            .keep = KEEP_K, .details = &(const variety) {                                   \
+            __VA_ARGS__                                                                     \
+        }                                                                                   \
     }
+#define ROW(name, heads, queries, keys, features, block, ...) \
+    ANY_ROW("attention-" name, heads, queries, keys, features, block, 0.1, __VA_ARGS__)
 #define SQUARE_ROW(name, ...) ROW(name, 32, 16384, 16384, __VA_ARGS__)
 #define BOTH_ROWS(name, ...) \
     SQUARE_ROW(name, __VA_ARGS__), SQUARE_ROW(name "-bwd", __VA_ARGS__, .pass = BACKWARD)
@@ -270,3 +391,50 @@ static const workload workloads[] = {
 };
 
 const family attention_family = {"attention", workloads, COUNT_OF(workloads)};
+
+#define SELECT_ROW(name, heads, queries, keys, block, count, ...)                                 \
+    ANY_ROW("select-" name, heads, queries, keys, 128, block, (double)(count) * (block) / (keys), \
+            __VA_ARGS__)
+#define SELECT_ROWS(name, heads, tokens, ...)             \
+    SELECT_ROW(name, heads, tokens, tokens, __VA_ARGS__), \
+        SELECT_ROW(name "-bwd", heads, tokens, tokens, __VA_ARGS__, .pass = BACKWARD)
+#define BLOCK_ROWS(name, ...)                                    \
+    SELECT_ROWS(name, __VA_ARGS__, .source = SELECTED_BY_BLOCK), \
+        SELECT_ROWS(name "-layout", __VA_ARGS__, .source = FROM_LISTS)
+#define PREFILL_ROWS(name, ...)                                                                 \
+    BLOCK_ROWS(name, 32, 32768, __VA_ARGS__),                                                   \
+        SELECT_ROW(name "-bwd-det", 32, 32768, 32768, __VA_ARGS__, .source = SELECTED_BY_BLOCK, \
+                   .pass = DETERMINISTIC_BACKWARD)
+#define TOKEN_ROWS(name, its_heads, its_group)                                              \
+    SELECT_ROWS(name, its_heads, 32768, 64, 16, .heads = (its_heads), .group = (its_group), \
+                .causal = true, .tokens_first = true, .source = SELECTED_BY_TOKEN)
+#define DECODING .heads = 32, .group = 4, .is_memory_bound = true
+
+// Name, heads over all sequences, tokens, block, blocks in a list.
+static const workload selected[] = {
+    BLOCK_ROWS("video-b64", 12, 32768, 64, 64, .heads = 12),
+    BLOCK_ROWS("video-b128", 12, 32768, 128, 32, .heads = 12),
+    PREFILL_ROWS("prefill", 128, 16, .heads = 32, .group = 4, .causal = true),
+    PREFILL_ROWS("sinks", 128, 16, .heads = 32, .group = 4, .causal = true, .with_sink = true),
+    BLOCK_ROWS("long", 32, 65536, 64, 32, .heads = 32),
+    BLOCK_ROWS("short", 128, 4096, 64, 8, .heads = 16),
+    TOKEN_ROWS("tokens", 64, 16),
+    TOKEN_ROWS("tokens-g4", 32, 4),
+    TOKEN_ROWS("tokens-g1", 32, 1),
+    SELECT_ROW("decode", 1024, 1, 32768, 64, 32, DECODING, .source = SELECTED_BY_TOKEN),
+};
+
+const family select_family = {"select", selected, COUNT_OF(selected)};
+
+#define PAGED_ROW(name, heads, queries, page, ...) \
+    ANY_ROW("paged-" name, heads, queries, 8192, 128, page, 0, __VA_ARGS__)
+
+static const workload paged[] = {
+    PAGED_ROW("16", 1024, 1, 16, DECODING, .is_paged = true),
+    PAGED_ROW("128", 1024, 1, 128, DECODING, .is_paged = true),
+    PAGED_ROW("none", 1024, 1, 0, DECODING),
+    PAGED_ROW("mixed", 32, 32 + 2048, 16, .heads = 32, .group = 4, .causal = true,
+              .tokens_first = true, .is_paged = true, .is_packed = true),
+};
+
+const family paged_family = {"paged", paged, COUNT_OF(paged)};
