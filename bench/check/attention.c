@@ -66,8 +66,7 @@ typedef struct checker {
     ref_attention_row pairs;
     double *arrays[ARRAY_COUNT];
     term *terms;
-    void *device_o; // Whole, like the next, and only for a backward.
-    float *device_lse;
+    operand o, lse; // With the device's values, for a backward.
 
     const operand *output;
     int array; // In which the reference computes it.
@@ -153,8 +152,7 @@ static void run_backward(checker *c, int64_t slice, double lse) {
     int64_t query = c->pairs.query, stored = stored_row(c, &p->o, slice, query);
     load_row(c, GRAD_O, &p->grad_o, stored, query);
     for (int64_t i = 0; i < c->features; i++)
-        c->arrays[O][query * c->features + i] =
-            load_element(p->o.tensor.dtype, c->device_o, stored * c->features + i);
+        c->arrays[O][query * c->features + i] = operand_value(&c->o, stored * c->features + i);
     c->arrays[LSE][query] = lse;
     ref_attention_backward(&c->slice, &c->pairs, &c->gradients);
 }
@@ -200,7 +198,7 @@ static void sum_key_row(checker *c) {
             open_pairs(c, slice, query, c->row.row, c->row.row + 1);
             if (c->pairs.count == 0)
                 continue;
-            run_backward(c, slice, c->device_lse[slice * c->slice.queries + query]);
+            run_backward(c, slice, value_at(&c->lse, (position){slice, query, 0}));
             const ref_attention_pair *pair = c->pairs.pairs;
             c->terms[count++] =
                 c->array == GRAD_K
@@ -263,6 +261,8 @@ static bool open_checker(const session *s, const attention_problem *p, checker *
                    .features = features,
                    .group = p->q.shape.batch * (p->packed_decodes + 1) / p->k.shape.batch,
                    .key_heads = p->k.shape.batch / larger(1, p->page_table.shape.rows),
+                   .o = p->o,
+                   .lse = p->lse,
                    .all_pairs = attention_pairs(p),
                    .slice = {1, 1, 1, queries, keys, features, features, .layout_heads = 1,
                              .options = {.causal = p->causal, .window = p->window}},
@@ -294,22 +294,11 @@ bool attention_verify_forward(const session *s, const attention_problem *p, accu
            (!decodes.count || verify_output(&c, &decodes, O, "o", out));
 }
 
-static void *read_whole(const session *s, const operand *x) {
-    size_t bytes = operand_bytes(x);
-    void *copy = allocate(bytes, 1);
-    return copy && succeeded(blksp_buffer_read(s->context, x->tensor.buffer, 0, copy, bytes))
-               ? copy
-               : NULL;
-}
-
 bool attention_verify_backward(const session *s, const attention_problem *p, accuracy *out) {
     checker c;
     *out = (accuracy){0};
-    if (!open_checker(s, p, &c))
-        return false;
-    c.device_o = read_whole(s, &p->o);
-    c.device_lse = read_whole(s, &p->lse);
-    return c.device_o && c.device_lse && verify_output(&c, &p->grad_q, GRAD_Q, "dq", out) &&
+    return open_checker(s, p, &c) && operand_download(s, &c.o) && operand_download(s, &c.lse) &&
+           verify_output(&c, &p->grad_q, GRAD_Q, "dq", out) &&
            verify_output(&c, &p->grad_k, GRAD_K, "dk", out) &&
            verify_output(&c, &p->grad_v, GRAD_V, "dv", out);
 }

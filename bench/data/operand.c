@@ -41,6 +41,12 @@ bool operand_upload(const session *s, const operand *x) {
     return ok;
 }
 
+bool operand_download(const session *s, operand *x) {
+    return operand_allocate_values(x) &&
+           succeeded(
+               blksp_buffer_read(s->context, x->tensor.buffer, 0, x->values, operand_bytes(x)));
+}
+
 // The zeros of the overhang break the period, so a ragged operand is spelled out on the host.
 static bool clear_overhang(operand *x) {
     size_t size = blksp_dtype_size(x->tensor.dtype);

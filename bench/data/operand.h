@@ -30,6 +30,9 @@ bool operand_fill_random(const session *s, operand *x, uint64_t seed);
 // Sends `values` to the device, and repeats them there to the operand's end.
 bool operand_upload(const session *s, const operand *x);
 
+// Gives the host all that the device holds, as new `values`.
+bool operand_download(const session *s, operand *x);
+
 // A dense operand with a batch of 1, without its first axis (rank 2) or its first two (rank 1).
 blksp_tensor operand_as_vector(const operand *x, int rank);
 

@@ -159,6 +159,32 @@ test_attention() {
     }
 }
 
+test_selections() {
+    need_device
+    # Two sequences of some workloads, and ends within a block and a page.
+    own="--repeats 1 --json --shape 140x203x24 --batch 32 --block 16"
+    # shellcheck disable=SC2086
+    {
+        bench 0 run $own 'select-sinks*' select-short-bwd select-tokens-g4-bwd select-decode \
+            paged-16 paged-mixed select_blocks-b64
+        has out 11 '-custom".*"status": "ok".*"shape": "32x140x203x24"'
+        sed -n 's/.*"select-sinks\(-layout\)\{0,1\}-custom".*\("density": [^,]*\).*/\2/p' out |
+            uniq -c >densities
+        has densities 1 '^ *2 '
+
+        bench 0 run $own --tier portable select-sinks paged-16 --tile nosuch=1 --tile ''
+        has out 2 '"status": "skipped".*nosuch'
+        has out 2 '"kernel": "(portable|cpu).*"status": "ok"'
+    }
+
+    bench 0 run --repeats 1 --json --size tiny select-decode paged-128 select-tokens paged-mixed
+    has out 2 '"status": "ok".*"shape": "64x1x(2048|512)x128".*"share_of_copy": [0-9]'
+    has out 2 '"status": "ok".*"shape": "(4x2048x2048|2x130x512)x128".*"tflops": [0-9]'
+    mv out run.jsonl
+    bench 0 report run.jsonl
+    has report.html 1 '>Attention<'
+}
+
 # market FILE LINE...
 market() {
     file=$1

@@ -1,5 +1,6 @@
 // The benchmark's check of attention must pass the library's results, and catch those of a problem
 // that differs only slightly.
+#include "base/numbers.h"
 #include "check/attention.h"
 #include "support.h"
 
@@ -66,6 +67,110 @@ static void each_wrong_gradient_is_caught(void **state) {
     }
 }
 
+// Runs with `given`, which describe `problem`. Then once more after changing a number on the
+// device.
+static void assert_change_is_caught(const attention_problem *problem,
+                                    const blksp_attention_tensors *given, const operand *changed,
+                                    int64_t index, int32_t value) {
+    const blksp_attention_options causal = {.causal = true};
+    accuracy found;
+    assert_works(succeeded(blksp_attention(device->context, given, &causal)) &&
+                 attention_verify_forward(device, problem, &found));
+    assert_works(
+        succeeded(blksp_buffer_write(device->context, changed->tensor.buffer,
+                                     (size_t)index * sizeof value, &value, sizeof value)) &&
+        succeeded(blksp_attention(device->context, given, &causal)));
+    assert_false(attention_verify_forward(device, problem, &found));
+    assert_int_equal(last_outcome(), OUTCOME_WRONG);
+}
+
+static void a_missing_block_is_caught(void **state) {
+    (void)state;
+    attention_problem selected = p;
+    selected.window = 0;
+    selected.lists = (block_lists){QUERIES, KEYS, 1, 16, .causal = true};
+    assert_works(lists_draw(device, &selected.lists, HEADS / 2, 0.25, 1));
+    const operand *indices = &selected.lists.indices;
+    blksp_attention_tensors given = tensors;
+    given.selection =
+        &(blksp_selection){.query_block = 1, .key_block = 16, .indices = &indices->tensor};
+    assert_change_is_caught(&selected, &given, indices, indices->count - 1, -1);
+}
+
+// Of the second sequence's single query, which is neither the first row nor the last.
+static void a_wrong_page_is_caught(void **state) {
+    (void)state;
+    enum {
+        SEQUENCES = 4,
+        SLOTS = 8,
+        PAGES = 25
+    }; // k holds all of them, with one head.
+    attention_problem packed = {p.q,
+                                p.k,
+                                p.v,
+                                p.o,
+                                .causal = true,
+                                .tokens_first = true,
+                                .page_size = SLOTS,
+                                .packed_decodes = SEQUENCES - 1};
+    packed.k.shape = packed.v.shape = (blksp_layout_shape){SEQUENCES, PAGES * SLOTS, FEATURES, 0};
+    operand documents;
+    assert_works(page_table_draw(device, SEQUENCES, PAGES, 1, &packed.page_table) &&
+                 ramp_create(device, SEQUENCES + 1, 0, 1, QUERIES, &documents));
+    blksp_tensor q = {p.q.tensor.buffer,
+                      0,
+                      BLKSP_BF16,
+                      4,
+                      .shape = {1, HEADS, QUERIES, FEATURES},
+                      .strides = {0, FEATURES, HEADS * FEATURES, 1}};
+    blksp_tensor k = {p.k.tensor.buffer,
+                      0,
+                      BLKSP_BF16,
+                      4,
+                      .shape = {SEQUENCES * PAGES, 1, SLOTS, FEATURES},
+                      .strides = {SLOTS * FEATURES, 0, FEATURES, 1}};
+    blksp_tensor o = q, v = k, table = operand_as_vector(&packed.page_table, 2),
+                 starts = operand_as_vector(&documents, 2);
+    o.buffer = p.o.tensor.buffer;
+    v.buffer = p.v.tensor.buffer;
+    blksp_attention_tensors given = {
+        .q = &q, .k = &k, .v = &v, .o = &o, .query_documents = &starts, .page_table = &table};
+    assert_change_is_caught(&packed, &given, &packed.page_table, PAGES,
+                            *(int32_t *)packed.page_table.values);
+}
+
+// Returns the list's pairs, found one by one.
+static int64_t check_list(const block_lists *lists, int64_t slice, int64_t query) {
+    const int32_t *list = list_of(lists, slice, query);
+    int64_t own_key = query + lists->keys - lists->queries, pairs = 0;
+    bool is_listed[KEYS] = {false};
+    for (int64_t i = 0; i < lists->indices.shape.columns && list[i] >= 0; i++) {
+        assert_false(is_listed[list[i]]);
+        is_listed[list[i]] = true;
+    }
+    assert_true(is_listed[0]);
+    for (int64_t key = 0; key <= own_key; key++)
+        pairs += is_listed[key / lists->key_block];
+    if (lists->query_block == 1) {
+        assert_true(is_listed[own_key / lists->key_block]);
+        assert_int_equal(pairs,
+                         smaller(own_key, 4 * lists->key_block + own_key % lists->key_block) + 1);
+    }
+    return pairs;
+}
+
+static void lists_have_their_blocks_and_pairs(void **state) {
+    (void)state;
+    for (int query_block = 1; query_block <= 32; query_block += 31) {
+        block_lists lists = {QUERIES, KEYS, query_block, 32, .causal = true, .with_sink = true};
+        assert_works(lists_draw(device, &lists, HEADS, 5.0 / 13, 1));
+        int64_t pairs = 0;
+        for (int64_t i = 0; i < HEADS * QUERIES; i++)
+            pairs += check_list(&lists, i / QUERIES, i % QUERIES);
+        assert_int_equal((int64_t)lists_pairs(&lists), pairs);
+    }
+}
+
 static void pairs_are_counted(void **state) {
     (void)state;
     // The first query sees 101 keys, and each later one another, up to the window.
@@ -93,6 +198,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wrong_forward_is_caught),
         cmocka_unit_test(each_wrong_gradient_is_caught),
+        cmocka_unit_test(a_missing_block_is_caught),
+        cmocka_unit_test(a_wrong_page_is_caught),
+        cmocka_unit_test(lists_have_their_blocks_and_pairs),
         cmocka_unit_test(pairs_are_counted),
     };
     return cmocka_run_group_tests(tests, create_operands, release_everything);
