@@ -89,7 +89,7 @@ static void a_missing_block_is_caught(void **state) {
     attention_problem selected = p;
     selected.window = 0;
     selected.lists = (block_lists){QUERIES, KEYS, 1, 16, .causal = true};
-    assert_works(lists_draw(device, &selected.lists, HEADS / 2, 0.25, 1));
+    assert_works(lists_draw(device, &selected.lists, HEADS, 0.25, 1));
     const operand *indices = &selected.lists.indices;
     blksp_attention_tensors given = tensors;
     given.selection =
