@@ -136,7 +136,7 @@ static void print_json(const session *s, const measurement *m, outcome result) {
 
 static void print_header(const session *s) {
     printf("%s  %s\n", s->device->selector, s->device->name);
-    printf("%-26s %-6s %-14s %-22s %9s %14s %7s %7s\n", "workload", "size", "what", "kernel", "ms",
+    printf("%-28s %-6s %-14s %-22s %9s %14s %7s %7s\n", "workload", "size", "what", "kernel", "ms",
            "rate", "error", "plan ms");
 }
 
@@ -160,7 +160,7 @@ static void print_row(const measurement *m, outcome result) {
     char what[32];
     bool in_blocks = m->storage && strcmp(m->storage, storage_names[STORAGE_BLOCKS]) == 0;
     snprintf(what, sizeof what, "%s%s", m->form ? m->form : m->peer, in_blocks ? " blocks" : "");
-    printf("%-26s %-6s %-14s", m->workload, m->size, what);
+    printf("%-28s %-6s %-14s", m->workload, m->size, what);
     if (m->kernel[0])
         printf(" %-22s", m->kernel);
     if (result == OUTCOME_OK)
