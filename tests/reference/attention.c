@@ -42,6 +42,16 @@ int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int
     return slice / (attention->heads / attention->key_heads) * attention->keys + key;
 }
 
+static int64_t key_row_of(const ref_attention *attention, const ref_attention_row *row,
+                          int64_t key) {
+    int64_t size = attention->page_size;
+    if (!size)
+        return ref_attention_key_row(attention, row->slice, key);
+    int64_t page = attention->page_table[(row->sequence * attention->keys + key) / size];
+    int64_t key_head = row->slice % attention->heads / (attention->heads / attention->key_heads);
+    return (page * attention->key_heads + key_head) * size + key % size;
+}
+
 static int64_t document_count(const ref_attention *attention) {
     return attention->query_documents.values ? attention->query_documents.pattern.columns - 1 : 1;
 }
@@ -71,6 +81,52 @@ int64_t ref_attention_valid_queries(const ref_attention *attention, int64_t slic
 
 int64_t ref_attention_valid_keys(const ref_attention *attention, int64_t slice) {
     return boundary(attention, true, slice, document_count(attention));
+}
+
+// The keys of one of the sequences whose queries are packed.
+static int64_t cached_keys(const ref_attention *attention, int64_t sequence) {
+    const ref_matrix *lengths = &attention->key_lengths;
+    double keys = (double)attention->keys;
+    return (int64_t)(lengths->values
+                         ? fmin(lengths->values[sequence % lengths->pattern.columns], keys)
+                         : keys);
+}
+
+bool ref_attention_key_is_real(const ref_attention *attention, int64_t key) {
+    const ref_selection *selection = &attention->selection;
+    return !selection->key_counts ||
+           key % selection->key_block < selection->key_counts[key / selection->key_block];
+}
+
+// The row's first selected column that is at least `from`. `columns` if there is none.
+static int64_t next_column(const ref_selection *selection, int64_t list, int64_t from,
+                           int64_t columns) {
+    if (selection->mask) {
+        while (from < columns && selection->mask[list * columns + from] == 0)
+            from++;
+        return from;
+    }
+    int64_t least = columns;
+    for (int64_t i = 0;
+         i < selection->entries && (!selection->counts || i < selection->counts[list]); i++) {
+        int64_t column = selection->indices[list * selection->entries + i];
+        if (column >= from && column < least)
+            least = column;
+    }
+    return least;
+}
+
+// The first key from `key` on whose block is selected, or one past the keys.
+static int64_t next_selected_key(const ref_attention *attention, const ref_attention_row *row,
+                                 int64_t key) {
+    const ref_selection *selection = &attention->selection;
+    int64_t height = selection->query_block, width = selection->key_block;
+    int64_t matrix =
+        ref_attention_matrix_of(attention, selection->batch, selection->heads, row->slice);
+    int64_t list = matrix * ((attention->queries + height - 1) / height) + row->query / height;
+    int64_t column =
+        next_column(selection, list, key / width, (attention->keys + width - 1) / width);
+    return column == key / width ? key : column * width;
 }
 
 // `distance` is positive for the keys before a query's own.
@@ -151,8 +207,10 @@ static ref_attention_pair score_pair(const ref_attention *attention, const ref_a
                                      int64_t key) {
     int64_t features = attention->features;
     const double *q = attention->q + (row->slice * attention->queries + row->query) * features;
-    const double *k = attention->k + ref_attention_key_row(attention, row->slice, key) * features;
+    int64_t key_row = key_row_of(attention, row, key);
+    const double *k = attention->k + key_row * features;
     ref_attention_pair pair = {.key = key,
+                               .key_row = key_row,
                                .capped = ref_attention_scale(attention) * dot(q, k, features),
                                .slope = 1,
                                .kept = dropout_factor(attention, row, key)};
@@ -179,11 +237,19 @@ void ref_attention_open_keys(const ref_attention *attention, int64_t index, int6
         return;
     while (query >= boundary(attention, false, slice, document + 1))
         document++;
-    int64_t first = boundary(attention, true, slice, document);
-    int64_t end = boundary(attention, true, slice, document + 1);
+    bool is_packed = attention->page_size && attention->query_documents.values;
+    row->sequence = is_packed ? document : slice / attention->heads;
+    int64_t first = is_packed ? 0 : boundary(attention, true, slice, document);
+    int64_t end = is_packed ? cached_keys(attention, document)
+                            : boundary(attention, true, slice, document + 1);
     int64_t own_key = end - (boundary(attention, false, slice, document + 1) - query);
-    for (int64_t key = first > first_key ? first : first_key; key < end && key < end_key; key++) {
-        if (!options_allow(&attention->options, own_key - key, key - first) ||
+    int64_t start = first > first_key ? first : first_key, width = attention->selection.key_block;
+    end = end < end_key ? end : end_key;
+    for (int64_t key = start; key < end; key++) {
+        if (width && (key == start || key % width == 0))
+            key = next_selected_key(attention, row, key);
+        if (key >= end || !ref_attention_key_is_real(attention, key) ||
+            !options_allow(&attention->options, own_key - key, key - first) ||
             !layout_allows(attention, row, key) ||
             element_of(attention, &attention->mask, attention->mask_heads, row, key) != 0)
             continue;
@@ -218,17 +284,16 @@ void ref_attention_forward(const ref_attention *attention, ref_attention_row *ro
     normalise(attention, row);
     int64_t width = attention->value_features;
     o += (row->slice * attention->queries + row->query) * width;
-    for (ref_attention_pair *pair = row->pairs; pair < row->pairs + row->count; pair++) {
-        int64_t key_row = ref_attention_key_row(attention, row->slice, pair->key);
-        add_multiple(o, pair->probability * pair->kept, attention->v + key_row * width, width);
-    }
+    for (ref_attention_pair *pair = row->pairs; pair < row->pairs + row->count; pair++)
+        add_multiple(o, pair->probability * pair->kept, attention->v + pair->key_row * width,
+                     width);
 }
 
 static void add_pair_gradients(const ref_attention *attention, const ref_attention_row *row,
                                ref_attention_pair *pair, const ref_attention_gradients *gradients) {
     int64_t features = attention->features, width = attention->value_features;
     int64_t index = row->slice * attention->queries + row->query;
-    int64_t key_row = ref_attention_key_row(attention, row->slice, pair->key);
+    int64_t key_row = pair->key_row;
     const double *q = attention->q + index * features, *grad_o = gradients->grad_o + index * width;
     double *grad_q = gradients->q + index * features;
 
@@ -268,8 +333,7 @@ static double reopen_row(const ref_attention *attention, ref_attention_row *row,
     double sum = 0;
     for (const ref_attention_pair *pair = row->pairs; pair < row->pairs + row->count; pair++)
         sum += pair->probability * pair->kept *
-               dot(attention->v + ref_attention_key_row(attention, row->slice, pair->key) * width,
-                   grad_o, width);
+               dot(attention->v + pair->key_row * width, grad_o, width);
     return sum;
 }
 

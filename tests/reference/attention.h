@@ -5,6 +5,17 @@
 #include "blksp/attention.h"
 #include "reference/matmul.h"
 
+// Has `indices` or `mask`. Their rows and columns are the query blocks and the key blocks.
+typedef struct ref_selection {
+    int query_block, key_block; // 0 if there is no selection.
+    int64_t batch, heads;       // Its matrices in all, and for each of its sequences.
+    int64_t entries;            // Of a row of `indices`.
+    const int64_t *indices;     // (batch, rows, entries).
+    const double *mask;         // (batch, rows, columns).
+    const int64_t *counts;      // Optional, (batch, rows).
+    const int64_t *key_counts;  // Optional, (columns).
+} ref_selection;
+
 // Arrays are row-major at the logical size, with zeros for absent blocks. What a problem lacks has
 // no values.
 typedef struct ref_attention {
@@ -19,6 +30,10 @@ typedef struct ref_attention {
     const double *query_validity, *key_validity;
     blksp_attention_options options;
     uint64_t seed, offset;
+    ref_selection selection;
+    // Unless 0, k and v are (pages, key heads, page_size, features), and there is no backward.
+    int64_t page_size;
+    const int64_t *page_table; // (sequences, keys / page_size). Its used entries must be pages.
 } ref_attention;
 
 // The outputs start at 0 and are added to. `bias` has a matrix for each slice. `grad_lse` and
@@ -29,7 +44,7 @@ typedef struct ref_attention_gradients {
 } ref_attention_gradients;
 
 typedef struct ref_attention_pair {
-    int64_t key;
+    int64_t key, key_row; // In its sequence, and in k and v.
     double capped, score; // Before and after the bias and the relative terms.
     double slope;         // Of the cap.
     double kept;          // Dropout's factor.
@@ -40,6 +55,7 @@ typedef struct ref_attention_pair {
 // A query and its pairs, less those whose score is -infinity.
 typedef struct ref_attention_row {
     int64_t slice, query, count;
+    int64_t sequence;          // Its row of the page table.
     ref_attention_pair *pairs; // Room for one for each key.
     double lse, delta;         // The backward's delta is o·grad_o - grad_lse.
     double sink_probability;
@@ -51,12 +67,15 @@ double ref_attention_scale(const ref_attention *attention);
 int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t heads,
                                 int64_t slice);
 
-// The row of k and v that a slice has for `key`.
+// The row of k and v that a slice has for `key`, if there are no pages.
 int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int64_t key);
 
-// The tokens before the padding.
+// The tokens before the padding. The keys of packed queries with pages have no such number.
 int64_t ref_attention_valid_queries(const ref_attention *attention, int64_t slice);
 int64_t ref_attention_valid_keys(const ref_attention *attention, int64_t slice);
+
+// False if the selection's `key_counts` make it padding.
+bool ref_attention_key_is_real(const ref_attention *attention, int64_t key);
 
 // The row of the embeddings, counted over their batch, or -1 if the term does not count.
 int64_t ref_attention_embedding(const ref_attention *attention, const ref_attention_row *row,
