@@ -44,10 +44,6 @@ static void spread(double *errors, int64_t to, double error, const double *value
         errors[to * width + i] += error * fabs(values[from * width + i]);
 }
 
-static int64_t key_row(const evaluation *e, const ref_attention_pair *pair) {
-    return ref_attention_key_row(e->attention, e->row.slice, pair->key);
-}
-
 // Then the size of its scores causes no error.
 static bool is_exact(const evaluation *e) {
     return e->has_exact_extremes && ref_attention_is_extreme(e->row.lse);
@@ -56,7 +52,7 @@ static bool is_exact(const evaluation *e) {
 static double capped_error(const evaluation *e, const ref_attention_pair *pair) {
     const ref_attention *attention = e->attention;
     double terms = fabs(ref_attention_scale(attention)) * e->lengths[Q][e->index] *
-                   e->lengths[K][key_row(e, pair)];
+                   e->lengths[K][pair->key_row];
     return sum_error(attention->features) * terms + 8 * LAST_PLACE * attention->options.soft_cap;
 }
 
@@ -89,7 +85,7 @@ static void bound_forward_row(const evaluation *e) {
         double relative = weight_error(e, pair) + of_total + sum_error(row->count) + e->rounding;
         // Weights are rounded before they are normalised, when the largest is at least 1.
         double error = pair->kept * (pair->probability * relative + largest * e->underflow);
-        spread(e->errors[O], e->index, error, e->attention->v, key_row(e, pair),
+        spread(e->errors[O], e->index, error, e->attention->v, pair->key_row,
                e->attention->value_features);
     }
 }
@@ -101,7 +97,7 @@ static double delta_error(const evaluation *e) {
     double of_pairs = 0;
     for (int64_t i = 0; i < (ref_attention_is_extreme(e->row.lse) ? e->row.count : 0); i++)
         of_pairs += e->row.pairs[i].probability * e->row.pairs[i].kept *
-                    e->lengths[V][key_row(e, &e->row.pairs[i])] * e->lengths[GRAD_O][e->index];
+                    e->lengths[V][e->row.pairs[i].key_row] * e->lengths[GRAD_O][e->index];
     return sum_error(e->attention->value_features) * (product + given) +
            sum_error(e->attention->value_features + e->row.count) * of_pairs;
 }
@@ -122,7 +118,7 @@ static void bound_relative_terms(const evaluation *e, const ref_attention_pair *
 
 static void bound_backward_pair(const evaluation *e, const ref_attention_pair *pair) {
     const ref_attention *attention = e->attention;
-    int64_t key = key_row(e, pair), features = attention->features;
+    int64_t key = pair->key_row, features = attention->features;
     int64_t sharing_queries = attention->queries * attention->heads / attention->key_heads;
     double scale = fabs(ref_attention_scale(attention)), cap = attention->options.soft_cap;
 

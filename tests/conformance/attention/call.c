@@ -18,10 +18,14 @@ static void describe(test_trial *trial, const attention_problem *problem) {
                "scale %g, window %" PRId64 ", sink_tokens %" PRId64 ", soft_cap %g, dropout %g",
                ref_attention_scale(&problem->reference), options->window, options->sink_tokens,
                options->soft_cap, options->dropout);
+    if (recipe->key_block)
+        trial_note(trial, "a selection with %" PRId64 " heads, in blocks of %d x %d",
+                   problem->reference.selection.heads, recipe->query_block, recipe->key_block);
 }
 
 static bool is_vector(attention_operand operand) {
-    return (operand >= SINKS && operand <= KEY_LENGTHS) || operand == GRAD_SINKS;
+    return (operand >= SINKS && operand <= KEY_LENGTHS) || operand == GRAD_SINKS ||
+           operand == KEY_COUNTS;
 }
 
 static const blksp_layout *with_heads(test_trial *trial, const blksp_layout *layout,
@@ -51,6 +55,10 @@ attention_call attention_upload(test_trial *trial, const attention_problem *prob
         call.layout =
             with_heads(trial, trial_layout(trial, &problem->layout),
                        attention_stated_heads(recipe, recipe->layout, recipe->flat_layout));
+    if (recipe->key_block)
+        call.selection = (blksp_selection){.struct_size = sizeof call.selection,
+                                           .query_block = recipe->query_block,
+                                           .key_block = recipe->key_block};
     call.report = trial_report(trial);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
         if (!problem->tensors[operand])
@@ -63,8 +71,10 @@ attention_call attention_upload(test_trial *trial, const attention_problem *prob
         if (is_of_pairs && view->layout) {
             view->layout = with_heads(trial, view->layout,
                                       attention_stated_heads(recipe, own->sharing, own->flat));
-        } else if (is_of_pairs) {
+        } else if (is_of_pairs || operand == SELECTION_MASK) {
             shrink_repeats(view, view->rank - 2, view->rank);
+        } else if (operand == COUNTS) {
+            shrink_repeats(view, 0, view->rank);
         } else if (operand == K || operand == V) {
             shrink_repeats(view, 0, view->rank == 4);
         } else if (is_vector(operand)) {
@@ -86,7 +96,12 @@ static const blksp_tensor *view_of(const attention_call *call, attention_operand
     return call->tensors[operand].host ? &call->tensors[operand].view : NULL;
 }
 
-blksp_attention_tensors attention_tensors(const attention_call *call) {
+blksp_attention_tensors attention_tensors(const attention_call *call, blksp_selection *selection) {
+    *selection = call->selection;
+    selection->indices = view_of(call, INDICES);
+    selection->mask = view_of(call, SELECTION_MASK);
+    selection->counts = view_of(call, COUNTS);
+    selection->key_counts = view_of(call, KEY_COUNTS);
     return (blksp_attention_tensors){.struct_size = sizeof(blksp_attention_tensors),
                                      .q = view_of(call, Q),
                                      .k = view_of(call, K),
@@ -108,7 +123,9 @@ blksp_attention_tensors attention_tensors(const attention_call *call) {
                                      .key_validity = view_of(call, KEY_VALIDITY),
                                      .seed = call->problem->recipe.seed,
                                      .offset = call->problem->recipe.offset,
-                                     .report = call->report};
+                                     .report = call->report,
+                                     .selection = selection->struct_size ? selection : NULL,
+                                     .page_table = view_of(call, PAGE_TABLE)};
 }
 
 blksp_attention_gradients attention_gradients(const attention_call *call) {
@@ -135,21 +152,31 @@ static bool is_fast_head_size(int64_t features) {
     return features > 0 && features <= 256 && features % 8 == 0;
 }
 
+// The fast tiers load 16 tokens at a time, which a smaller block or page would cut.
+static bool cuts_fragments(const attention_recipe *recipe) {
+    return (recipe->page_size && recipe->page_size < 16) ||
+           (recipe->backward && recipe->query_block && recipe->query_block < 16);
+}
+
 static bool matrix_must_accept(const attention_call *call) {
     const attention_recipe *recipe = &call->problem->recipe;
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++)
         if (attention_is_activation(operand) && view_of(call, operand) &&
             !is_aligned(view_of(call, operand)))
             return false;
-    return ref_size(recipe->dtype) == 2 && recipe->block >= 16 &&
+    for (attention_operand operand = MASK; operand <= BIAS; operand++)
+        if (view_of(call, operand) && view_of(call, operand)->layout && cuts_fragments(recipe))
+            return false;
+    return ref_size(recipe->dtype) == 2 &&
+           (recipe->key_block ? recipe->key_block : recipe->block) >= 16 &&
            is_fast_head_size(recipe->features) && is_fast_head_size(recipe->value_features);
 }
 
 static bool hopper_must_accept(const attention_call *call) {
     const attention_recipe *recipe = &call->problem->recipe;
-    return matrix_must_accept(call) && !view_of(call, MASK) && !view_of(call, BIAS) &&
-           recipe->options.dropout == 0 && recipe->options.relative_terms == 0 &&
-           recipe->queries > 0 && recipe->keys > 0;
+    return matrix_must_accept(call) && !cuts_fragments(recipe) && !view_of(call, MASK) &&
+           !view_of(call, BIAS) && recipe->options.dropout == 0 &&
+           recipe->options.relative_terms == 0 && recipe->queries > 0 && recipe->keys > 0;
 }
 
 void attention_expect_accepted(test_trial *trial, const attention_call *call, blksp_status status) {
@@ -165,7 +192,8 @@ static void destroy_plan(void *plan) {
 }
 
 blksp_attention_plan *attention_plan(test_trial *trial, const attention_call *call) {
-    blksp_attention_tensors tensors = attention_tensors(call);
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(call, &selection);
     blksp_attention_gradients gradients = attention_gradients(call);
     blksp_attention_plan *plan = NULL;
     attention_expect_accepted(
@@ -183,14 +211,16 @@ blksp_attention_plan *attention_plan(test_trial *trial, const attention_call *ca
 }
 
 blksp_status attention_run_plan(const attention_call *call, blksp_attention_plan *plan) {
-    blksp_attention_tensors tensors = attention_tensors(call);
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(call, &selection);
     blksp_attention_gradients gradients = attention_gradients(call);
     return blksp_attention_plan_run(plan, &tensors,
                                     call->problem->recipe.backward ? &gradients : NULL);
 }
 
 blksp_status attention_run_directly(test_trial *trial, const attention_call *call) {
-    blksp_attention_tensors tensors = attention_tensors(call);
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(call, &selection);
     blksp_attention_gradients gradients = attention_gradients(call);
     return call->problem->recipe.backward
                ? blksp_attention_backward(trial->context, &tensors, &gradients, &call->options)
@@ -246,9 +276,22 @@ static const char *check_plan(test_trial *trial, const attention_call *call,
     return tile;
 }
 
+// The matrix tier has two forms for a list for each token.
+static void check_both_walks(test_trial *trial, attention_call call) {
+    static const char *const tiles[] = {"gather=0", "gather=1"};
+    for (int i = 0; i < COUNT_OF(tiles); i++) {
+        call.options.tile = tiles[i];
+        check_plan(trial, &call, NULL);
+        attention_restore_outputs(trial, &call);
+    }
+}
+
 void check_attention(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
     const char *checked_tile = NULL;
+    if (call.options.tier == BLKSP_TIER_MATRIX && call.selection.query_block == 1 &&
+        !call.options.tile)
+        check_both_walks(trial, call);
     // A GPU has other kernels for the fast backward, and would split most of these small forwards.
     if (trial->target->place == ON_GPU) {
         attention_call other = call;

@@ -8,13 +8,17 @@ static void empty_layout(attention_recipe *recipe, generator *random) {
 
 static void plant_first_block(attention_problem *problem, generator *random) {
     (void)random;
-    problem->layout.mask[0] = 1;
+    if (problem->recipe.key_block)
+        attention_select(problem, 0, 0, 0);
+    else
+        problem->layout.mask[0] = 1;
 }
 
 // The layout [[1, 0], [0, 0]].
 static void keep_first_block(attention_recipe *recipe, generator *random) {
     attention_set_extents(recipe, 1, 1, 2 * recipe->block, 2 * recipe->block);
     empty_layout(recipe, random);
+    recipe->operands[COUNTS].sharing = ABSENT;
     recipe->edit = plant_first_block;
 }
 
@@ -296,6 +300,11 @@ static void spread_tokens(attention_recipe *recipe, generator *random) {
     set_reach(recipe, FAR_STRIDE);
 }
 
+static void spread_pages(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->operands[K].reach = recipe->operands[V].reach = FAR_STRIDE;
+}
+
 static void add_shapes(case_registry *registry) {
     static const attention_scenario scenarios[] = {
         {"empty-layout", .changes = {empty_layout}},
@@ -336,6 +345,7 @@ static void add_shapes(case_registry *registry) {
     ADD_SCENARIOS(registry, scenarios, PLAIN_FORM, ON_DEVICES);
     ADD_SCENARIOS(registry, scenarios, RICH_FORM, RICH_SCOPE);
     ADD_SCENARIOS(registry, scenarios, WIDE_FORM, ON_GPU);
+    attention_add_on_selections(registry, scenarios, COUNT_OF(scenarios));
 
     static const attention_scenario rich[] = {
         {"only-embeddings", .changes = {keep_grad_embeddings}, BACKWARD_ONLY},
@@ -344,6 +354,7 @@ static void add_shapes(case_registry *registry) {
         {"output-layout", .changes = {part_features}},
     };
     ADD_SCENARIOS(registry, rich, RICH_FORM, RICH_SCOPE);
+    ADD_SCENARIOS(registry, rich, EVERYTHING_FORM(SIDES(1, 16)), ON_DEVICES);
 }
 
 void add_attention_edge_cases(case_registry *registry) {
@@ -367,4 +378,7 @@ void add_attention_edge_cases(case_registry *registry) {
         {"far-tokens", .changes = {spread_tokens}, .group = FAR_GROUP},
     };
     ADD_SCENARIOS(registry, far, PLAIN_FORM, ON_DEVICES);
+    static const attention_scenario pool[] = {
+        {"far-pages", .changes = {spread_pages}, .group = FAR_GROUP}};
+    ADD_SCENARIOS(registry, pool, PAGED_FORM, ON_DEVICES);
 }

@@ -113,6 +113,8 @@ void add_attention_extreme_cases(case_registry *registry) {
          .is_one_pass = true},
     };
     ADD_SCENARIOS(registry, biased, RICH_FORM, RICH_SCOPE);
+    ADD_SCENARIOS(registry, biased, RICH_SELECT_FORM, ON_DEVICES);
+    ADD_SCENARIOS(registry, biased, EVERYTHING_FORM(SIDES(1, 16)), ON_DEVICES);
 
     static const attention_scenario products[] = {
         {"huge-scores", .changes = {enlarge_products, attention_add_causality}}};
@@ -120,4 +122,10 @@ void add_attention_extreme_cases(case_registry *registry) {
         {"huge-scores-splits", .changes = {enlarge_products, use_six_queries}, FORWARD_ONLY}};
     attention_add_on_forms(registry, products, COUNT_OF(products), PLAIN_SCOPE, 0);
     attention_add_on_forms(registry, split, COUNT_OF(split), ON_DEVICES, 0);
+    attention_add_on_selections(registry, products, COUNT_OF(products));
+    attention_add_on_selections(registry, split, COUNT_OF(split));
+    ADD_SCENARIOS(registry, products, PAGED_FORM, ON_DEVICES);
+    static const attention_scenario padded[] = {
+        {"huge-scores-key-counts", .changes = {enlarge_products, attention_add_key_counts}}};
+    ADD_SCENARIOS(registry, padded, SELECT_FORM, ON_DEVICES);
 }

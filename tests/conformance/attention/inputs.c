@@ -57,7 +57,8 @@ void attention_fill_inputs(attention_problem *problem, generator *random) {
     const attention_recipe *recipe = &problem->recipe;
     for (attention_operand operand = Q; operand < GRAD_Q; operand++) {
         host_tensor *tensor = problem->tensors[operand];
-        if (!tensor || operand == O || operand == LSE)
+        if (!tensor || operand == O || operand == LSE ||
+            (operand >= INDICES && operand <= PAGE_TABLE))
             continue;
         bool of_keys = operand == KEY_LENGTHS || operand == KEY_DOCUMENTS;
         int64_t tokens = of_keys ? recipe->keys : recipe->queries;
@@ -72,6 +73,10 @@ void attention_fill_inputs(attention_problem *problem, generator *random) {
         else
             fill_relations(tensor, random);
     }
+    if (recipe->key_block)
+        attention_fill_selection(problem, random);
+    if (recipe->page_size)
+        attention_fill_page_table(problem, random);
 }
 
 // What must keep its value, by row of q, row of k and v, and element of the bias.
@@ -97,7 +102,8 @@ static bool token_is_needed(const attention_problem *problem, int64_t slice, int
     unsigned nans = problem->recipe.nans;
     int64_t valid = is_key ? ref_attention_valid_keys(attention, slice)
                            : ref_attention_valid_queries(attention, slice);
-    if (nans & NAN_IN_PADDING && token >= valid)
+    if (nans & NAN_IN_PADDING &&
+        (token >= valid || (is_key && !ref_attention_key_is_real(attention, token))))
         return false;
     return !(nans & NAN_IN_ABSENT_BLOCKS && attention->layout.block) ||
            layout_reaches(attention, slice, token, is_key);
@@ -109,7 +115,7 @@ static void mark_tokens(const attention_problem *problem, const needs *needed) {
         for (int64_t query = 0; query < attention->queries; query++)
             needed->queries[slice * attention->queries + query] =
                 token_is_needed(problem, slice, query, false);
-        for (int64_t key = 0; key < attention->keys; key++)
+        for (int64_t key = 0; key < attention->keys && !attention->page_size; key++)
             needed->keys[ref_attention_key_row(attention, slice, key)] |=
                 token_is_needed(problem, slice, key, true);
     }
@@ -135,8 +141,7 @@ static void mark_pairs(arena *scratch, const attention_problem *problem, const n
             if (needed->bias)
                 needed->bias[at] = true;
             if (marks_tokens && !(bias && bias[at] == -INFINITY))
-                needed->queries[index] =
-                    needed->keys[ref_attention_key_row(&bare, row.slice, key)] = true;
+                needed->queries[index] = needed->keys[row.pairs[i].key_row] = true;
         }
     }
 }
@@ -153,9 +158,10 @@ static void spoil(host_tensor *tensor, const bool *needed, bool by_element) {
 void attention_plant_nans(attention_problem *problem) {
     const attention_recipe *recipe = &problem->recipe;
     host_tensor **tensors = problem->tensors;
-    int64_t key_rows = recipe->batch * recipe->key_heads * recipe->keys;
+    int64_t key_rows = tensors[K]->pattern.batch * tensors[K]->pattern.rows;
     bool in_bias = tensors[BIAS] && recipe->nans & NAN_IN_HIDDEN_BIAS;
-    bool in_hidden_tokens = recipe->nans & NAN_IN_HIDDEN_TOKENS;
+    bool in_hidden_tokens = recipe->nans & NAN_IN_HIDDEN_TOKENS ||
+                            (recipe->key_block && recipe->nans & NAN_IN_ABSENT_BLOCKS);
     arena scratch = {0};
     needs needed = {ARENA_NEW(&scratch, bool, recipe->batch * recipe->heads * recipe->queries),
                     ARENA_NEW(&scratch, bool, key_rows),
@@ -166,8 +172,12 @@ void attention_plant_nans(attention_problem *problem) {
     if (in_bias || in_hidden_tokens)
         mark_pairs(&scratch, problem, &needed, in_hidden_tokens);
     spoil(tensors[Q], needed.queries, false);
-    spoil(tensors[K], needed.keys, false);
-    spoil(tensors[V], needed.keys, false);
+    if (in_hidden_tokens || !recipe->page_size) {
+        spoil(tensors[K], needed.keys, false);
+        spoil(tensors[V], needed.keys, false);
+    }
+    if (recipe->page_size)
+        attention_spoil_page_table(problem);
     if (in_bias)
         spoil(tensors[BIAS], needed.bias, true);
     if (recipe->backward) {

@@ -101,6 +101,11 @@ void add_attention_isolation_cases(case_registry *registry) {
     };
     attention_add_on_forms(registry, scenarios, COUNT_OF(scenarios), PLAIN_SCOPE, RICH_SCOPE);
     attention_add_on_forms(registry, few_queries, COUNT_OF(few_queries), ON_DEVICES, RICH_SCOPE);
+    attention_add_on_selections(registry, scenarios, COUNT_OF(scenarios));
+    attention_add_on_selections(registry, few_queries, COUNT_OF(few_queries));
+    ADD_SCENARIOS(registry, few_queries, PAGED_FORM, ON_DEVICES);
     ADD_SCENARIOS(registry, hidden, RICH_FORM, RICH_SCOPE);
+    ADD_SCENARIOS(registry, hidden, RICH_SELECT_FORM, ON_DEVICES);
+    ADD_SCENARIOS(registry, hidden, EVERYTHING_FORM(.page_size = 16), ON_DEVICES);
     ADD_SCENARIOS(registry, scenarios, ((attention_form){BLKSP_F32, 300, .block = 0}), ON_DEVICES);
 }

@@ -1,4 +1,5 @@
-// Malformed lengths and documents give NaN and a report, and leave the other sequences alone.
+// Malformed lengths, documents and page tables give NaN and a report, and leave the other sequences
+// alone.
 #include "attention/scenario.h"
 
 #include <inttypes.h>
@@ -29,6 +30,11 @@ static void expect_nan(attention_problem *problem, attention_operand output) {
         bounds_set(&problem->bounds[output], i, tensor->dtype, NAN, 0);
 }
 
+static void store_fault(attention_problem *problem, fault planted) {
+    ref_store(BLKSP_I32, (double)planted.value,
+              host_tensor_at(problem->tensors[planted.operand], 0, planted.row, planted.column));
+}
+
 static malformed_problem plant(arena *owner, generator *random, const attention_draw *draw,
                                fault planted) {
     attention_recipe recipe = attention_draw_recipe(random, draw);
@@ -40,8 +46,7 @@ static malformed_problem plant(arena *owner, generator *random, const attention_
     recipe.documents = planted.column + 1;
     recipe.operands[first].sharing = recipe.operands[first + 1].sharing = PER_BATCH;
     attention_problem *problem = attention_problem_create(owner, random, &recipe);
-    ref_store(BLKSP_I32, (double)planted.value,
-              host_tensor_at(problem->tensors[planted.operand], 0, planted.row, planted.column));
+    store_fault(problem, planted);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++)
         if (problem->tensors[operand] && attention_is_output(&recipe, operand))
             expect_nan(problem, operand);
@@ -49,9 +54,74 @@ static malformed_problem plant(arena *owner, generator *random, const attention_
 }
 
 static const void *prepare_faults(arena *owner, generator *random, const void *draw) {
-    malformed_problem *all = ARENA_NEW(owner, malformed_problem, COUNT_OF(faults));
+    malformed_problem *all = ARENA_NEW(owner, malformed_problem, COUNT_OF(faults) + 1);
     for (int i = 0; i < COUNT_OF(faults); i++)
         all[i] = plant(owner, random, draw, faults[i]);
+    return all;
+}
+
+// An entry that the second sequence uses: that of its last query's last key.
+static int64_t used_entry(arena *owner, const ref_attention *attention, int64_t index) {
+    ref_attention_row row = {.pairs = ARENA_NEW(owner, ref_attention_pair, attention->keys)};
+    ref_attention_open_row(attention, index, &row);
+    return row.pairs[row.count - 1].key / attention->page_size;
+}
+
+static void plant_three_sequences(attention_problem *problem, generator *random) {
+    (void)random;
+    const double queries = (double)problem->recipe.queries, keys = (double)problem->recipe.keys;
+    attention_store(problem->tensors[KEY_LENGTHS], (const double[]){keys / 2, keys - 21, keys});
+    if (problem->tensors[QUERY_DOCUMENTS])
+        attention_store(problem->tensors[QUERY_DOCUMENTS], (const double[]){0, 5, 40, queries});
+}
+
+// In the second of three sequences. A page table's column is found, and a value of 0 stands for the
+// first number past the pages. Only packed queries have starts, whose fault spoils all sequences.
+static const fault cache_faults[] = {{PAGE_TABLE, 1, 0, -1},        {PAGE_TABLE, 1, 0, 0},
+                                     {PAGE_TABLE, 1, 0, INT32_MAX}, {KEY_LENGTHS, 0, 1, -7},
+                                     {QUERY_DOCUMENTS, 0, 0, 2},    {QUERY_DOCUMENTS, 0, 2, 4}};
+
+static void expect_nan_in_cache(attention_problem *problem, attention_operand faulty) {
+    const attention_recipe *recipe = &problem->recipe;
+    for (int64_t row = 0; row < recipe->batch * recipe->heads * recipe->queries; row++) {
+        int64_t query = row % recipe->queries, width = recipe->value_features;
+        bool is_second = attention_is_packed(recipe) ? query >= 5 && query < 40
+                                                     : row / recipe->queries / recipe->heads == 1;
+        if (!is_second && faulty != QUERY_DOCUMENTS)
+            continue;
+        bounds_set(&problem->bounds[LSE], row, BLKSP_F32, NAN, 0);
+        for (int64_t i = row * width; i < (row + 1) * width; i++)
+            bounds_set(&problem->bounds[O], i, recipe->dtype, NAN, 0);
+    }
+}
+
+static malformed_problem plant_in_cache(arena *owner, generator *random, attention_recipe recipe,
+                                        fault planted) {
+    bool is_packed = attention_is_packed(&recipe);
+    recipe.batch = is_packed ? 1 : 3;
+    recipe.documents = 3;
+    recipe.layout_pattern = PATTERN_FULL;
+    recipe.operands[KEY_LENGTHS].sharing = PER_BATCH;
+    recipe.edit = plant_three_sequences;
+    attention_problem *problem = attention_problem_create(owner, random, &recipe);
+    if (planted.operand == PAGE_TABLE) {
+        planted.column = used_entry(owner, &problem->reference,
+                                    is_packed ? 39 : 2 * recipe.heads * recipe.queries - 1);
+        if (planted.value == 0)
+            planted.value = problem->tensors[K]->pattern.batch / recipe.key_heads;
+    }
+    store_fault(problem, planted);
+    expect_nan_in_cache(problem, planted.operand);
+    return (malformed_problem){problem, planted};
+}
+
+static const void *prepare_cache_faults(arena *owner, generator *random, const void *draw) {
+    malformed_problem *all = ARENA_NEW(owner, malformed_problem, COUNT_OF(cache_faults) + 1);
+    for (int i = 0; i < COUNT_OF(cache_faults); i++) {
+        attention_recipe recipe = attention_draw_recipe(random, draw);
+        if (cache_faults[i].operand != QUERY_DOCUMENTS || attention_is_packed(&recipe))
+            all[i] = plant_in_cache(owner, random, recipe, cache_faults[i]);
+    }
     return all;
 }
 
@@ -76,9 +146,10 @@ static void check_fault(test_trial *trial, const malformed_problem *malformed) {
     attention_expect_result(trial, &call);
 }
 
+// The list ends with an entry that has no problem.
 static void check_faults(test_trial *trial, const void *all) {
-    for (int i = 0; i < COUNT_OF(faults); i++)
-        check_fault(trial, (const malformed_problem *)all + i);
+    for (const malformed_problem *malformed = all; malformed->problem; malformed++)
+        check_fault(trial, malformed);
 }
 
 void add_attention_malformed_cases(case_registry *registry) {
@@ -94,4 +165,22 @@ void add_attention_malformed_cases(case_registry *registry) {
     };
     ADD_SCENARIOS(registry, scenarios, PLAIN_FORM, ON_DEVICES);
     ADD_SCENARIOS(registry, scenarios, RICH_FORM, RICH_SCOPE);
+    attention_add_on_selections(registry, scenarios, 1);
+
+    static const attention_scenario caches[] = {
+        {"malformed",
+         {attention_add_causality},
+         .check = check_faults,
+         .prepare = prepare_cache_faults},
+        {"malformed-decode",
+         {attention_decode, attention_add_groups},
+         .check = check_faults,
+         .prepare = prepare_cache_faults},
+        {"malformed-packed",
+         {attention_add_documents, attention_add_groups, attention_add_window},
+         .check = check_faults,
+         .prepare = prepare_cache_faults},
+    };
+    ADD_SCENARIOS(registry, caches, PAGED_FORM, ON_DEVICES);
+    ADD_SCENARIOS(registry, caches, SMALL_FORM(SIDES(1, 64), .page_size = 16), ON_DEVICES);
 }

@@ -118,6 +118,12 @@ void add_attention_option_cases(case_registry *registry) {
     add_options(registry, WIDE_FORM, ON_GPU);
     add_options(registry, SINGLE_FORM, ON_DEVICES);
 
+    add_options(registry, SELECT_FORM, ON_DEVICES);
+    add_options(registry, TOKEN_FORM, ON_DEVICES);
+    add_options(registry, RICH_SELECT_FORM, ON_DEVICES);
+    add_options(registry, PAGED_FORM, ON_DEVICES);
+    add_options(registry, SMALL_FORM(SIDES(1, 64), .page_size = 16), ON_DEVICES);
+
     static const attention_form forms[] = {
         {BLKSP_F16, 64, .block = 0},
         {BLKSP_BF16, 80, 128, .value_features = 24},

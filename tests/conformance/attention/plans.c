@@ -46,6 +46,53 @@ static void check_plan_reuse(test_trial *trial, const void *problems) {
     attention_expect_result(trial, &second);
 }
 
+// From one recipe, with a key more each time if it counts them.
+static const void *prepare_other_contents(arena *owner, generator *random, const void *draw) {
+    attention_recipe recipe = attention_draw_recipe(random, draw);
+    attention_problem *problems = ARENA_NEW(owner, attention_problem, SUCCESSIVE_CALLS);
+    for (int i = 0; i < SUCCESSIVE_CALLS; i++) {
+        generator same = *random;
+        problems[i] =
+            *attention_problem_create(owner, recipe.cached_keys ? &same : random, &recipe);
+        recipe.cached_keys += recipe.cached_keys != 0;
+        // Long lists, and then short ones, which find the remains of those in the scratch.
+        recipe.layout_pattern = i % 2 ? PATTERN_THICK : PATTERN_THIN;
+    }
+    return problems;
+}
+
+static void thicken(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->layout_pattern = PATTERN_THICK;
+}
+
+// The sequences start a new page, and a new block, on the way.
+static void grow_cache(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->cached_keys = 126;
+    recipe->operands[KEY_LENGTHS].sharing = PER_BATCH;
+    recipe->options.causal = true;
+}
+
+// One plan and the same buffers, as in a CUDA graph.
+static void check_changing_contents(test_trial *trial, const void *problems) {
+    use_poisoned_scratch(trial);
+    attention_call call = attention_upload(trial, problems);
+    blksp_attention_plan *plan = attention_plan(trial, &call);
+    for (int i = 0; i < SUCCESSIVE_CALLS; i++) {
+        trial_note(trial, "run %d", i + 1);
+        call.problem = (const attention_problem *)problems + i;
+        for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
+            if (!call.tensors[operand].host)
+                continue;
+            call.tensors[operand].host = call.problem->tensors[operand];
+            device_tensor_restore(trial, &call.tensors[operand]);
+        }
+        EXPECT_OK(trial, attention_run_plan(&call, plan));
+        attention_expect_result(trial, &call);
+    }
+}
+
 static const void *prepare_other_layouts(arena *owner, generator *random, const void *draw) {
     attention_recipe recipe = attention_draw_recipe(random, draw);
     attention_problem *problems = ARENA_NEW(owner, attention_problem, SUCCESSIVE_CALLS);
@@ -150,7 +197,7 @@ static size_t scratch_for_tokens(test_trial *trial, attention_call call, int64_t
             continue;
         view->buffer = NULL;
         view->offset = 0;
-        view->shape[2] = tokens;
+        view->shape[2] = operand == INDICES ? tokens / call.selection.query_block : tokens;
         for (int64_t axis = view->rank - 1, stride = 1; axis >= 0; stride *= view->shape[axis--])
             view->strides[axis] = stride;
     }
@@ -161,6 +208,24 @@ static void keep_heads_apart(attention_recipe *recipe, generator *random) {
     (void)random;
     attention_set_extents(recipe, 1, 2, recipe->queries, recipe->keys);
     recipe->operands[LSE].flat = recipe->operands[GRAD_LSE].flat = false;
+}
+
+static void keep_lists_short(attention_recipe *recipe, generator *random) {
+    keep_heads_apart(recipe, random);
+    recipe->layout = PER_SLICE;
+    recipe->flat_layout = false;
+    recipe->operands[INDICES].sharing = ONE;
+    recipe->operands[SELECTION_MASK].sharing = recipe->operands[COUNTS].sharing = ABSENT;
+}
+
+// With a byte, or even a bit, for each block of the grid, it would grow much faster than the
+// tokens.
+static void check_scratch_of_lists(test_trial *trial, const void *problem) {
+    attention_call call = attention_upload(trial, problem);
+    size_t few = scratch_for_tokens(trial, call, 1 << 16);
+    size_t many = scratch_for_tokens(trial, call, 1 << 19);
+    EXPECT(trial, many <= 9 * few, "8 times the tokens take %zu bytes of scratch, from %zu", many,
+           few);
 }
 
 static void check_scratch_growth(test_trial *trial, const void *problem) {
@@ -201,6 +266,34 @@ void add_attention_plan_cases(case_registry *registry) {
     ADD_SCENARIOS(registry, scenarios, PLAIN_FORM, ON_DEVICES);
     ADD_SCENARIOS(registry, scenarios, RICH_FORM, ON_DEVICES);
     ADD_SCENARIOS(registry, scenarios, WIDE_FORM, ON_GPU);
+    attention_add_on_selections(registry, scenarios, COUNT_OF(scenarios));
+    ADD_SCENARIOS(registry, scenarios, PAGED_FORM, ON_DEVICES);
+
+    static const attention_scenario lists[] = {
+        {"changing-contents",
+         {thicken, attention_add_groups},
+         .check = check_changing_contents,
+         .prepare = prepare_other_contents},
+        {"changing-key-counts",
+         {thicken, attention_add_key_counts, attention_add_causality},
+         .check = check_changing_contents,
+         .prepare = prepare_other_contents},
+        {"scratch-growth", {keep_lists_short}, .check = check_scratch_of_lists},
+    };
+    attention_add_on_selections(registry, lists, COUNT_OF(lists));
+    static const attention_scenario caches[] = {
+        {"growing-cache",
+         {thicken, attention_decode, attention_add_groups, grow_cache},
+         .check = check_changing_contents,
+         .prepare = prepare_other_contents},
+        {"changing-sequences",
+         {thicken, attention_add_documents, attention_add_causality},
+         .check = check_changing_contents,
+         .prepare = prepare_other_contents},
+    };
+    ADD_SCENARIOS(registry, caches, PAGED_FORM, ON_DEVICES);
+    ADD_SCENARIOS(registry, caches, SMALL_FORM(SIDES(1, 64), .page_size = 16), ON_DEVICES);
+
     static const attention_scenario growth[] = {
         {"scratch-growth", {keep_heads_apart}, .check = check_scratch_growth}};
     ADD_SCENARIOS(registry, growth, ((attention_form){BLKSP_F16, 64, .block = 0}), ON_DEVICES);

@@ -1,5 +1,6 @@
 #include "attention/problem.h"
 
+#include <math.h>
 #include <string.h>
 
 // As the library's messages have them.
@@ -20,6 +21,11 @@ static const char *const names[ATTENTION_OPERANDS] = {"q",
                                                       "key_relations",
                                                       "query_validity",
                                                       "key_validity",
+                                                      "indices",
+                                                      "selection.mask",
+                                                      "counts",
+                                                      "key_counts",
+                                                      "page_table",
                                                       "gradients.o",
                                                       "gradients.lse",
                                                       "gradients.q",
@@ -61,16 +67,34 @@ static ref_pattern matrices(int64_t batch, int64_t rows, int64_t columns) {
     return (ref_pattern){batch, rows, columns, 0, NULL};
 }
 
+static int64_t sequence_count(const attention_recipe *recipe) {
+    return attention_is_packed(recipe) ? recipe->documents : recipe->batch;
+}
+
+// A pool has a few pages to spare.
+static ref_pattern keys_or_pool(const attention_recipe *recipe, int64_t features) {
+    int64_t size = recipe->page_size;
+    if (!size)
+        return matrices(recipe->batch * recipe->key_heads, recipe->keys, features);
+    return matrices((sequence_count(recipe) * recipe->keys / size + 3) * recipe->key_heads, size,
+                    features);
+}
+
+// 0 for a selection of rank 3.
+static int64_t selection_heads(const attention_recipe *recipe) {
+    return attention_stated_heads(recipe, recipe->layout, recipe->flat_layout);
+}
+
 static ref_pattern shape_of(const attention_recipe *recipe, attention_operand operand) {
     int64_t count = entry_count(recipe, recipe->operands[operand].sharing);
-    int64_t key_slices = recipe->batch * recipe->key_heads;
+    int64_t lists = entry_count(recipe, recipe->layout), heads = selection_heads(recipe);
     switch (primal_of(operand)) {
     case Q:
         return matrices(count, recipe->queries, recipe->features);
     case K:
-        return matrices(key_slices, recipe->keys, recipe->features);
+        return keys_or_pool(recipe, recipe->features);
     case V:
-        return matrices(key_slices, recipe->keys, recipe->value_features);
+        return keys_or_pool(recipe, recipe->value_features);
     case O:
         return matrices(count, recipe->queries, recipe->value_features);
     case LSE:
@@ -91,6 +115,21 @@ static ref_pattern shape_of(const attention_recipe *recipe, attention_operand op
     case KEY_RELATIONS:
     case KEY_VALIDITY:
         return matrices(recipe->options.relative_terms, count, recipe->keys);
+    case INDICES:
+        return matrices(
+            lists, attention_query_blocks(recipe),
+            (int64_t)ceil(recipe->entries_per_column * (double)attention_key_blocks(recipe)));
+    case SELECTION_MASK:
+        return matrices(lists, attention_query_blocks(recipe), attention_key_blocks(recipe));
+    case COUNTS:
+        return matrices(heads ? lists / heads : 1, heads ? heads : lists,
+                        attention_query_blocks(recipe));
+    case KEY_COUNTS:
+        return matrices(1, 1, attention_key_blocks(recipe));
+    case PAGE_TABLE:
+        return matrices(1, sequence_count(recipe), recipe->keys / recipe->page_size);
+    case KEY_LENGTHS:
+        return matrices(1, 1, attention_is_packed(recipe) ? recipe->documents : count);
     default:
         return matrices(1, 1, count);
     }
@@ -101,9 +140,12 @@ static blksp_dtype dtype_of(const attention_recipe *recipe, attention_operand pr
         return recipe->dtype;
     if (primal == LSE || primal == SINKS)
         return BLKSP_F32;
-    if (primal == MASK || primal >= QUERY_VALIDITY)
+    if (primal == MASK || primal == QUERY_VALIDITY || primal == KEY_VALIDITY ||
+        primal == SELECTION_MASK)
         return BLKSP_BOOL;
-    return primal == BIAS || primal >= QUERY_RELATIONS ? recipe->operands[primal].dtype : BLKSP_I32;
+    return primal == BIAS || (primal >= QUERY_RELATIONS && primal != PAGE_TABLE)
+               ? recipe->operands[primal].dtype
+               : BLKSP_I32;
 }
 
 static tensor_placement placement_of(const attention_recipe *recipe, attention_operand operand) {
@@ -116,8 +158,11 @@ static tensor_placement placement_of(const attention_recipe *recipe, attention_o
         placement.heads =
             own->compressed ? 0 : attention_stated_heads(recipe, own->sharing, own->flat);
     else
-        placement.drop_unit_batch =
-            primal == QUERY_DOCUMENTS || primal == KEY_DOCUMENTS || (primal == LSE && own->flat);
+        placement.drop_unit_batch = primal == QUERY_DOCUMENTS || primal == KEY_DOCUMENTS ||
+                                    primal == PAGE_TABLE || (primal == LSE && own->flat) ||
+                                    (primal == COUNTS && !selection_heads(recipe));
+    if (primal == INDICES || primal == SELECTION_MASK)
+        placement.heads = selection_heads(recipe);
     return placement;
 }
 
@@ -125,7 +170,7 @@ static void create_tensors(arena *owner, attention_problem *problem) {
     const attention_recipe *recipe = &problem->recipe;
     generator patterns = recipe->patterns;
     ref_pattern grid = matrices(entry_count(recipe, recipe->layout), recipe->queries, recipe->keys);
-    grid.block = recipe->layout == ABSENT ? 0 : recipe->block;
+    grid.block = recipe->layout == ABSENT || recipe->key_block ? 0 : recipe->block;
     problem->layout = random_pattern(owner, &patterns, grid, recipe->layout_pattern);
     attention_operand end = recipe->backward ? ATTENTION_OPERANDS : GRAD_O;
     for (attention_operand operand = Q; operand < end; operand++) {
@@ -155,6 +200,20 @@ static const int64_t *integers_of(arena *owner, const host_tensor *tensor) {
     for (tensor_cursor at = {0}; host_tensor_next(tensor, &at);)
         ref_cast(tensor->dtype, tensor->bytes + at.offset, BLKSP_I64, &values[at.index]);
     return values;
+}
+
+static ref_selection selection_of(arena *owner, const attention_problem *problem) {
+    const attention_recipe *recipe = &problem->recipe;
+    host_tensor *const *tensors = problem->tensors;
+    return (ref_selection){.query_block = recipe->query_block,
+                           .key_block = recipe->key_block,
+                           .batch = entry_count(recipe, recipe->layout),
+                           .heads = attention_heads_of(recipe, recipe->layout),
+                           .entries = tensors[INDICES] ? tensors[INDICES]->pattern.columns : 0,
+                           .indices = integers_of(owner, tensors[INDICES]),
+                           .mask = matrix_of(owner, tensors[SELECTION_MASK]).values,
+                           .counts = integers_of(owner, tensors[COUNTS]),
+                           .key_counts = integers_of(owner, tensors[KEY_COUNTS])};
 }
 
 static ref_attention reference_of(arena *owner, const attention_problem *problem) {
@@ -188,13 +247,30 @@ static ref_attention reference_of(arena *owner, const attention_problem *problem
                            .key_validity = matrix_of(owner, tensors[KEY_VALIDITY]).values,
                            .options = recipe->options,
                            .seed = recipe->seed,
-                           .offset = recipe->offset};
+                           .offset = recipe->offset,
+                           .selection = selection_of(owner, problem),
+                           .page_size = recipe->page_size,
+                           .page_table = integers_of(owner, tensors[PAGE_TABLE])};
+}
+
+// What pages and selections need of a recipe, whatever its scenario changed.
+static void settle(attention_recipe *recipe) {
+    if (recipe->layout_pattern == PATTERN_FULL) {
+        recipe->entries_per_column = fmax(recipe->entries_per_column, 1);
+        recipe->operands[COUNTS].sharing = ABSENT;
+    }
+    if (!recipe->page_size)
+        return;
+    recipe->keys = round_up(recipe->keys, recipe->page_size);
+    for (attention_operand pool = K; pool <= V; pool++)
+        recipe->operands[pool].flat = recipe->operands[pool].compressed = false;
 }
 
 attention_problem *attention_problem_create(arena *owner, generator *random,
                                             const attention_recipe *recipe) {
     attention_problem *problem = ARENA_NEW(owner, attention_problem, 1);
     problem->recipe = *recipe;
+    settle(&problem->recipe);
     create_tensors(owner, problem);
     attention_fill_inputs(problem, random);
     if (recipe->edit)

@@ -26,6 +26,15 @@ void attention_fill_inputs(attention_problem *problem, generator *random);
 void attention_evaluate(arena *owner, attention_problem *problem);
 void attention_plant_nans(attention_problem *problem);
 
+// Their parts for the selection and the page table.
+void attention_fill_selection(attention_problem *problem, generator *random);
+void attention_fill_page_table(attention_problem *problem, generator *random);
+void attention_spoil_page_table(attention_problem *problem);
+
+// Puts a column into a row of a selection without counts, at `entry` if it has indices. Rows count
+// over all its matrices.
+void attention_select(attention_problem *problem, int64_t row, int64_t entry, int64_t column);
+
 // Stores what a tensor has of the row-major `values`.
 void attention_store(host_tensor *tensor, const double *values);
 

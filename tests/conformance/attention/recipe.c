@@ -6,6 +6,18 @@ bool attention_is_activation(attention_operand operand) {
     return operand <= O || operand == GRAD_O || (operand >= GRAD_Q && operand <= GRAD_V);
 }
 
+bool attention_is_packed(const attention_recipe *recipe) {
+    return recipe->page_size && recipe->operands[QUERY_DOCUMENTS].sharing != ABSENT;
+}
+
+int64_t attention_query_blocks(const attention_recipe *recipe) {
+    return (recipe->queries + recipe->query_block - 1) / recipe->query_block;
+}
+
+int64_t attention_key_blocks(const attention_recipe *recipe) {
+    return (recipe->keys + recipe->key_block - 1) / recipe->key_block;
+}
+
 void attention_set_extents(attention_recipe *recipe, int64_t batch, int64_t heads, int64_t queries,
                            int64_t keys) {
     recipe->batch = batch;
@@ -79,16 +91,30 @@ void attention_add_lengths(attention_recipe *recipe, generator *random) {
     recipe->operands[KEY_LENGTHS].sharing = sides != 1 ? sharing_by_batch(random) : ABSENT;
 }
 
+static void make_rows_contiguous(tensor_placement *placement) {
+    placement->column_major = placement->stray_unit_strides = false;
+    placement->element_gap = 0;
+}
+
 void attention_add_documents(attention_recipe *recipe, generator *random) {
     recipe->documents = random_between(random, 1, random_chance(random, 0.2) ? 40 : 5);
     recipe->operands[QUERY_DOCUMENTS].sharing = sharing_by_batch(random);
     if (random_chance(random, 0.6))
         recipe->operands[KEY_DOCUMENTS].sharing = sharing_by_batch(random);
-    for (attention_operand operand = QUERY_DOCUMENTS; operand <= KEY_DOCUMENTS; operand++) {
-        tensor_placement *placement = &recipe->operands[operand].placement;
-        placement->column_major = placement->stray_unit_strides = false;
-        placement->element_gap = 0;
+    for (attention_operand operand = QUERY_DOCUMENTS; operand <= KEY_DOCUMENTS; operand++)
+        make_rows_contiguous(&recipe->operands[operand].placement);
+    if (recipe->page_size) {
+        recipe->batch = 1;
+        recipe->operands[KEY_DOCUMENTS].sharing = ABSENT;
+        recipe->operands[QUERY_DOCUMENTS].sharing = ONE;
     }
+}
+
+// The repair would hide a fast kernel's faults in the rows that meet a NaN, so only some have any.
+void attention_add_key_counts(attention_recipe *recipe, generator *random) {
+    recipe->operands[KEY_COUNTS].sharing = ONE;
+    if (random_chance(random, 0.7))
+        recipe->nans &= ~(unsigned)NAN_IN_PADDING;
 }
 
 void attention_add_groups(attention_recipe *recipe, generator *random) {
@@ -168,13 +194,43 @@ void attention_compress(attention_recipe *recipe, generator *random) {
     }
 }
 
+static void add_selection(attention_recipe *recipe, generator *random) {
+    attention_operand_recipe *operands = recipe->operands;
+    bool has_indices = random_chance(random, 0.65);
+    operands[has_indices ? INDICES : SELECTION_MASK].sharing = ONE;
+    operands[COUNTS].sharing = has_indices && random_chance(random, 0.4) ? ONE : ABSENT;
+    for (attention_operand operand = INDICES; operand <= KEY_COUNTS; operand++)
+        operands[operand].dtype = random_chance(random, 0.5) ? BLKSP_I32 : BLKSP_I64;
+    recipe->entries_per_column = 0.5 + random_fraction(random);
+    recipe->layout = sharing_of_matrix(random);
+    recipe->queries = (recipe->query_block > 128 ? recipe->query_block : 128) + 1;
+    recipe->queries += random_between(random, 0, recipe->query_block + 70);
+    recipe->keys = 2 * (recipe->key_block > 64 ? recipe->key_block : 64) + 1;
+    recipe->keys += random_between(random, 0, recipe->key_block > 64 ? 300 : 3 * recipe->key_block);
+}
+
+static void add_pages(attention_recipe *recipe, generator *random) {
+    recipe->operands[PAGE_TABLE].sharing = PER_BATCH;
+    make_rows_contiguous(&recipe->operands[PAGE_TABLE].placement);
+    recipe->operands[KEY_LENGTHS].sharing = random_chance(random, 0.85) ? PER_BATCH : ABSENT;
+    recipe->queries += recipe->queries <= 128 ? 128 : 0;
+    recipe->keys += 128 + recipe->page_size;
+    if (random_chance(random, 0.3)) // As for key counts.
+        recipe->nans |= NAN_IN_HIDDEN_TOKENS;
+}
+
 attention_recipe attention_random_recipe(generator *random, attention_form form, bool backward) {
+    int block = form.query_block > form.key_block ? form.query_block : form.key_block;
+    block = block ? block : form.block;
     attention_recipe recipe = {.backward = backward,
                                .dtype = form.dtype,
                                .features = form.features,
                                .value_features =
                                    form.value_features ? form.value_features : form.features,
-                               .block = form.block ? form.block : 64,
+                               .block = block ? block : 64,
+                               .query_block = form.query_block,
+                               .key_block = form.key_block,
+                               .page_size = form.page_size,
                                .options.struct_size = sizeof recipe.options,
                                .nans = NAN_IN_PADDING | NAN_IN_HIDDEN_BIAS};
     bool large = recipe.block * form.features > 4096;
@@ -190,7 +246,12 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
     recipe.layout_pattern = random_pattern_kind(random, true);
     recipe.patterns.state = random_bits(random);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++)
-        recipe.operands[operand] = draw_operand(random, operand);
+        if (operand < INDICES || operand > PAGE_TABLE || form.key_block || form.page_size)
+            recipe.operands[operand] = draw_operand(random, operand);
+    if (form.key_block)
+        add_selection(&recipe, random);
+    if (form.page_size)
+        add_pages(&recipe, random);
     recipe.operands[LSE].sharing = PER_SLICE;
     recipe.operands[GRAD_LSE].sharing = random_chance(random, 0.4) ? PER_SLICE : ABSENT;
     // Scores then deviate by about 2, so that in some rows a single pair weighs much.

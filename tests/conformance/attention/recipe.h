@@ -22,6 +22,11 @@ typedef enum attention_operand {
     KEY_RELATIONS,
     QUERY_VALIDITY,
     KEY_VALIDITY,
+    INDICES,
+    SELECTION_MASK,
+    COUNTS,
+    KEY_COUNTS,
+    PAGE_TABLE,
     GRAD_O,
     GRAD_LSE,
     GRAD_Q,
@@ -49,7 +54,8 @@ typedef enum attention_sharing {
 
 typedef struct attention_operand_recipe {
     attention_sharing sharing;
-    blksp_dtype dtype; // Of the bias and the relations. Other operands have no choice.
+    blksp_dtype
+        dtype; // Of the bias, the relations, the indices and the counts. Others have no choice.
     bool compressed;
     bool flat; // The batch and the heads are one axis, where that says the same.
     pattern_kind pattern;
@@ -64,7 +70,7 @@ enum {
     NAN_IN_PADDING = 1,
     NAN_IN_HIDDEN_BIAS = 2,   // And infinity.
     NAN_IN_HIDDEN_TOKENS = 4, // In the tokens that are in no pair. And infinity.
-    NAN_IN_ABSENT_BLOCKS = 8, // In tokens whose whole row or column of the layout is absent.
+    NAN_IN_ABSENT_BLOCKS = 8, // In tokens whose whole row or column of blocks is absent.
 };
 
 typedef struct attention_problem attention_problem;
@@ -74,10 +80,15 @@ typedef struct attention_recipe {
     blksp_dtype dtype;
     int64_t batch, heads, key_heads, queries, keys, features, value_features, documents;
     int block; // Of the layout, and of whatever is compressed.
+    // Unless 0, the layout that the next fields describe is given as a selection.
+    int query_block, key_block;
     attention_sharing layout;
     bool flat_layout;
     pattern_kind layout_pattern;
-    generator patterns; // Apart from that of the values, so that two problems can have the same.
+    double entries_per_column; // Sets the length of a row of the selection's indices.
+    int page_size;       // Unless 0, k and v are pools, and `keys` is rounded up to whole pages.
+    int64_t cached_keys; // Unless 0, the length of the first sequence. The next has one more.
+    generator patterns;  // Apart from that of the values, so that two problems can have the same.
     attention_operand_recipe operands[ATTENTION_OPERANDS];
     blksp_attention_options options;
     uint64_t seed, offset;
@@ -86,6 +97,13 @@ typedef struct attention_recipe {
     // Optional. Changes the layout or the inputs after they are drawn.
     void (*edit)(attention_problem *problem, generator *random);
 } attention_recipe;
+
+// Whether its documents are the sequences of a page table.
+bool attention_is_packed(const attention_recipe *recipe);
+
+// The extents of the selection.
+int64_t attention_query_blocks(const attention_recipe *recipe);
+int64_t attention_key_blocks(const attention_recipe *recipe);
 
 // How many heads a layout, mask or bias has for each of its sequences.
 int64_t attention_heads_of(const attention_recipe *recipe, attention_sharing sharing);
@@ -110,7 +128,9 @@ typedef struct attention_form {
     blksp_dtype dtype;
     int features, block; // A block of 0 stands for no layout.
     unsigned extras;
-    int value_features; // 0 for as many as `features`.
+    int value_features;         // 0 for as many as `features`.
+    int query_block, key_block; // Of a selection, in the place of `block`.
+    int page_size;
 } attention_form;
 
 // A few blocks of ragged tokens, with no option but those of the form.
@@ -120,7 +140,7 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
 typedef void attention_change(attention_recipe *recipe, generator *random);
 attention_change attention_add_causality, attention_add_window, attention_add_sink_tokens,
     attention_add_lengths, attention_add_documents, attention_add_groups, attention_add_sinks,
-    attention_compress;
+    attention_compress, attention_add_key_counts;
 
 // Sets the batch and the heads of all operands, and the tokens.
 void attention_set_extents(attention_recipe *recipe, int64_t batch, int64_t heads, int64_t queries,

@@ -166,8 +166,11 @@ void add_attention_reference_cases(case_registry *registry) {
          .check = check_gradients},
     };
     ADD_SCENARIOS(registry, gradients, ((attention_form){BLKSP_F32, 5, .block = 0}), ON_HOST);
-    ADD_SCENARIOS(registry, gradients, ((attention_form){BLKSP_F32, 3, 4, WITH_EVERYTHING, 2}),
+    ADD_SCENARIOS(registry, gradients,
+                  ((attention_form){BLKSP_F32, 3, 4, WITH_EVERYTHING, .value_features = 2}),
                   ON_HOST);
+
+    ADD_SCENARIOS(registry, gradients, ((attention_form){BLKSP_F32, 5, SIDES(1, 4)}), ON_HOST);
 
     // The longest rows and the coarsest dtype have the widest bounds.
     static const attention_scenario bounds[] = {

@@ -21,16 +21,23 @@ void attention_decode(attention_recipe *recipe, generator *random) {
     recipe->keys = random_between(random, 600, 1500);
 }
 
-// As "backward/f16-d64-v32-b16-mask", where "b0" has no layout.
+// As "backward/f16-d64-v32-b16-mask", where "b0" has no layout, or as
+// "forward/f16-d64-select1x64-paged16".
 static void name_programs(char *name, size_t size, attention_form form, bool backward) {
     static const char *const extras[] = {"cap", "mask", "bias", "dropout", "relative", "unaligned"};
     snprintf(name, size, "%s/%s-d%d", backward ? "backward" : "forward",
              blksp_dtype_name(form.dtype), form.features);
     if (form.value_features)
         snprintf(name + strlen(name), size - strlen(name), "-v%d", form.value_features);
+    if (form.key_block)
+        snprintf(name + strlen(name), size - strlen(name), "-select%dx%d", form.query_block,
+                 form.key_block);
+    else
+        snprintf(name + strlen(name), size - strlen(name), "-b%d", form.block);
+    if (form.page_size)
+        snprintf(name + strlen(name), size - strlen(name), "-paged%d", form.page_size);
     bool everything = (form.extras & WITH_EVERYTHING) == WITH_EVERYTHING;
-    snprintf(name + strlen(name), size - strlen(name), "-b%d%s", form.block,
-             everything ? "-everything" : "");
+    snprintf(name + strlen(name), size - strlen(name), "%s", everything ? "-everything" : "");
     unsigned unnamed = everything ? form.extras - WITH_EVERYTHING : form.extras;
     for (int bit = 0; bit < COUNT_OF(extras); bit++)
         if (unnamed >> bit & 1)
@@ -60,7 +67,7 @@ void attention_add_scenarios(case_registry *registry, const attention_scenario *
     for (int i = 0; i < count; i++) {
         if (scenarios[i].directions != BACKWARD_ONLY)
             add_case(registry, (attention_draw){scenarios[i], form, false}, scope);
-        if (scenarios[i].directions != FORWARD_ONLY)
+        if (scenarios[i].directions != FORWARD_ONLY && !form.page_size)
             add_case(registry, (attention_draw){scenarios[i], form, true}, scope);
     }
 }
@@ -71,4 +78,10 @@ void attention_add_on_forms(case_registry *registry, const attention_scenario *s
     attention_add_scenarios(registry, scenarios, rich_scope ? count : 0, RICH_FORM, rich_scope);
     attention_add_scenarios(registry, scenarios, count, SINGLE_FORM, ON_DEVICES);
     attention_add_scenarios(registry, scenarios, count, WIDE_FORM, ON_GPU);
+}
+
+void attention_add_on_selections(case_registry *registry, const attention_scenario *scenarios,
+                                 int count) {
+    attention_add_scenarios(registry, scenarios, count, SELECT_FORM, ON_DEVICES);
+    attention_add_scenarios(registry, scenarios, count, TOKEN_FORM, ON_DEVICES);
 }

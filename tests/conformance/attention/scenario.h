@@ -45,6 +45,17 @@ typedef struct attention_draw {
 #define RICH_FORM ((attention_form){BLKSP_BF16, 32, 16, .extras = WITH_EVERYTHING})
 #define SINGLE_FORM ((attention_form){.dtype = BLKSP_F32, .features = 20, .block = 32})
 
+// The dtype, head size and extras of the first three above, for selections and pages.
+#define SMALL_FORM(...) ((attention_form){.dtype = BLKSP_F16, .features = 64, __VA_ARGS__})
+#define LARGE_FORM(...) ((attention_form){.dtype = BLKSP_BF16, .features = 128, __VA_ARGS__})
+#define EVERYTHING_FORM(...) \
+    ((attention_form){BLKSP_BF16, 32, .extras = WITH_EVERYTHING, __VA_ARGS__})
+#define SIDES(queries, keys) .query_block = (queries), .key_block = (keys)
+#define SELECT_FORM SMALL_FORM(SIDES(64, 64))
+#define TOKEN_FORM SMALL_FORM(SIDES(1, 64))
+#define RICH_SELECT_FORM EVERYTHING_FORM(SIDES(32, 16))
+#define PAGED_FORM SMALL_FORM(.page_size = 16)
+
 attention_recipe attention_draw_recipe(generator *random, const attention_draw *draw);
 
 // The attention_problem of an attention_draw.
@@ -61,6 +72,10 @@ void attention_add_scenarios(case_registry *registry, const attention_scenario *
 void attention_add_on_forms(case_registry *registry, const attention_scenario *scenarios, int count,
                             unsigned plain_scope, unsigned rich_scope);
 
+// On SELECT_FORM and TOKEN_FORM.
+void attention_add_on_selections(case_registry *registry, const attention_scenario *scenarios,
+                                 int count);
+
 // One query, and enough keys to split.
 attention_change attention_decode;
 
@@ -71,6 +86,9 @@ void add_attention_isolation_cases(case_registry *registry);
 void add_attention_extreme_cases(case_registry *registry);
 void add_attention_malformed_cases(case_registry *registry);
 void add_attention_edge_cases(case_registry *registry);
+void add_attention_selection_cases(case_registry *registry);
+void add_attention_page_cases(case_registry *registry);
+void add_attention_group_cases(case_registry *registry);
 void add_attention_plan_cases(case_registry *registry);
 void add_attention_validation_cases(case_registry *registry);
 void add_attention_stress_cases(case_registry *registry);

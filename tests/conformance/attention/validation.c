@@ -15,7 +15,8 @@ static void give_everything(attention_recipe *recipe, generator *random) {
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
         bool is_bound = operand >= QUERY_LENGTHS && operand <= KEY_DOCUMENTS;
         attention_operand_recipe *own = &recipe->operands[operand];
-        own->sharing = is_bound ? ABSENT : PER_SLICE;
+        bool is_table = operand >= INDICES && operand <= PAGE_TABLE;
+        own->sharing = is_bound || is_table ? ABSENT : PER_SLICE;
         own->flat = own->compressed = false;
         own->placement = (tensor_placement){.align_strides = true};
     }
@@ -35,7 +36,8 @@ static void give_documents(attention_recipe *recipe, generator *random) {
 // By the one-call form and by the planner.
 static void expect_refused(test_trial *trial, const attention_call *call, const char *subject,
                            const char *detail) {
-    blksp_attention_tensors tensors = attention_tensors(call);
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(call, &selection);
     blksp_attention_gradients gradients = attention_gradients(call);
     blksp_attention_plan *plan = NULL;
     blksp_status status = blksp_attention_plan_create(
@@ -62,7 +64,9 @@ static void spoil_form(test_trial *trial, const attention_call *call, attention_
     view->dtype = BLKSP_I8;
     expect_refused(trial, &wrong, name, "i8");
 
-    for (int axis = 0; axis < view->rank; axis++) {
+    // A row of indices or of a page table may have any length.
+    int fixed_axes = view->rank - (operand == INDICES || operand == PAGE_TABLE);
+    for (int axis = 0; axis < fixed_axes; axis++) {
         wrong = *call;
         char extent[24];
         snprintf(extent, sizeof extent, " %" PRId64, --view->shape[axis]);
@@ -195,12 +199,13 @@ static void check_relations_of_tensors(test_trial *trial, const void *problem) {
     expect_nothing_written(trial, &call);
 }
 
-#define EXPECT_OPTION_REFUSED(field, value, subject, detail) \
+#define EXPECT_CHANGE_REFUSED(field, value, subject, detail) \
     do {                                                     \
         attention_call wrong = call;                         \
-        wrong.options.field = value;                         \
+        wrong.field = value;                                 \
         expect_refused(trial, &wrong, subject, detail);      \
     } while (0)
+#define EXPECT_OPTION_REFUSED(field, ...) EXPECT_CHANGE_REFUSED(options.field, __VA_ARGS__)
 
 static void check_options(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
@@ -228,7 +233,8 @@ static void check_options(test_trial *trial, const void *problem) {
 
 static void check_arguments(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
-    blksp_attention_tensors tensors = attention_tensors(&call);
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(&call, &selection);
     blksp_attention_gradients gradients = attention_gradients(&call);
     const blksp_attention_options *options = &call.options;
     blksp_context *context = trial->context;
@@ -288,7 +294,8 @@ static void check_plan_mismatches(test_trial *trial, const void *problem) {
     wrong.layout = NULL;
     expect_invalid(trial, attention_run_plan(&wrong, plan), "layout");
 
-    blksp_attention_tensors tensors = attention_tensors(&call);
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(&call, &selection);
     blksp_attention_gradients gradients = attention_gradients(&call);
     bool backward = call.problem->recipe.backward;
     expect_invalid(trial, blksp_attention_plan_run(plan, &tensors, backward ? NULL : &gradients),
@@ -296,6 +303,119 @@ static void check_plan_mismatches(test_trial *trial, const void *problem) {
     expect_nothing_written(trial, &call);
     EXPECT_OK(trial, attention_run_plan(&call, plan));
     attention_expect_result(trial, &call);
+}
+
+// Has 3 rows and 5 columns, with 7 entries in a row.
+static void give_indices(attention_recipe *recipe, generator *random) {
+    (void)random;
+    attention_set_extents(recipe, 3, 4, 3 * recipe->query_block, 5 * recipe->key_block);
+    recipe->key_heads = 2;
+    recipe->layout = PER_SLICE;
+    recipe->flat_layout = false;
+    recipe->layout_pattern = PATTERN_HALF;
+    recipe->entries_per_column = 1.3;
+    for (attention_operand operand = INDICES; operand <= KEY_COUNTS; operand++)
+        recipe->operands[operand].sharing = operand == SELECTION_MASK ? ABSENT : ONE;
+}
+
+static void give_selection_mask(attention_recipe *recipe, generator *random) {
+    give_indices(recipe, random);
+    recipe->operands[INDICES].sharing = recipe->operands[COUNTS].sharing = ABSENT;
+    recipe->operands[SELECTION_MASK].sharing = ONE;
+}
+
+static void spoil_overlap(test_trial *trial, const attention_call *call, attention_operand input) {
+    attention_operand output = call->problem->recipe.backward ? GRAD_Q : O;
+    attention_call wrong = *call;
+    wrong.tensors[input].view.buffer = call->tensors[output].view.buffer;
+    wrong.tensors[input].view.offset = call->tensors[output].view.offset;
+    expect_refused(trial, &wrong, call->tensors[input].host->name, "overlap");
+}
+
+// The tensors of the selection and the page table, in a new call and in the run of a plan.
+static void spoil_tables(test_trial *trial, const attention_call *call) {
+    blksp_attention_plan *plan = attention_plan(trial, call);
+    for (attention_operand operand = INDICES; operand <= PAGE_TABLE; operand++) {
+        if (!call->tensors[operand].host)
+            continue;
+        spoil_form(trial, call, operand);
+        spoil_overlap(trial, call, operand);
+        spoil_planned_operand(trial, call, plan, operand);
+    }
+    if (!call->selection.struct_size)
+        return;
+    attention_call wrong = *call;
+    wrong.selection.key_block++;
+    expect_invalid(trial, attention_run_plan(&wrong, plan), "key_block");
+}
+
+static void check_selection(test_trial *trial, const void *problem) {
+    attention_call call = attention_upload(trial, problem);
+    const attention_recipe *recipe = &call.problem->recipe;
+    spoil_tables(trial, &call);
+    EXPECT_CHANGE_REFUSED(selection.struct_size, 4, "selection.struct_size", "4");
+    EXPECT_CHANGE_REFUSED(selection.query_block, 0, "query_block", "0");
+    EXPECT_CHANGE_REFUSED(selection.query_block, 2, "query_block", "2");
+    EXPECT_CHANGE_REFUSED(selection.query_block, 48, "query_block", "48");
+    EXPECT_CHANGE_REFUSED(selection.key_block, 1, "key_block", "1");
+    EXPECT_CHANGE_REFUSED(selection.key_block, -16, "key_block", "-16");
+    EXPECT_CHANGE_REFUSED(selection.key_block, 2048, "key_block", "2048");
+    ref_pattern grid = {1, recipe->queries, recipe->keys, recipe->block, NULL};
+    EXPECT_CHANGE_REFUSED(layout, blank_layout(trial, grid), "layout", "selection");
+    bool has_indices = call.tensors[INDICES].host;
+    attention_operand given = has_indices ? INDICES : SELECTION_MASK;
+    EXPECT_CHANGE_REFUSED(tensors[given].host, NULL, "indices", "mask");
+    EXPECT_CHANGE_REFUSED(tensors[has_indices ? SELECTION_MASK : INDICES], call.tensors[given],
+                          "indices", "mask");
+    if (!has_indices)
+        EXPECT_CHANGE_REFUSED(tensors[COUNTS], call.tensors[KEY_COUNTS], "counts", "indices");
+    // As large as one side, but not the other.
+    grid.block = recipe->key_block;
+    EXPECT_CHANGE_REFUSED(tensors[MASK].view.layout, blank_layout(trial, grid), "mask", "16");
+    expect_nothing_written(trial, &call);
+}
+
+static void give_cache(attention_recipe *recipe, generator *random) {
+    (void)random;
+    attention_set_extents(recipe, attention_is_packed(recipe) ? 1 : 3, 4, 130, 128);
+    recipe->key_heads = 2;
+    recipe->documents = 3;
+    recipe->operands[KEY_LENGTHS].sharing = PER_BATCH;
+}
+
+static void expect_backward_refused(test_trial *trial, const attention_call *call) {
+    blksp_selection selection;
+    blksp_attention_tensors tensors = attention_tensors(call, &selection);
+    device_tensor grad_q = device_tensor_upload(trial, call->tensors[Q].host);
+    blksp_attention_gradients gradients = {
+        .struct_size = sizeof gradients, .o = tensors.o, .q = &grad_q.view};
+    blksp_status status =
+        blksp_attention_backward(trial->context, &tensors, &gradients, &call->options);
+    expect_invalid(trial, status, "page_table");
+    expect_invalid(trial, status, "forward");
+    expect_unchanged(trial, &grad_q);
+}
+
+static void check_cache(test_trial *trial, const void *problem) {
+    attention_call call = attention_upload(trial, problem), odd = call;
+    spoil_tables(trial, &call);
+    expect_backward_refused(trial, &call);
+    odd.tensors[K].view.shape[2] = odd.tensors[V].view.shape[2] = 12;
+    expect_refused(trial, &odd, "power of two", "12");
+    odd = call;
+    odd.tensors[PAGE_TABLE].view.shape[1] = odd.tensors[PAGE_TABLE].view.strides[1] = 2;
+    expect_refused(trial, &odd, "page_table", "strides[1] is 2");
+    EXPECT_CHANGE_REFUSED(tensors[V].view.shape[0], 2, "v", "2");
+    EXPECT_CHANGE_REFUSED(tensors[K].view.rank, 3, "k", "rank");
+    EXPECT_CHANGE_REFUSED(tensors[KEY_LENGTHS].view.shape[0], 2, "key_lengths", "2");
+    if (attention_is_packed(&call.problem->recipe)) {
+        ref_pattern grid = {1, 130, 128, 16, NULL};
+        EXPECT_CHANGE_REFUSED(layout, blank_layout(trial, grid), "layout", "packed");
+        EXPECT_CHANGE_REFUSED(tensors[KEY_DOCUMENTS], call.tensors[QUERY_DOCUMENTS],
+                              "key_documents", "page");
+        EXPECT_OPTION_REFUSED(dropout, 0.5, "dropout", "packed");
+    }
+    expect_nothing_written(trial, &call);
 }
 
 void add_attention_validation_cases(case_registry *registry) {
@@ -311,4 +431,14 @@ void add_attention_validation_cases(case_registry *registry) {
         {"invalid-runs", {give_everything, give_lengths}, .check = check_plan_mismatches},
     };
     ADD_SCENARIOS(registry, scenarios, RICH_FORM, ON_DEVICES);
+    static const attention_scenario selections[] = {
+        {"invalid-indices", {give_indices}, .check = check_selection},
+        {"invalid-mask", {give_selection_mask}, .check = check_selection},
+    };
+    ADD_SCENARIOS(registry, selections, RICH_SELECT_FORM, ON_DEVICES);
+    static const attention_scenario caches[] = {
+        {"invalid-cache", {give_cache}, .check = check_cache},
+        {"invalid-packed", {attention_add_documents, give_cache}, .check = check_cache},
+    };
+    ADD_SCENARIOS(registry, caches, PAGED_FORM, ON_DEVICES);
 }

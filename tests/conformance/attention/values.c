@@ -210,11 +210,14 @@ void add_attention_value_cases(case_registry *registry) {
     attention_add_on_forms(registry, scenarios, COUNT_OF(scenarios), PLAIN_SCOPE, RICH_SCOPE);
     attention_add_on_forms(registry, few_queries, COUNT_OF(few_queries), ON_DEVICES, RICH_SCOPE);
     attention_add_on_forms(registry, signs, COUNT_OF(signs), ON_DEVICES, ON_DEVICES);
+    attention_add_on_selections(registry, scenarios, COUNT_OF(scenarios));
+    attention_add_on_selections(registry, few_queries, COUNT_OF(few_queries));
 
     static const attention_scenario biased[] = {
         {"infinite-bias", .changes = {hide_by_bias}},
     };
     ADD_SCENARIOS(registry, biased, RICH_FORM, RICH_SCOPE);
+    ADD_SCENARIOS(registry, biased, RICH_SELECT_FORM, ON_DEVICES);
     static const attention_scenario sums[] = {{"long-sum", .prepare = prepare_long_sum}};
     ADD_SCENARIOS(registry, sums, PLAIN_FORM, ON_DEVICES);
     ADD_SCENARIOS(registry, sums, WIDE_FORM, ON_GPU);
