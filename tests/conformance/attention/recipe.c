@@ -201,7 +201,9 @@ static void add_selection(attention_recipe *recipe, generator *random) {
     operands[COUNTS].sharing = has_indices && random_chance(random, 0.4) ? ONE : ABSENT;
     for (attention_operand operand = INDICES; operand <= KEY_COUNTS; operand++)
         operands[operand].dtype = random_chance(random, 0.5) ? BLKSP_I32 : BLKSP_I64;
-    recipe->entries_per_column = 0.5 + random_fraction(random);
+    recipe->entries_per_column = 0.7 + random_fraction(random);
+    // A thinner one would often leave no pair, with a window or few queries.
+    recipe->layout_pattern = random_chance(random, 0.3) ? PATTERN_HALF : PATTERN_THICK;
     recipe->layout = sharing_of_matrix(random);
     recipe->queries = (recipe->query_block > 128 ? recipe->query_block : 128) + 1;
     recipe->queries += random_between(random, 0, recipe->query_block + 70);

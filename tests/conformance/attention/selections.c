@@ -86,9 +86,13 @@ static void spoil_unreal_keys(attention_recipe *recipe, generator *random) {
     recipe->layout_pattern = PATTERN_THICK;
 }
 
-static void spoil_unselected(attention_recipe *recipe, generator *random) {
+static void empty_lines(attention_recipe *recipe, generator *random) {
     (void)random;
     recipe->layout_pattern = PATTERN_EMPTY_LINES;
+}
+
+static void spoil_unselected(attention_recipe *recipe, generator *random) {
+    empty_lines(recipe, random);
     recipe->nans |= NAN_IN_HIDDEN_TOKENS;
 }
 
@@ -197,7 +201,7 @@ static void add_lists(case_registry *registry) {
 void add_attention_selection_cases(case_registry *registry) {
     add_lists(registry);
     static const attention_scenario scenarios[] = {
-        {"ragged", .changes = {use_i32}},
+        {"empty-lines", .changes = {use_i32, empty_lines}},
         {"causal-groups", .changes = {attention_add_causality, attention_add_lengths,
                                       attention_add_groups, attention_add_sinks}},
         {"window-documents", .changes = {attention_add_sink_tokens, attention_add_documents}},
