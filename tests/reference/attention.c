@@ -94,7 +94,7 @@ static int64_t cached_keys(const ref_attention *attention, int64_t sequence) {
 
 bool ref_attention_key_is_real(const ref_attention *attention, int64_t key) {
     const ref_selection *selection = &attention->selection;
-    return !selection->key_counts ||
+    return !selection->key_block || !selection->key_counts ||
            key % selection->key_block < selection->key_counts[key / selection->key_block];
 }
 

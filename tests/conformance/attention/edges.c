@@ -379,6 +379,10 @@ void add_attention_edge_cases(case_registry *registry) {
     };
     ADD_SCENARIOS(registry, far, PLAIN_FORM, ON_DEVICES);
     static const attention_scenario pool[] = {
-        {"far-pages", .changes = {spread_pages}, .group = FAR_GROUP}};
+        {"no-keys", .changes = {remove_keys, attention_add_sinks}},
+        {"no-queries", .changes = {remove_queries}},
+        {"packed-no-queries", .changes = {attention_add_documents, remove_queries}},
+        {"far-pages", .changes = {spread_pages}, .group = FAR_GROUP},
+    };
     ADD_SCENARIOS(registry, pool, PAGED_FORM, ON_DEVICES);
 }

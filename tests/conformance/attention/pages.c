@@ -92,16 +92,6 @@ static void drop_lengths(attention_recipe *recipe, generator *random) {
     recipe->operands[KEY_LENGTHS].sharing = ABSENT;
 }
 
-static void remove_pages(attention_recipe *recipe, generator *random) {
-    (void)random;
-    recipe->keys = 0;
-}
-
-static void remove_queries(attention_recipe *recipe, generator *random) {
-    (void)random;
-    recipe->queries = 0;
-}
-
 void add_attention_page_cases(case_registry *registry) {
     static const attention_scenario decoding[] = {
         {"decode-heads-first", .changes = {decode_groups, put_heads_first}},
@@ -160,12 +150,6 @@ void add_attention_page_cases(case_registry *registry) {
         ADD_SCENARIOS(registry, packed, form, ON_DEVICES);
     }
 
-    static const attention_scenario empty[] = {
-        {"no-pages", .changes = {remove_pages, attention_add_sinks}},
-        {"no-queries", .changes = {remove_queries}},
-        {"packed-no-queries", .changes = {attention_add_documents, remove_queries}},
-    };
-    ADD_SCENARIOS(registry, empty, PAGED_FORM, ON_DEVICES);
     static const attention_scenario padded[] = {
         {"key-counts", .changes = {attention_add_key_counts, attention_add_causality}},
         {"key-counts-decode", .changes = {decode_groups, attention_add_key_counts}},

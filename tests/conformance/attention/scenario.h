@@ -10,8 +10,9 @@ enum {
 };
 
 // An emulated kernel takes ten seconds or more to compile, so without --full the emulator gets two
-// forms. The tiles of RICH_FORM are the same for any number of tokens. Those of PLAIN_FORM are
-// shorter for 32 tokens or fewer, so such cases are left to the devices.
+// forms, and a few cases of selections and pages. The tiles of RICH_FORM are the same for any
+// number of tokens. Those of PLAIN_FORM are shorter for 32 tokens or fewer, so such cases are left
+// to the devices.
 enum {
     RICH_SCOPE = ON_DEVICES | ON_EMULATOR | ON_EVERY_UNIT,
     PLAIN_SCOPE = ON_DEVICES | ON_EMULATED_MATRIX
