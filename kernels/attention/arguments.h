@@ -21,7 +21,7 @@
 #define STATISTICS_GRANULE 128
 
 // The words of alarm.h. In a backward, two more follow for each slice. With pages, one follows for
-// each entry of the batch.
+// each row of their table.
 #define ALARM_NOT_FINITE 0
 #define ALARM_EXTREME 1
 #define ALARM_WORDS 2

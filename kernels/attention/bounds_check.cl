@@ -23,41 +23,40 @@ FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, in
     return false;
 }
 
-// Varlen queries use all the lengths of the keys.
-FUNCTION bool has_malformed_keys(bounds_arguments shape, GLOBAL const int *memory, int slice,
-                                 GLOBAL bad_index_record *report) {
-    if (!shape.documents || shape.key_operand != OPERAND_KEY_LENGTHS)
-        return is_malformed(shape.key_bounds, memory, slice, shape.documents, local_id(),
-                            shape.key_operand, report);
-    bool malformed = false;
-    for (int entry = local_id(); entry < shape.key_bounds.map.count; entry += THREADS)
-        malformed |= is_malformed(shape.key_bounds, memory, entry, 0, 0, shape.key_operand, report);
-    return malformed;
-}
-
-// Whether use_page() has noted one.
+// Whether use_page() has noted one in that row of the table.
 FUNCTION bool has_bad_page(bounds_arguments shape, GLOBAL const int *page_table,
-                           GLOBAL const u8 *scratch, int slice, GLOBAL bad_index_record *report) {
-    if (shape.pages.map.count == 0)
+                           GLOBAL const u8 *scratch, int row, GLOBAL bad_index_record *report) {
+    int column = ((GLOBAL const int *)(scratch + shape.alarm_at))[ALARM_WORDS + row] - 1;
+    if (column < 0)
         return false;
-    int noted = ((GLOBAL const int *)(scratch + shape.alarm_at))[ALARM_WORDS + slice / shape.heads];
-    if (noted == 0)
-        return false;
-    bad_index_record record = {1, OPERAND_PAGE_TABLE};
-    record.row = (noted - 1) / shape.page_columns;
-    record.column = (noted - 1) % shape.page_columns;
-    record.value = page_table[shape.pages.origin + record.row * shape.pages.stride + record.column];
+    bad_index_record record = {1, OPERAND_PAGE_TABLE,
+                               page_table[shape.pages.origin + row * shape.pages.stride + column]};
+    record.row = row;
+    record.column = column;
     file_report(report, record);
     return true;
 }
 
-FUNCTION void fill_with_nan(slice_output output, GLOBAL u8 *memory, int heads, int slice) {
+// The elements from `first` up to `end`, in steps of `step`.
+FUNCTION void fill_some(slice_output output, GLOBAL u8 *memory, int heads, int slice, i64 first,
+                        i64 end, int step) {
     i64 origin = slice_offset(output.view, heads / output.group, slice / output.group);
-    for (i64 i = local_id(); i < output.rows * output.columns; i += THREADS)
+    for (i64 i = first; i < min(end, output.rows * output.columns); i += step)
         store_float(output.dtype, memory,
                     origin + i / output.columns * output.view.token +
                         i % output.columns * output.view.feature,
                     as_float(0x7fc00000u));
+}
+
+FUNCTION void fill_with_nan(slice_output output, GLOBAL u8 *memory, int heads, int slice) {
+    fill_some(output, memory, heads, slice, local_id(), output.rows * output.columns, THREADS);
+}
+
+// One thread spoils a document of varlen queries, and leaves the other sequences their results.
+FUNCTION void fill_document(slice_output output, GLOBAL u8 *memory, int heads, int slice,
+                            GLOBAL const int *start) {
+    fill_some(output, memory, heads, slice, max(start[0], 0) * output.columns,
+              start[1] * output.columns, 1);
 }
 
 KERNEL(THREADS)
@@ -70,9 +69,21 @@ attention_bounds_check(const bounds_arguments shape, GLOBAL const int *query_bou
     LOCAL_ARRAY(int, vote, 1);
     int slice = group_id();
     bool malformed = is_malformed(shape.query_bounds, query_bounds, slice, shape.documents,
-                                  local_id(), shape.query_operand, report) ||
-                     has_malformed_keys(shape, key_bounds, slice, report) ||
-                     has_bad_page(shape, page_table, scratch, slice, report);
+                                  local_id(), shape.query_operand, report);
+    int varlen_documents = shape.pages.map.count ? shape.documents : 0;
+    for (int d = local_id(); d < varlen_documents; d += THREADS) {
+        if (!is_malformed(shape.key_bounds, key_bounds, d, 0, 0, shape.key_operand, report) &&
+            !has_bad_page(shape, page_table, scratch, d, report))
+            continue;
+        GLOBAL const int *start = query_bounds + shape.query_bounds.origin + d;
+        fill_document(shape.outputs[0], first, shape.heads, slice, start);
+        fill_document(shape.outputs[1], second, shape.heads, slice, start);
+    }
+    if (!varlen_documents && !malformed)
+        malformed = is_malformed(shape.key_bounds, key_bounds, slice, shape.documents, local_id(),
+                                 shape.key_operand, report) ||
+                    (shape.pages.map.count &&
+                     has_bad_page(shape, page_table, scratch, slice / shape.heads, report));
     if (!any_in_work_group(vote, malformed))
         return;
     fill_with_nan(shape.outputs[0], first, shape.heads, slice);

@@ -279,7 +279,7 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
         int steps = step_count(path, WIDTH), end = split_start(item, steps, item.split + 1);
         for (int i = split_start(item, steps, item.split); i < end; i++) {
             for (int column = 0; column < WIDTH; column++)
-                step.tokens[column] = step_token(shape, t, tokens, slice, path, WIDTH, i, column);
+                step.tokens[column] = step_token(shape, t, tokens, path, WIDTH, i, column);
             find_products(&step, &rows.own_first, &rows.other_first, own_first, products);
 #if PASS == PASS_FORWARD
             softmax_step(shape, s, &within, &step, products, &most, &total, sums, count);

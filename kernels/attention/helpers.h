@@ -45,7 +45,7 @@ typedef struct bounds_arguments {
     i32 query_operand, key_operand; // For the report.
     i32 heads, documents;
     i32 bias_block_rows; // Of a compressed gradient of the bias, else 0.
-    i32 page_columns;
+    i32 unused;
 } bounds_arguments;
 
 #endif

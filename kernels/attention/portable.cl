@@ -386,7 +386,7 @@ attention_portable(ATTENTION_PARAMETERS) {
         do {
             if (local_id() < WIDTH)
                 step_tokens[local_id()] =
-                    step < end ? step_token(shape, t, tokens, slice, path, WIDTH, step, local_id())
+                    step < end ? step_token(shape, t, tokens, path, WIDTH, step, local_id())
                                : NO_TOKEN;
             group_barrier();
             square products = find_products(w, rows.own_first, rows.other_first, item.first_token);
@@ -403,7 +403,9 @@ attention_portable(ATTENTION_PARAMETERS) {
         } while (++step < end);
     } while (++slice < (item.slice + 1) * heads);
 
-    int end = min(item.first_token + height, stored);
+    int end = min(item.first_token + height, HAS_PAGES   ? stored
+                                             : OWNS_KEYS ? shape.keys
+                                                         : shape.queries);
 #if PASS == PASS_FORWARD
     total = along_rows(w, total, true);
     run factors = {{0}};

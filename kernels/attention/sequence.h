@@ -157,14 +157,14 @@ FUNCTION int other_end_near(attention_arguments shape, sequence tokens, int toke
 
 // The page of a key that a tile is about to meet. An entry that is no page gives page 0, and is
 // noted for bounds_check.cl.
-FUNCTION int use_page(attention_arguments shape, tables t, sequence tokens, int slice, int key) {
+FUNCTION int use_page(attention_arguments shape, tables t, sequence tokens, int key) {
     if (!is_paged(shape) || key >= tokens.other_count)
         return 0;
     int column = key >> shape.page_shift, page = tokens.pages[column];
     if ((u32)page < (u32)shape.page_count)
         return page;
-    atomic_max((GLOBAL int *)(t.scratch + shape.alarm_at) + ALARM_WORDS + slice / shape.heads,
-               tokens.page_row * (shape.keys >> shape.page_shift) + column + 1);
+    atomic_max((GLOBAL int *)(t.scratch + shape.alarm_at) + ALARM_WORDS + tokens.page_row,
+               column + 1);
     return 0;
 }
 

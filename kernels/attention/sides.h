@@ -54,15 +54,15 @@ FUNCTION int step_granule_shift(attention_arguments shape, int width) {
 }
 
 // The token in column `column` of a step.
-FUNCTION int step_token(attention_arguments shape, tables t, sequence tokens, int slice, walk path,
-                        int width, int step, int column) {
+FUNCTION int step_token(attention_arguments shape, tables t, sequence tokens, walk path, int width,
+                        int step, int column) {
     int index = step * (width >> path.granule_shift) + (column >> path.granule_shift);
     if (index >= path.count)
         return NO_TOKEN;
     int token = walk_token(shape, path, index) + (column & ((1 << path.granule_shift) - 1));
     if (HAS_KEY_COUNTS && token >= other_end_near(shape, tokens, token))
         return NO_TOKEN;
-    use_page(shape, t, tokens, slice, token);
+    use_page(shape, t, tokens, token);
     return token;
 }
 

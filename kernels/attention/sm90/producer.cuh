@@ -125,7 +125,7 @@ FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk 
         // Each lane looks up one granule.
         int index = from * SEGMENTS + local_id() % 32;
         int token = index < path.count ? walk_token(shape, path, index) : NO_TOKEN;
-        int page = use_page(shape, self.work.t, tokens, slice, token);
+        int page = use_page(shape, self.work.t, tokens, token);
         u32 padded =
             __ballot_sync(0xffffffffu, has_padding && token != NO_TOKEN &&
                                            token + GRANULE > other_end_near(shape, tokens, token));

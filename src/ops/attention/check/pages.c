@@ -22,11 +22,10 @@ blksp_status bsp_check_pools(const bsp_attention_call *call) {
     const bsp_matrix *table = matrix_of(call, BSP_PAGE_TABLE);
     if (pool[0] == 0 && table->bytes > 0)
         return BSP_INVALID("k has no pages, but page_table has entries");
-    if (table->columns * bsp_max(pool[2], table->rows) > BLKSP_MAX_EXTENT)
-        return BSP_INVALID("page_table has %" PRId64 " rows of %" PRId64 " pages of %" PRId64
-                           " keys, but its entries, and the keys of a row, must number at most "
-                           "%" PRId64,
-                           table->rows, table->columns, pool[2], BLKSP_MAX_EXTENT);
+    if (table->columns * pool[2] > BLKSP_MAX_EXTENT)
+        return BSP_INVALID("page_table has rows of %" PRId64 " pages of %" PRId64
+                           " keys, but a sequence must have at most %" PRId64 " keys",
+                           table->columns, pool[2], BLKSP_MAX_EXTENT);
     if (table->columns > 1 && table->column_stride != 1)
         return BSP_INVALID("page_table.strides[1] is %" PRId64 ", but must be 1",
                            table->column_stride);

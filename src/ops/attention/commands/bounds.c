@@ -51,8 +51,7 @@ static blksp_status enqueue_check(bsp_run *run, const bsp_command *command) {
                               .heads = common.heads,
                               .documents = common.documents,
                               .bias_block_rows =
-                                  bias_layout ? (i32)bias_layout->info.block_rows : 0,
-                              .page_columns = common.keys >> common.page_shift};
+                                  bias_layout ? (i32)bias_layout->info.block_rows : 0};
     bsp_argument arguments[7 + MOST_OUTPUTS] = {
         BSP_ARGUMENT(shape),
         BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(call, false)]),

@@ -17,9 +17,7 @@ blksp_status bsp_reserve_alarm(bsp_planner *planner) {
     bsp_state_of(planner->plan)->alarm_at = -1;
     if (!needs_repair(planner) && !call->given[BSP_PAGE_TABLE])
         return BLKSP_OK;
-    int64_t more = call->is_backward             ? 2 * call->slices
-                   : call->given[BSP_PAGE_TABLE] ? call->batch
-                                                 : 0;
+    int64_t more = call->is_backward ? 2 * call->slices : call->arrays[BSP_PAGE_TABLE].matrix.rows;
     return bsp_reserve_zeros(planner, 1, ALARM_WORDS + more, sizeof(i32),
                              &bsp_state_of(planner->plan)->alarm_at);
 }
