@@ -3,20 +3,24 @@
 from blksp import bsr, layouting, nn, ops, patterns, utils
 from blksp._layout import Layout
 from blksp._runtime.library import lib as _lib
+from blksp._selection import Selection
 from blksp._tensor import BlksprsTensor
 from blksp.ops._dense_attention import attention
 from blksp.ops._relative_terms import RelativeTerms
+from blksp.ops._select_blocks import select_blocks
 
 __all__ = [
     "BlksprsTensor",
     "Layout",
     "RelativeTerms",
+    "Selection",
     "attention",
     "bsr",
     "layouting",
     "nn",
     "ops",
     "patterns",
+    "select_blocks",
     "utils",
     "version",
 ]

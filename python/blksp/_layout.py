@@ -222,17 +222,22 @@ def _read_int32(name: str, array: Tensor) -> Tensor:
     return narrow
 
 
-def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = None) -> Layout:
-    """Waits for the mask's device."""
+def check_mask(name: str, mask: Tensor) -> None:
+    """For a layout tensor of three dimensions, or of four with the heads."""
     if not isinstance(mask, Tensor):
         raise TypeError(f"{name} is a {type(mask).__name__}, but must be a tensor or a Layout")
+    if mask.dim() not in (3, 4):
+        raise ValueError(f"{name} has shape {tuple(mask.shape)}, but needs exactly 3 dimensions")
+    if mask.dtype.is_complex:
+        raise ValueError(f"{name} has the complex dtype {mask.dtype}, but must be real")
+
+
+def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = None) -> Layout:
+    """Waits for the mask's device."""
+    check_mask(name, mask)
     if mask.dim() == 4:
         folded = (shape[0] * shape[1], *shape[2:]) if shape and len(shape) == 4 else shape
         return read_mask(name, mask.flatten(0, 1), size, folded).with_heads(mask.shape[1])
-    if mask.dim() != 3:
-        raise ValueError(f"{name} has shape {tuple(mask.shape)}, but needs exactly 3 dimensions")
-    if mask.is_complex():
-        raise ValueError(f"{name} has the complex dtype {mask.dtype}, but must be real")
     if mask.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError(
             f"{name} must be read on the host, which a CUDA graph cannot capture: pass a Layout, "

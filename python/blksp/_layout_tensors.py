@@ -3,14 +3,14 @@
 import threading
 import weakref
 from collections.abc import Container, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from blksp import _numbers
-from blksp._layout import Layout, on_whole_blocks, read_mask
+from blksp._layout import Layout, check_mask, on_whole_blocks, read_mask
 from blksp._runtime import abi, comparison
 from blksp._runtime.handles import registry
 from blksp._runtime.torch_internals import has_values, state_of, unobserved, untraced
@@ -128,7 +128,7 @@ def read_layout(
             _check_block_size(name, given, block_size)
         return given
     if not may_have_heads and getattr(given, "ndim", 3) == 4:
-        raise ValueError(f"{name} has shape {tuple(given.shape)}, but needs exactly 3 dimensions")
+        raise _has_heads(name, given)
     # The short way, for a tensor that has passed the checks of the long one before.
     if not is_dynamo_compiling() and type(block_size) is int:
         known = _known.get(id(given))
@@ -159,6 +159,15 @@ def _check_block_size(name: str, layout: Layout, block_size: int) -> None:
 def _from_tensor(name: str, tensor: Tensor, size: int, data: Tensor | None) -> Layout:
     known = _recall(tensor)
     layout = known.layout(size) if known and _is_current(known) else _read(name, tensor, size)
+    _check_place(name, tensor, data)
+    return layout
+
+
+def _has_heads(name: str, tensor: Tensor) -> ValueError:
+    return ValueError(f"{name} has shape {tuple(tensor.shape)}, but needs exactly 3 dimensions")
+
+
+def _check_place(name: str, tensor: Tensor, data: Tensor | None) -> None:
     if data is not None and data.device != tensor.device:
         raise ValueError(
             f"{name} is on {tensor.device} and the data on {data.device}, but they must be on the "
@@ -166,7 +175,18 @@ def _from_tensor(name: str, tensor: Tensor, size: int, data: Tensor | None) -> L
         )
     if not tensor.is_contiguous() and switches.validation:
         raise ValueError(f"{name} has strides {tensor.stride()}, but must be contiguous")
-    return layout
+
+
+def is_gpu_tensor(given: object) -> TypeGuard[Tensor]:
+    return isinstance(given, Tensor) and comparison.is_on_gpu(given)
+
+
+def check_unread(name: str, tensor: Tensor, data: Tensor, may_have_heads: bool = False) -> None:
+    """The checks of `read_layout` that need no values."""
+    if not may_have_heads and tensor.ndim == 4:
+        raise _has_heads(name, tensor)
+    check_mask(name, tensor)
+    _check_place(name, tensor, data)
 
 
 def shared_mask(layout: Layout, device: torch.device, dtype: torch.dtype = torch.bool) -> Tensor:

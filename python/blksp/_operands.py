@@ -1,6 +1,7 @@
 """What every public function does with its arguments: checks, layouts, autocast and the cache."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -35,11 +36,18 @@ _INDICES = frozenset({torch.int32, torch.int64})
 ANY = Dtypes(frozenset(abi.DTYPES), "a float of 16 bits or more, bool, uint8 or a signed integer")
 SINGLE_OR_HALF = Dtypes(_SINGLE_OR_HALF, "float16, bfloat16, or float32")
 FLOATS = Dtypes(_SINGLE_OR_HALF | {torch.float64}, "float16, bfloat16, or float32, or float64")
+BOOL = Dtypes(frozenset({torch.bool}), "bool")
 INDICES = Dtypes(_INDICES, "an integer dtype of 32 or 64 bits")
 INTEGERS = Dtypes(_INDICES | {torch.uint8, torch.int8, torch.int16}, "an integer dtype")
 
 
-def public(function: Callable[P, R]) -> Callable[P, R]:
+def _all_arguments(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Collection[Any]:
+    return (*arguments, *keywords.values()) if keywords else arguments
+
+
+def public(
+    function: Callable[P, R], read_by_host: Callable[..., Collection[Any]] = _all_arguments
+) -> Callable[P, R]:
     """For the functions that users call. Also accepts `lut`, the older name of `layout_cache`.
 
     If a layout tensor has changed, the function runs twice: see `_speculation.once`.
@@ -53,9 +61,34 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         with ignore_subclasses():
             if is_dynamo_compiling():
                 return function(*arguments, **keywords)
-            return _speculation.run(function, arguments, keywords)
+            return _speculation.run(
+                function, arguments, keywords, read_by_host(arguments, keywords)
+            )
 
     return call
+
+
+def public_attention(
+    layout: str, if_given: str | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`public`, for a function that reads a GPU tensor in its parameter `layout` as a selection.
+
+    That tensor is not compared, even if another call has read it. With `if_given`, this holds
+    only while that parameter is not None.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        names = list(inspect.signature(function).parameters)
+
+        def read_by_host(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Collection[Any]:
+            given = dict(zip(names, arguments, strict=False), **keywords)
+            if if_given is None or given.get(if_given) is not None:
+                given.pop(layout, None)
+            return given.values()
+
+        return public(function, read_by_host)
+
+    return decorate
 
 
 def check_rank(name: str, tensor: Tensor, rank: int) -> None:

@@ -5,7 +5,7 @@ verdict. If a tensor has changed, the call's result or error is dropped and it r
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 from torch.compiler import is_dynamo_compiling
@@ -46,11 +46,15 @@ def once(function: Callable[..., R], *arguments: Any) -> R:
     return result
 
 
-def run(function: Callable[..., R], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> R:
-    """Makes the call, with one comparison for all the layout tensors among its arguments."""
+def run(
+    function: Callable[..., R],
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+    items: Collection[Any],
+) -> R:
+    """Makes the call, with one comparison for all the layout tensors among `items`."""
     if confirmed.tensors is not None:  # One public function has called another.
         return function(*arguments, **keywords)
-    items = (*arguments, *keywords.values()) if keywords else arguments
     confirmed.tensors = tensors = recall_all(items)
     try:
         for item in items:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from ctypes import (
     CFUNCTYPE,
+    POINTER,
     Structure,
     c_bool,
     c_char_p,
@@ -110,6 +111,26 @@ class PatternOptions(Structure):
     _fields_ = (_SIZE, ("causal", c_bool), *_fields(c_int64, "window sink_tokens"))
 
 
+class Selection(Structure):
+    _fields_ = (
+        _SIZE,
+        *_fields(c_int, "query_block key_block"),
+        *_fields(TensorPointer, "indices mask counts key_counts"),
+    )
+
+
+class SelectOptions(Structure):
+    _fields_ = (
+        _SIZE,
+        *_fields(c_int, "query_block key_block top"),
+        ("mass", c_double),
+        *_fields(c_int, "sinks local"),
+        *_fields(c_bool, "causal per_group has_scale"),
+        ("scale", c_double),
+        ("key_lengths", TensorPointer),
+    )
+
+
 class AttentionTensors(Structure):
     _fields_ = (
         _SIZE,
@@ -120,6 +141,8 @@ class AttentionTensors(Structure):
         *_fields(TensorPointer, "query_relations key_relations query_validity key_validity"),
         *_fields(c_uint64, "seed offset"),
         ("report", c_void_p),
+        ("selection", POINTER(Selection)),
+        ("page_table", TensorPointer),
     )
 
 
@@ -233,6 +256,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "broadcast_sub": (c_int, _P, _P, _P, _P),
     "broadcast_add_backward": (c_int, _P, _P, _P, _P),
     "broadcast_sub_backward": (c_int, _P, _P, _P, _P),
+    "select_blocks": (c_int, _P, _P, _P, _P, _P, _P),
     "attention": (c_int, _P, _P, _P),
     "attention_backward": (c_int, _P, _P, _P, _P),
 }

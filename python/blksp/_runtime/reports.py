@@ -1,4 +1,4 @@
-"""Kernels check indices, lengths and documents, and the host reads their report."""
+"""Kernels check indices, lengths, documents and pages, and the host reads their report."""
 
 from collections.abc import Callable
 from ctypes import byref
@@ -37,15 +37,17 @@ def call_indexed(
 
 
 def check_bounds(device: Device, report: int) -> None:
-    """Waits, and raises if attention has met a malformed length or document."""
+    """Waits, and raises if attention has met a malformed length, document or page."""
     bad = _take(device, report)
     if not bad.found:
         return
-    name = bad.operand.decode()
+    name, place = bad.operand.decode(), f"({bad.row}, {bad.column})"
     if name.endswith("lengths"):
         place, rule = f"{bad.column}", "a length must not be negative"
+    elif name == "page_table":
+        rule = "an entry that is used must be a page of k and v"
     else:
-        place, rule = f"({bad.row}, {bad.column})", "the starts must begin at 0 and never decrease"
+        rule = "the starts must begin at 0 and never decrease"
     fault = f"{name} holds {bad.value} at {place}, but {rule}"
     if device.waits:
         raise ValueError(fault)

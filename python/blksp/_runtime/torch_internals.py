@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.fx.experimental import proxy_tensor
+from torch.utils import _pytree
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -120,6 +121,30 @@ def constant_when_traced(function: Callable[P, R]) -> Callable[P, R]:
     """torch.compiler.assume_constant_result, which would load the compiler on import."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def register_container(
+    kind: type,
+    flatten: Callable[[Any], tuple[list[tuple[str, Any]], Any]],
+    unflatten: Callable[[Any, Any], Any],
+) -> None:
+    """Makes `kind` a pytree. `flatten` gives its attributes by name, and a context."""
+
+    def flatten_with_keys(item: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        named, context = flatten(item)
+        return [(_pytree.GetAttrKey(name), leaf) for name, leaf in named], context
+
+    def flatten_leaves(item: Any) -> tuple[list[Any], Any]:
+        named, context = flatten(item)
+        return [leaf for _, leaf in named], context
+
+    _pytree.register_pytree_node(
+        kind,
+        flatten_leaves,
+        unflatten,
+        serialized_type_name=f"blksp.{kind.__name__}",
+        flatten_with_keys_fn=flatten_with_keys,
+    )
 
 
 def admit_to_compiled_graphs(subclass: type[torch.Tensor]) -> None:

@@ -1,7 +1,7 @@
 """The library's attention as one custom op, for dense and for compressed tensors."""
 
 from collections.abc import Sequence
-from ctypes import byref
+from ctypes import byref, pointer
 from typing import Annotated, Any, NamedTuple
 
 import torch
@@ -51,6 +51,11 @@ class Problem(NamedTuple):
     soft_cap: float = 0.0
     dropout: float = 0.0
     per_batch: bool = False
+    selection: Tensor | None = None  # Its mask if this is bool, or else its indices.
+    selection_block: Sequence[int] = ()
+    counts: Tensor | None = None
+    key_counts: Tensor | None = None
+    page_table: Tensor | None = None
 
 
 Fields = Annotated[Any, Problem]
@@ -58,7 +63,7 @@ MaybeTensor = Tensor | None
 
 _DIFFERENTIABLE = ("q", "k", "v", "sinks", "embeddings", "bias")
 _TENSORS = [name for name, kind in Problem.__annotations__.items() if kind in (Tensor, MaybeTensor)]
-_BOUNDS = ("query_lengths", "key_lengths", "query_documents", "key_documents")
+_BOUNDS = ("query_lengths", "key_lengths", "query_documents", "key_documents", "page_table")
 _DENSE_EXTRAS = (
     "sinks",
     "embeddings",
@@ -71,7 +76,9 @@ _DENSE_EXTRAS = (
 
 
 def as_int32(counts: Tensor) -> Tensor:
-    """The library clamps lengths to the tokens that exist, so no int64 may wrap."""
+    """With contiguous rows. The library clamps lengths to the tokens, so no int64 may wrap."""
+    if counts.dtype == torch.int32 and counts.stride()[-1:] == (1,):
+        return counts
     if counts.dtype == torch.int64:
         counts = counts.clamp(-MOST_INT32 - 1, MOST_INT32)
     return counts.to(torch.int32).contiguous()
@@ -90,6 +97,13 @@ def _with_packed_features(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 and x.stride(-2) != 0 else x.contiguous()
 
 
+def _describe_selection(device: Device, problem: Problem, blocks: Tensor) -> abi.Selection:
+    described = device.input(blocks)
+    indices, mask = (None, described) if blocks.dtype == torch.bool else (described, None)
+    counts, key_counts = device.input(problem.counts), device.input(problem.key_counts)
+    return abi.Selection(0, *problem.selection_block, indices, mask, counts, key_counts)
+
+
 def _describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
     tensors = abi.AttentionTensors(
         q=device.input(_with_packed_features(problem.q), problem.layout_q),
@@ -102,6 +116,8 @@ def _describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
     for name in _DENSE_EXTRAS:
         if (tensor := getattr(problem, name)) is not None:
             setattr(tensors, name, device.input(tensor))
+    if problem.selection is not None:
+        tensors.selection = pointer(_describe_selection(device, problem, problem.selection))
     if problem.seed is not None and device.computes:
         if device.is_capturing:
             raise RuntimeError("dropout in a CUDA graph would repeat one mask, so it must be 0")
@@ -242,7 +258,20 @@ def _attention_gradient(call: Call, grad_o: Tensor | None, grad_lse: Tensor | No
     return found
 
 
+def _needs_gradient(problem: Problem) -> bool:
+    if torch.is_grad_enabled():
+        for name in _DIFFERENTIABLE:
+            if (x := getattr(problem, name)) is not None and x.requires_grad:
+                return True
+    return False
+
+
 def attend(problem: Problem) -> tuple[Tensor, Tensor]:
     """The result, and the logarithm of each softmax's denominator."""
+    if problem.page_table is not None and _needs_gradient(problem):
+        raise NotImplementedError(
+            "attention with a page_table has no gradient, but an input requires one: call it "
+            "under torch.no_grad(), or detach the inputs"
+        )
     o, lse = _attention(*problem)
     return o, lse

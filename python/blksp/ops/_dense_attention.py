@@ -1,63 +1,108 @@
 """Attention on ordinary tensors."""
 
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from blksp import _numbers
 from blksp._layout import Layout, with_shape
-from blksp._layout_tensors import AnyLayout, read_layout
+from blksp._layout_tensors import AnyLayout, check_unread, is_gpu_tensor, read_layout
 from blksp._operands import (
+    BOOL,
     SINGLE_OR_HALF,
     Dtypes,
     autocast,
     check_integer_tensor,
+    check_rank,
     check_same_dtype,
     check_tensor,
     compressed,
-    public,
+    public_attention,
 )
+from blksp._selection import Selection
 from blksp._speculation import once
 from blksp.ops._attention_op import Problem, as_int32, attend
 from blksp.ops._rearrange import repeated_layout
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
+from blksp.ops._value_checks import as_selection_mask
 
-_BOOL = Dtypes(frozenset({torch.bool}), "bool")
+
+class _Pairs(NamedTuple):
+    """What a layout tensor must fit."""
+
+    q: Tensor
+    keys: int
+    block_size: int | None
+    heads: int | None  # Given if a first axis of that extent is meant for them.
 
 
-def _read_layout_tensor(name: str, given: Tensor, size: int, q: Tensor, k: Tensor) -> Layout:
-    """Its last blocks may reach past the tokens."""
-    layout = read_layout(name, given, size, q, may_have_heads=True)
-    tokens = _numbers.integers("the tokens", (q.shape[2], k.shape[2]))
-    grid = tuple([-(-count // size) for count in tokens])
-    if name == "layout" and layout.grid[1:] != grid:
+def _check_grid(name: str, given: Tensor, size: int, pairs: _Pairs) -> tuple[int, int]:
+    """Gives the grid, whose last blocks may reach past the tokens."""
+    batch, _, queries, _ = pairs.q.shape
+    grid = -(-queries // size), -(-pairs.keys // size)
+    for own, needed in zip(given.shape[-2:], grid, strict=True):
+        if own != needed and (own != 1 or name != "layout"):
+            raise ValueError(
+                f"{name} has shape {tuple(given.shape)}, but {queries} queries and {pairs.keys} "
+                f"keys in blocks of {size} need {grid[0]} block rows and {grid[1]} block columns"
+            )
+    if given.dim() == 4 and given.shape[0] != 1 and given.shape[0] != batch:
+        raise ValueError(
+            f"{name} has a batch of {given.shape[0]}, but it must be 1 or q's, {batch}"
+        )
+    return grid
+
+
+def _read_block_size(name: str, pairs: _Pairs) -> int:
+    if pairs.block_size is None:
+        raise ValueError(f"{name} is a tensor, so block_size must be given")
+    return _numbers.block_size(pairs.block_size)
+
+
+def _read_layout_tensor(name: str, given: Tensor, pairs: _Pairs) -> Layout:
+    size = _read_block_size(name, pairs)
+    layout = read_layout(name, given, size, pairs.q, may_have_heads=True)
+    tokens = _numbers.integers("the tokens", (pairs.q.shape[2], pairs.keys))
+    grid = _numbers.integers("the grid", _check_grid(name, given, size, pairs))
+    if layout.grid[1:] != grid:
         rows, columns = (n if own == 1 else 1 for own, n in zip(layout.grid[1:], grid, strict=True))
         layout = repeated_layout(layout, (1, rows, columns), None)
-    if layout.grid[1:] != grid:
-        raise ValueError(
-            f"{name} has shape {tuple(given.shape)}, but {tokens[0]} queries and {tokens[1]} keys "
-            f"in blocks of {size} need {grid[0]} block rows and {grid[1]} block columns"
-        )
-    if given.dim() == 4 and given.shape[0] not in (1, q.shape[0]):
-        raise ValueError(
-            f"{name} has a batch of {given.shape[0]}, but it must be 1 or q's, {q.shape[0]}"
-        )
     layout = with_shape(layout, (layout.shape[0], tokens[0], tokens[1]), size)
     return layout if given.dim() == 4 else layout.with_heads(0)
 
 
-def _read_pair_layout(
-    name: str, given: AnyLayout, block_size: int | None, q: Tensor, k: Tensor, per_head: bool
-) -> Layout:
-    if isinstance(given, Layout):
-        layout = given if block_size is None else read_layout(name, given, block_size, q)
-    elif block_size is None:
-        raise ValueError(f"{name} is a tensor, so block_size must be given")
+def _read_pair_layout(name: str, given: AnyLayout | None, pairs: _Pairs) -> Layout | None:
+    if given is None:
+        return None
+    if not isinstance(given, Layout):
+        layout = _read_layout_tensor(name, given, pairs)
+    elif pairs.block_size is None:
+        layout = given
     else:
-        layout = _read_layout_tensor(name, given, block_size, q, k)
-    is_by_head = per_head and not layout.heads and layout.shape[0] == q.shape[1]
+        layout = read_layout(name, given, pairs.block_size, pairs.q)
+    is_by_head = layout.shape[0] == pairs.heads and not layout.heads
     return layout.with_heads(layout.shape[0]) if is_by_head else layout
+
+
+def _layout_as_selection(given: Tensor, pairs: _Pairs) -> Selection:
+    size = _read_block_size("layout", pairs)
+    check_unread("layout", given, pairs.q, may_have_heads=True)
+    _check_grid("layout", given, size, pairs)
+    return Selection.from_mask(as_selection_mask(given), (size, size))
+
+
+def _selection_fields(selection: Selection, heads: int | None) -> dict[str, Any]:
+    blocks = selection.indices if selection.mask is None else selection.mask
+    counts = selection.counts
+    if blocks is not None and blocks.dim() == 3 and blocks.shape[0] == heads:
+        blocks, counts = blocks[None], None if counts is None else counts[None]
+    return {
+        "selection": blocks,
+        "selection_block": selection.block,
+        "counts": counts,
+        "key_counts": selection.key_counts,
+    }
 
 
 def _read_pairs(
@@ -78,23 +123,31 @@ def _read_pairs(
     return x
 
 
-def _with_batch(x: Tensor, batch: int) -> Tensor:
+def read_tokens(name: str, x: Tensor, q: Tensor | None = None) -> Tensor:
+    x = autocast(x)
+    check_tensor(name, x, SINGLE_OR_HALF, rank=4)
+    if q is not None:
+        check_same_dtype(name, x, "q", q)
+    return x
+
+
+def with_batch(x: Tensor, batch: int) -> Tensor:
     return x.expand(batch, -1, -1, -1) if x.shape[0] == 1 and batch != 1 else x
 
 
-def _read_counts(name: str, counts: Tensor | None, rank: int) -> Tensor | None:
+def read_counts(name: str, counts: Tensor | None, rank: int) -> Tensor | None:
     if counts is None:
         return None
     check_integer_tensor(name, counts)
     return as_int32(counts[None] if counts.dim() == rank - 1 else counts)
 
 
-@public
+@public_attention("layout")
 def attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    layout: AnyLayout | None = None,
+    layout: AnyLayout | Selection | None = None,
     block_size: int | None = None,
     *,
     scale: float | None = None,
@@ -113,6 +166,7 @@ def attention(
     key_lengths: Tensor | None = None,
     query_documents: Tensor | None = None,
     key_documents: Tensor | None = None,
+    page_table: Tensor | None = None,
     relative: RelativeTerms | None = None,
     return_lse: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
@@ -126,38 +180,48 @@ def attention(
     q, k and v from a batch of 1. `mask` and `bias` are dense, or compressed on their layouts. With
     three dimensions there is one matrix, one for each head, one for each sequence (`per_batch`), or
     one for each head of each sequence. If the batch equals the heads, `per_batch` must say which.
+
+    `layout` may be a `Selection`, and a layout tensor on a GPU is read as one: no call waits.
+
+    With `page_table`, (batch, pages of a sequence), k and v are pools of (pages, key heads, page
+    size, features), `key_lengths` says how much of each sequence is filled, and there is no
+    gradient. q may then have a batch of 1, in which `query_documents` starts each sequence.
     """
-    q, k, v = autocast(q), autocast(k), autocast(v)
-    for name, x in (("q", q), ("k", k), ("v", v)):
-        check_tensor(name, x, SINGLE_OR_HALF, rank=4)
-        check_same_dtype(name, x, "q", q)
-    batch = k.shape[0] if q.shape[0] == 1 else q.shape[0]
-    q, k, v = _with_batch(q, batch), _with_batch(k, batch), _with_batch(v, batch)
-    per_head = per_batch is not None and not per_batch
-    heads = q.shape[1] if per_head else None
-    named: Sequence[tuple[str, AnyLayout | None]] = (
-        ("layout", layout),
-        ("mask_layout", mask_layout),
-        ("bias_layout", bias_layout),
-    )
-    attended, layout_mask, layout_bias = (
-        None if given is None else _read_pair_layout(name, given, block_size, q, k, per_head)
-        for name, given in named
-    )
+    q = read_tokens("q", q)
+    k, v = read_tokens("k", k, q), read_tokens("v", v, q)
+    if page_table is None:
+        batch, _, keys, _ = k.shape
+        q = with_batch(q, batch)
+        k, v = with_batch(k, q.shape[0]), with_batch(v, q.shape[0])
+    else:
+        check_integer_tensor("page_table", page_table)
+        check_rank("page_table", page_table, 2)
+        page_table, keys = as_int32(page_table), page_table.shape[1] * k.shape[2]
+    heads = None if per_batch is None or per_batch else q.shape[1]
+    pairs = _Pairs(q, keys, block_size, heads)
+    if is_gpu_tensor(layout):
+        layout = _layout_as_selection(layout, pairs)
+    if isinstance(layout, Selection):
+        visited = _selection_fields(layout, heads)
+    else:
+        visited = {"layout": _read_pair_layout("layout", layout, pairs)}
+    layout_mask = _read_pair_layout("mask_layout", mask_layout, pairs)
+    layout_bias = _read_pair_layout("bias_layout", bias_layout, pairs)
     if sinks is not None:
         check_tensor("sinks", sinks, SINGLE_OR_HALF, rank=1)
     share = _numbers.real("dropout", dropout)
     problem = Problem(
-        *(q, k, v, attended),
-        mask=_read_pairs("mask", mask, layout_mask, _BOOL, heads),
+        *(q, k, v),
+        **visited,
+        mask=_read_pairs("mask", mask, layout_mask, BOOL, heads),
         layout_mask=layout_mask,
         bias=_read_pairs("bias", bias, layout_bias, SINGLE_OR_HALF, heads),
         layout_bias=layout_bias,
         sinks=None if sinks is None else sinks.float(),
-        query_lengths=_read_counts("query_lengths", query_lengths, 1),
-        key_lengths=_read_counts("key_lengths", key_lengths, 1),
-        query_documents=_read_counts("query_documents", query_documents, 2),
-        key_documents=_read_counts("key_documents", key_documents, 2),
+        query_lengths=read_counts("query_lengths", query_lengths, 1),
+        key_lengths=read_counts("key_lengths", key_lengths, 1),
+        query_documents=read_counts("query_documents", query_documents, 2),
+        key_documents=read_counts("key_documents", key_documents, 2),
         seed=once(lambda: torch.randint(2**62, (), device="cpu")) if share else None,
         scale=None if scale is None else _numbers.real("scale", scale),
         causal=bool(causal),
@@ -166,6 +230,7 @@ def attention(
         soft_cap=_numbers.real("soft_cap", soft_cap),
         dropout=share,
         per_batch=bool(per_batch),
+        page_table=page_table,
     )
     o, lse = attend(problem if relative is None else with_relative_terms(problem, relative))
     return (o, lse) if return_lse else o

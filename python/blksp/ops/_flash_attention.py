@@ -1,14 +1,21 @@
 """Attention on compressed tensors, with the heads folded into the batch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from blksp import _numbers
 from blksp._layout import Layout, table
-from blksp._layout_tensors import AnyLayout, publish, read_grid, read_layout
+from blksp._layout_tensors import (
+    AnyLayout,
+    check_unread,
+    is_gpu_tensor,
+    publish,
+    read_grid,
+    read_layout,
+)
 from blksp._operands import (
     SINGLE_OR_HALF,
     Dtypes,
@@ -22,13 +29,14 @@ from blksp._operands import (
     compressed,
     fill_cache,
     public,
+    public_attention,
 )
 from blksp._switches import switches
 from blksp._tensor import BlksprsTensor, wrap_new
 from blksp.ops._attention_op import Problem, attend
 from blksp.ops._conversion import without_overhang
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
-from blksp.ops._value_checks import read_lengths, read_mask
+from blksp.ops._value_checks import as_selection_mask, read_lengths, read_mask
 
 Operand = tuple[Tensor, AnyLayout]
 OptionalOperand = tuple[Tensor | None, AnyLayout | None]
@@ -36,7 +44,25 @@ OptionalOperand = tuple[Tensor | None, AnyLayout | None]
 _MASKS = Dtypes(SINGLE_OR_HALF.members | {torch.bool}, "bool, float16, bfloat16, or float32")
 
 
-def _check_shape(name: str, layout: Layout, shape: tuple[int, ...], rule: str) -> None:
+_public = public_attention("attention_layout", if_given="sparsity_layout_o")
+
+
+class _Unread(NamedTuple):
+    """A layout tensor that serves as a selection, with the extents of its Layout."""
+
+    mask: Tensor
+    grid: tuple[int, ...]
+    shape: tuple[int, ...]
+    block_size: int
+
+
+def _leave_unread(given: Tensor, size: int, q: Tensor) -> _Unread:
+    check_unread("attention_layout", given, q)
+    batch, rows, columns = grid = tuple(given.shape)
+    return _Unread(as_selection_mask(given), grid, (batch, rows * size, columns * size), size)
+
+
+def _check_shape(name: str, layout: Layout | _Unread, shape: tuple[int, ...], rule: str) -> None:
     if layout.shape != shape:
         raise ValueError(
             f"{name} is {layout.grid}, for a matrix of {layout.shape}, but must match {rule}: "
@@ -50,7 +76,7 @@ def _read_tokens(name: str, operand: Operand, size: int) -> tuple[Tensor, Layout
 
 
 def _read_pairs(
-    kind: str, operand: OptionalOperand, attended: Layout, dtypes: Dtypes
+    kind: str, operand: OptionalOperand, attended: Layout | _Unread, dtypes: Dtypes
 ) -> Layout | None:
     name, layout_name = f"attention_{kind}", f"sparsity_layout_{kind}"
     x, given = operand
@@ -63,7 +89,9 @@ def _read_pairs(
     return layout
 
 
-def _read_causal_lengths(lengths: Tensor | None, attended: Layout, q: Tensor) -> Tensor | None:
+def _read_causal_lengths(
+    lengths: Tensor | None, attended: Layout | _Unread, q: Tensor
+) -> Tensor | None:
     if lengths is None:
         return None
     check_lengths_tensor("causal_lengths", lengths)
@@ -105,22 +133,26 @@ def _read_problem(
     v, layout_v = _read_tokens("v", tokens[2], size)
     check_same_dtype("k", k, "q", q)
     check_same_dtype("v", v, "q", q)
-    layout = read_layout("attention_layout", attention_layout, size, q)
+    attended: Layout | _Unread
+    if given_o is not None and is_gpu_tensor(attention_layout):
+        layout, attended = None, _leave_unread(attention_layout, layout_q.block_size, q)
+    else:
+        layout = attended = read_layout("attention_layout", attention_layout, size, q)
     (batch, queries, features), keys = layout_q.shape, layout_k.shape[1]
     _check_shape("sparsity_layout_k", layout_k, (batch, keys, features), "q's batch and features")
     _check_shape("sparsity_layout_v", layout_v, (batch, keys, layout_v.shape[2]), "k's tokens")
-    _check_shape("attention_layout", layout, (batch, queries, keys), "the tokens of q and k")
+    _check_shape("attention_layout", attended, (batch, queries, keys), "the tokens of q and k")
     if given_o is None:
-        layout_o = layout.product(layout_v)
+        layout_o = cast(Layout, layout).product(layout_v)
     else:
         layout_o = read_layout("sparsity_layout_o", given_o, size, q)
         check_output_layout("sparsity_layout_o", layout_o, (batch, queries, layout_v.shape[2]))
 
-    hidden, layout_mask = mask[0], _read_pairs("mask", mask, layout, _MASKS)
+    hidden, layout_mask = mask[0], _read_pairs("mask", mask, attended, _MASKS)
     if hidden is not None and layout_mask and hidden.dtype != torch.bool:
         hidden = read_mask(without_overhang(hidden.detach(), layout_mask), switches.validation)
-    lengths = _read_causal_lengths(causal_lengths, layout, q)
-    fill_cache(cache, layout_q, layout_k, layout_v, layout, layout_o)
+    lengths = _read_causal_lengths(causal_lengths, attended, q)
+    fill_cache(cache, layout_q, layout_k, layout_v, *([layout] if layout else []), layout_o)
     if cache is not None:
         _publish(cache, attention_layout, layout_q, layout_o)
     return Problem(
@@ -128,15 +160,17 @@ def _read_problem(
         mask=hidden,
         layout_mask=layout_mask,
         bias=bias[0],
-        layout_bias=_read_pairs("bias", bias, layout, SINGLE_OR_HALF),
+        layout_bias=_read_pairs("bias", bias, attended, SINGLE_OR_HALF),
         query_lengths=lengths,
         key_lengths=lengths,
         scale=None if scale is None else _numbers.real("scale", scale),
         causal=lengths is not None,
+        selection=attended.mask if isinstance(attended, _Unread) else None,
+        selection_block=(attended.block_size, attended.block_size),
     )
 
 
-@public
+@_public
 def flash_attention(
     q: Tensor,
     sparsity_layout_q: AnyLayout,
@@ -159,7 +193,8 @@ def flash_attention(
 
     A true element of the mask hides its pair, and a query without pairs gives 0. The result's
     layout is by default the product of `attention_layout` and v's, and is left in
-    `layout_cache["sparsity_layout_o"]`.
+    `layout_cache["sparsity_layout_o"]`. If it is given, a GPU `attention_layout` is read as a
+    selection, and may change at no cost.
     """
     problem = _read_problem(
         ((q, sparsity_layout_q), (k, sparsity_layout_k), (v, sparsity_layout_v)),
@@ -184,7 +219,7 @@ def _check_uniqueness_hint(hint: Sequence[bool] | None, terms: int) -> None:
         raise ValueError(f"key_relations_are_unique has {len(hint)} flags, but must have {terms}")
 
 
-@public
+@_public
 def flash_attention_relative_embeddings(
     q: Tensor,
     sparsity_layout_q: AnyLayout,
@@ -230,7 +265,7 @@ def flash_attention_relative_embeddings(
     return wrap_new(attend(problem)[0])
 
 
-@public
+@_public
 def flash_attention_relative_embedding(
     q: Tensor,
     sparsity_layout_q: AnyLayout,

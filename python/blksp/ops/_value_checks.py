@@ -10,13 +10,21 @@ from blksp.ops._attention_op import as_int32
 
 @Primitive
 def read_mask(device: Device, mask: Tensor, validates: bool) -> Tensor:
-    """A floating mask as bool."""
-    bits = mask.to(torch.bool, memory_format=torch.contiguous_format)
+    """A copy as bool."""
+    bits = mask.to(torch.bool, memory_format=torch.contiguous_format, copy=True)
     if validates and device.can_read_values and (wrong := mask[bits != mask]).numel():
         raise ValueError(
             f"attention_mask holds {wrong[0].item()}, but each value must be either 0 or 1"
         )
     return bits
+
+
+def as_selection_mask(layout: Tensor) -> Tensor:
+    """Of a layout tensor, which unlike a Selection may be overwritten before the backward."""
+    if not torch.is_grad_enabled():
+        return layout.bool()
+    copy: Tensor = read_mask(layout.detach(), False)  # torch.compile would drop a plain clone.
+    return copy
 
 
 @Primitive
