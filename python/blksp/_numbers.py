@@ -16,7 +16,7 @@ def _is_integer(value: object) -> bool:
 
 
 def integer(name: str, value: Any, least: int = 0, most: int = MOST_INT32) -> int:
-    if not _is_integer(value):
+    if not (type(value) is int or _is_integer(value)):
         raise TypeError(f"{name} is {value!r}, but must be an integer")
     number = operator.index(value)
     if not least <= number <= most:

@@ -89,6 +89,31 @@ def dense_attention(q, k, v, visible, scale=None, bias=0, soft_cap=0, sinks=None
     return weights / total.where(total > 0, 1) @ v, total[..., 0].log()
 
 
+def grouped_attention(q, k, v, visible):
+    """k, v and `visible` may have fewer heads than q."""
+    k, v, visible = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v, visible))
+    return dense_attention(q, k, v, visible)[0]
+
+
+def selected_pairs(selection, queries, keys):
+    """What a Selection lets attend, as bool: (batch, heads, queries, keys)."""
+    indices, mask = selection.indices, selection.mask
+    device = (indices if mask is None else mask).device
+    height, width = selection.block
+    key = torch.arange(keys, device=device)
+    if mask is None:
+        matches = indices[..., None] == key // width
+        if selection.counts is not None:
+            counted = torch.arange(indices.shape[-1], device=device) < selection.counts[..., None]
+            matches &= counted[..., None]
+        pairs = matches.any(-2)
+    else:
+        pairs = mask.expand(-1, -1, -(-queries // height), -1)[..., key // width]
+    if selection.key_counts is not None:
+        pairs = pairs & (key % width < selection.key_counts[key // width])
+    return pairs.repeat_interleave(height, 2)[:, :, :queries]
+
+
 def distances(queries, keys, device):
     """From each key to the query's own. The last query's own key is the last key."""
     own = torch.arange(queries, device=device) + keys - queries

@@ -47,7 +47,9 @@ def test_layouts_with_ragged_edges(device, inputs, count, per_batch):
     )
     assert o.transpose(1, 2).is_contiguous()
     as_object = bs.Layout.from_mask(layout, S, (count, QUERIES, KEYS))
-    assert_equal(bs.attention(*inputs, as_object, per_batch=per_batch), o)
+    # A GPU's layout tensor is a selection, which may get other tiles.
+    assert_same = assert_close if device.type == "cuda" else assert_equal
+    assert_same(bs.attention(*inputs, as_object, per_batch=per_batch), o)
 
 
 def test_grouped_heads_with_a_window_a_cap_and_sinks(device, inputs):

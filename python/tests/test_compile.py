@@ -147,6 +147,7 @@ def test_each_custom_op_keeps_its_schema_and_its_fake_form(device):
         every_operation(*arguments_for(device, layout)).sum().backward()
         ops.adapt_layout(blocks(mask), layout, S, 32, layout.adapt(32))
         bs.layouting.build_sparsity_layout(expand(blocks(mask), mask), S)
+        bs.select_blocks(*torch.randn(2, 1, 2, 48, 32, device=device), block=(S, S), top=2)
     registered = {name for name in dir(torch.ops.blksp) if not name.startswith(("_", "name"))}
     assert {op.__name__.split(".")[0] for op in recorder.calls} == registered
     for op, arguments in recorder.calls.items():

@@ -105,6 +105,85 @@ def test_a_plain_call_waits_for_its_comparison_and_not_for_its_operation(monkeyp
     assert_equal(found, expand(x, flipped))
 
 
+class Chosen:
+    """Each kind of attention whose blocks or pages only the device knows."""
+
+    def __init__(self):
+        self.q, self.k, self.v = (
+            torch.randn(2, heads, 256, 64, dtype=torch.float16, device="cuda", requires_grad=True)
+            for heads in (4, 2, 2)
+        )
+        self.indices, self.layout, self.table, self.lengths = self.draw()
+        self.tokens = bs.Layout.full((8, 256, 64), 64)
+        bs.ops.is_row_striped_layout(self.layout)  # The host has seen it.
+
+    def draw(self):
+        return (
+            torch.randint(-1, 4, (2, 2, 4, 3), device="cuda"),
+            random_layout("cuda", 8, 4, 4),
+            torch.randperm(32, dtype=torch.int32, device="cuda").view(2, 16),
+            torch.randint(1, 257, (2,), dtype=torch.int32, device="cuda"),
+        )
+
+    def change(self):
+        held = self.indices, self.layout, self.table, self.lengths
+        for tensor, values in zip(held, self.draw(), strict=True):
+            tensor.data.copy_(values)
+        self.q.detach().normal_()
+
+    def step(self):
+        q, k, v = self.q, self.k, self.v
+        x = q.view(self.tokens.compressed_shape)
+        trained = [
+            bs.attention(q, k, v, bs.Selection(self.indices, block=(64, 64)), causal=True),
+            bs.attention(q, k, v, bs.select_blocks(q, k, block=(64, 64), top=2)),
+            bs.attention(q, k, v, self.layout, 64),
+            bs.ops.flash_attention(
+                *(x, self.tokens) * 3, self.layout, 64, sparsity_layout_o=self.tokens
+            ),
+        ]
+        gradients = torch.autograd.grad(sum(o.float().sin().sum() for o in trained), (q, k, v))
+        with torch.no_grad():
+            pools = k.view(32, 2, 16, 64), v.view(32, 2, 16, 64)
+            o = bs.attention(q[:, :, :1], *pools, page_table=self.table, key_lengths=self.lengths)
+        return [result.detach() for result in (*trained, *gradients, o)]
+
+
+def assert_all_close(found, expected):
+    for pair in zip(found, expected, strict=True):
+        assert_close(*pair, 2**-8)  # Gradients in float16 are summed in any order.
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
+def test_selections_and_pages_never_wait():
+    model = Chosen()
+    with side_stream() as stream:
+        model.step()
+        model.step()
+        model.change()
+        torch.cuda._sleep(BUSY_CYCLES * 4)  # For the library's waits, which PyTorch cannot see.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            found = model.step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert not stream.query()
+    assert_all_close(found, model.step())
+
+
+def test_one_graph_serves_changing_selections_and_pages():
+    model = Chosen()
+    with side_stream():
+        model.step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = model.step()
+    for _ in range(3):
+        model.change()
+        graph.replay()
+        assert_all_close(found, model.step())
+
+
 def test_a_layout_that_a_graph_writes():
     layout = random_layout("cuda", 2, 3, 4)
     x, graph = blocks(layout), torch.cuda.CUDAGraph()

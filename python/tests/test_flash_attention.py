@@ -65,6 +65,32 @@ def test_layout_objects_and_a_given_output_layout(case, device):
     assert_close(o, case.reference(*case.inputs))
 
 
+def test_with_a_given_output_layout_a_gpu_attention_layout_is_not_read(case, device, waits):
+    biased, cache = random_layout(device, 2, 3, 3), {}
+    layout = case.layout.float()
+    bs.ops.is_row_striped_layout(layout)  # The host has seen it.
+
+    def function(q, k, v, bias):
+        pairs = zip((q, k, v), map(as_layout, case.layouts), strict=True)
+        return bs.ops.flash_attention(
+            *(item for pair in pairs for item in pair),
+            *(layout, S, None, None, None, bias, as_layout(biased), cache),
+            as_layout(case.layout_o),
+        )
+
+    def reference(q, k, v, bias):
+        return case.reference(q, k, v, bias=expand(bias, biased))
+
+    case.layout = ~case.layout
+    layout.data.copy_(case.layout)
+    assert_matches(function, reference, *case.inputs, blocks(biased))
+    assert waits == []
+    assert_equal(cache["sparsity_layout_o"], case.layout_o)
+    layout = layout[:, :2].clone()
+    with pytest.raises(ValueError, match=r"attention_layout is \(2, 2, 3\).*must match"):
+        function(*case.inputs, blocks(biased))
+
+
 @pytest.mark.parametrize("mask_dtype", [torch.bool, torch.float16])
 def test_scale_mask_and_bias(case, device, mask_dtype):
     masked, biased = random_layout(device, 2, 3, 3), random_layout(device, 2, 3, 3)
@@ -129,14 +155,18 @@ def test_relative_embeddings(case, device):
     assert_matches(function, reference, *case.inputs, torch.randn(2, 11, 32, device=device) / 4)
 
 
-def test_one_relative_embedding(case, device):
+@pytest.mark.parametrize("is_selection", [False, True])
+@pytest.mark.usefixtures("waits")
+def test_one_relative_embedding(case, device, is_selection):
     relations = torch.randint(-6, 6, (2, 1, 2, 48), device=device)
     embedding, lengths = (
         torch.randn(2, 6, 32, device=device) / 4,
         torch.tensor([48, 20], device=device),
     )
     o = bs.ops.flash_attention_relative_embedding(
-        *case.arguments(), *relations[:, 0], embedding, -3, 2, causal_lengths=lengths
+        *(*case.arguments(), *relations[:, 0], embedding, -3, 2),
+        causal_lengths=lengths,
+        sparsity_layout_o=case.layout_o if is_selection else None,
     )
     q = expand(case.inputs[0], case.layouts[0])
     bias = relative_bias(q, embedding, relations, [(-3, 2)], relations < 6)

@@ -162,12 +162,13 @@ def test_a_strided_layout_is_compared_too(device):
 
 def test_a_repeated_call_draws_one_seed(device, operations):
     q, layout = torch.randn(1, 1, 32, 32, device=device), layout_of(device, [[1, 0], [0, 1]])
-    bs.attention(q, q, q, layout, S, dropout=0.5)
+    options = {"block_size": S, "bias": blocks(layout), "dropout": 0.5}
+    bs.attention(q, q, q, bias_layout=layout, **options)
     layout.data.logical_not_()
     results = []
     for given in (layout, as_layout(layout)):
         torch.manual_seed(1)
-        results.append((bs.attention(q, q, q, given, S, dropout=0.5), torch.rand(4)))
+        results.append((bs.attention(q, q, q, bias_layout=given, **options), torch.rand(4)))
     assert len(operations) == 4
     torch.testing.assert_close(*results, rtol=0, atol=0)
 

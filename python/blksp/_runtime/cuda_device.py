@@ -28,6 +28,7 @@ class CudaDevice(Device):
         self._stream = 0
         # A wrapped buffer is just an address and a size, and PyTorch's allocator repeats those.
         self._buffers: dict[tuple[int, int], int] = {}
+        self._dense: dict[tuple[Any, ...], bytes] = {}  # Descriptions, which repeat likewise.
         # Copies and scratch must not return to the allocator before their kernels are enqueued.
         self._in_use: list[Tensor] = []
         self._allocation_error: BaseException | None = None
@@ -42,13 +43,17 @@ class CudaDevice(Device):
         if tensor is None:
             return None
         tensor = readable(tensor, layout)
-        size = span_bytes(tensor) if layout is None else tensor.nbytes
-        return describe(tensor, self._wrap(tensor, size), self.layout(layout))
+        self._in_use.append(tensor)
+        if layout is not None:
+            return describe(tensor, self._wrap(tensor, tensor.nbytes), self.layout(layout))
+        view = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+        described = self._dense.get(view)
+        if described is None:
+            described = describe(tensor, self._wrap(tensor, span_bytes(tensor)), None)
+            self._dense[view] = described
+        return described
 
-    def output(self, tensor: Tensor | None, layout: Layout | None = None) -> bytes | None:
-        if tensor is None:
-            return None
-        return describe(tensor, self._wrap(tensor, tensor.nbytes), self.layout(layout))
+    output = input
 
     def layout(self, layout: Layout | None) -> int | None:
         if layout is None:
@@ -98,12 +103,12 @@ class CudaDevice(Device):
     def _end(self) -> None:
         self._in_use.clear()
         self._allocation_error = None
-        if len(self._buffers) > MOST_BUFFERS:
+        if len(self._buffers) > MOST_BUFFERS or len(self._dense) > MOST_BUFFERS:
+            self._dense.clear()
             while self._buffers:
                 lib.buffer_release(self._buffers.popitem()[1])
 
     def _wrap(self, tensor: Tensor, size: int) -> int:
-        self._in_use.append(tensor)
         place = tensor.data_ptr(), size
         buffer = self._buffers.get(place)
         if buffer is None:
@@ -113,6 +118,7 @@ class CudaDevice(Device):
     def _allocate(self, user: int | None, context: int, size: int, out: int) -> int:
         try:
             scratch = torch.empty(size, dtype=torch.uint8, device=self._device)
+            self._in_use.append(scratch)
             c_void_p.from_address(out).value = self._wrap(scratch, size)
         except BaseException as error:  # It cannot pass through C, so `call` raises it.
             self._allocation_error = error

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from ctypes import byref, pointer
+from functools import lru_cache
+from operator import attrgetter
 from typing import Annotated, Any, NamedTuple
 
 import torch
@@ -73,6 +75,9 @@ _DENSE_EXTRAS = (
     "query_validity",
     "key_validity",
 )
+_OPTIONS = ("scale", "causal", "window", "sink_tokens", "soft_cap", "dropout", "per_batch")
+_get_bounds, _get_extras = attrgetter(*_BOUNDS), attrgetter(*_DENSE_EXTRAS)
+_get_options = attrgetter(*_OPTIONS)
 
 
 def as_int32(counts: Tensor) -> Tensor:
@@ -86,38 +91,48 @@ def as_int32(counts: Tensor) -> Tensor:
 
 def _new_like(x: Tensor, features: int) -> Tensor:
     """Keeps a dense x's order of heads and tokens, so that joining the heads needs no copy."""
-    shape = (*x.shape[:-1], features)
-    if x.dim() == 4 and 0 < x.stride(1) < x.stride(2):
+    shape, strides = [*x.shape], x.stride()
+    shape[-1] = features
+    if len(shape) == 4 and 0 < strides[1] < strides[2]:
         return torch.empty_permuted(shape, (0, 2, 1, 3), dtype=x.dtype, device=x.device)
-    return x.new_empty(shape)
+    return x.new_empty(*shape)
 
 
 def _with_packed_features(x: Tensor) -> Tensor:
     """The fast kernels need them, and the gradient of a sum, for one, lacks them."""
-    return x if x.stride(-1) == 1 and x.stride(-2) != 0 else x.contiguous()
+    strides = x.stride()
+    return x if strides[-1] == 1 and strides[-2] != 0 else x.contiguous()
 
 
-def _describe_selection(device: Device, problem: Problem, blocks: Tensor) -> abi.Selection:
+# Filling a struct takes microseconds, and the same few come again.
+@lru_cache(maxsize=256)
+def _new_selection(*fields: Any) -> Any:
+    return pointer(abi.Selection(0, *fields))
+
+
+def _describe_selection(device: Device, problem: Problem, blocks: Tensor) -> Any:
     described = device.input(blocks)
     indices, mask = (None, described) if blocks.dtype == torch.bool else (described, None)
     counts, key_counts = device.input(problem.counts), device.input(problem.key_counts)
-    return abi.Selection(0, *problem.selection_block, indices, mask, counts, key_counts)
+    return _new_selection(*problem.selection_block, indices, mask, counts, key_counts)
 
 
 def _describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
-    tensors = abi.AttentionTensors(
-        q=device.input(_with_packed_features(problem.q), problem.layout_q),
-        k=device.input(_with_packed_features(problem.k), problem.layout_k),
-        v=device.input(_with_packed_features(problem.v), problem.layout_v),
-        layout=device.layout(problem.layout),
-        mask=device.input(problem.mask, problem.layout_mask),
-        bias=device.input(problem.bias, problem.layout_bias),
-    )
-    for name in _DENSE_EXTRAS:
-        if (tensor := getattr(problem, name)) is not None:
+    tensors = abi.AttentionTensors()
+    tensors.q = device.input(_with_packed_features(problem.q), problem.layout_q)
+    tensors.k = device.input(_with_packed_features(problem.k), problem.layout_k)
+    tensors.v = device.input(_with_packed_features(problem.v), problem.layout_v)
+    if problem.layout:
+        tensors.layout = device.layout(problem.layout)
+    if problem.mask is not None:
+        tensors.mask = device.input(problem.mask, problem.layout_mask)
+    if problem.bias is not None:
+        tensors.bias = device.input(problem.bias, problem.layout_bias)
+    for name, tensor in zip(_DENSE_EXTRAS, _get_extras(problem), strict=True):
+        if tensor is not None:
             setattr(tensors, name, device.input(tensor))
     if problem.selection is not None:
-        tensors.selection = pointer(_describe_selection(device, problem, problem.selection))
+        tensors.selection = _describe_selection(device, problem, problem.selection)
     if problem.seed is not None and device.computes:
         if device.is_capturing:
             raise RuntimeError("dropout in a CUDA graph would repeat one mask, so it must be 0")
@@ -125,21 +140,23 @@ def _describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
     return tensors
 
 
-def _options(problem: Problem, deterministic: bool) -> Any:
+@lru_cache(maxsize=256)
+def _new_options(deterministic: bool, bounds: tuple[int, ...], *values: Any) -> Any:
+    named = dict(zip(_OPTIONS, values, strict=True))
+    scale = named.pop("scale")
     options = abi.AttentionOptions(
-        has_scale=problem.scale is not None,
-        scale=problem.scale or 0.0,
-        causal=problem.causal,
-        window=problem.window,
-        sink_tokens=problem.sink_tokens,
-        soft_cap=problem.soft_cap,
-        dropout=problem.dropout,
-        relative_terms=len(problem.relation_bounds) // 2,
-        relative_bounds=tuple(problem.relation_bounds),
-        per_batch=problem.per_batch,
+        has_scale=scale is not None,
+        scale=scale or 0.0,
+        relative_terms=len(bounds) // 2,
+        relative_bounds=bounds,
         deterministic=deterministic,
+        **named,
     )
     return byref(options)
+
+
+def _options(problem: Problem, deterministic: bool) -> Any:
+    return _new_options(deterministic, tuple(problem.relation_bounds), *_get_options(problem))
 
 
 def _batch_and_heads(problem: Problem) -> tuple[int, int]:
@@ -177,11 +194,13 @@ def _attention(device: Device, *fields: Fields) -> tuple[Tensor, Tensor]:
         lse = q.new_empty(problem.layout_o.shape[:2], dtype=torch.float32)
     else:
         o = _new_like(q, problem.v.shape[-1])
-        lse = q.new_empty(q.shape[:-1], dtype=torch.float32)
+        lse = q.new_empty(*q.shape[:-1], dtype=torch.float32)
     tensors = _describe_inputs(device, problem)
     tensors.o, tensors.lse = device.output(o, problem.layout_o), device.output(lse)
-    has_bounds = any(getattr(problem, name) is not None for name in _BOUNDS)
-    tensors.report = report = device.bounds_report() if has_bounds else None
+    report = None
+    for bounds in _get_bounds(problem):
+        if bounds is not None:
+            tensors.report = report = device.bounds_report()
     device.call(lib.attention, byref(tensors), _options(problem, False))
     if report and device.waits:
         check_bounds(device, report)

@@ -191,8 +191,9 @@ def attention(
     k, v = read_tokens("k", k, q), read_tokens("v", v, q)
     if page_table is None:
         batch, _, keys, _ = k.shape
-        q = with_batch(q, batch)
-        k, v = with_batch(k, q.shape[0]), with_batch(v, q.shape[0])
+        if not q.shape[0] == v.shape[0] == batch:
+            q = with_batch(q, batch)
+            k, v = with_batch(k, q.shape[0]), with_batch(v, q.shape[0])
     else:
         check_integer_tensor("page_table", page_table)
         check_rank("page_table", page_table, 2)
@@ -211,7 +212,9 @@ def attention(
         check_tensor("sinks", sinks, SINGLE_OR_HALF, rank=1)
     share = _numbers.real("dropout", dropout)
     problem = Problem(
-        *(q, k, v),
+        q,
+        k,
+        v,
         **visited,
         mask=_read_pairs("mask", mask, layout_mask, BOOL, heads),
         layout_mask=layout_mask,
