@@ -81,14 +81,14 @@ def _check_blocks(name: str, blocks: Any, dtypes: Dtypes) -> int:
 
 def _flatten(selection: Selection) -> tuple[list[tuple[str, Tensor]], Any]:
     named = [(name, x) for name in _TENSORS if (x := getattr(selection, name)) is not None]
-    return named, (selection.block, tuple([name for name, _ in named]))
+    return named, [*selection.block, *[name for name, _ in named]]  # torch.export saves it as JSON.
 
 
 def _unflatten(tensors: Iterable[Any], context: Any) -> Selection:
     """Without the checks, since a pytree's leaves may be anything."""
     selection = object.__new__(Selection)
-    selection.block, names = context
-    given = dict(zip(names, tensors, strict=True))
+    selection.block = tuple(context[:2])
+    given = dict(zip(context[2:], tensors, strict=True))
     for name in _TENSORS:
         setattr(selection, name, given.get(name))
     return selection

@@ -156,6 +156,8 @@ def test_a_gpu_layout_tensor_is_a_selection(device, inputs, waits, grid, dtype):
         torch.ones(3, COLUMNS),
         torch.ones(1, 3, 4),
         torch.ones(3, 1, 3, COLUMNS),
+        torch.ones(2, 3, 3, COLUMNS),
+        torch.ones(3, 3, COLUMNS),
         torch.ones(1, 3, COLUMNS, dtype=torch.complex64),
         torch.ones(1, COLUMNS, 3).mT,
     ],

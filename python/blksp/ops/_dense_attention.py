@@ -200,10 +200,10 @@ def attention(
         page_table, keys = as_int32(page_table), page_table.shape[1] * k.shape[2]
     heads = None if per_batch is None or per_batch else q.shape[1]
     pairs = _Pairs(q, keys, block_size, heads)
-    if is_gpu_tensor(layout):
-        layout = _layout_as_selection(layout, pairs)
     if isinstance(layout, Selection):
         visited = _selection_fields(layout, heads)
+    elif is_gpu_tensor(layout):
+        visited = _selection_fields(_layout_as_selection(layout, pairs), heads)
     else:
         visited = {"layout": _read_pair_layout("layout", layout, pairs)}
     layout_mask = _read_pair_layout("mask_layout", mask_layout, pairs)
@@ -235,5 +235,10 @@ def attention(
         per_batch=bool(per_batch),
         page_table=page_table,
     )
-    o, lse = attend(problem if relative is None else with_relative_terms(problem, relative))
+    try:
+        o, lse = attend(problem if relative is None else with_relative_terms(problem, relative))
+    except ValueError as error:
+        if is_gpu_tensor(layout):  # The library knows it by another name than the caller.
+            error.args = (str(error).replace("selection.mask", "layout"),)
+        raise
     return (o, lse) if return_lse else o
