@@ -194,9 +194,9 @@ blksp_status bsp_attention_schedule_build(const bsp_traits *traits,
                     .height = shape->height,
                     .workers = (int)bsp_max(choice->workers, 1)};
     self.slices = self.owns_keys ? shape->slices / shape->group : shape->slices;
-    self.tiles_per_slice =
-        bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height) +
-        bsp_varlen_documents(shape);
+    self.tiles_per_slice = bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height);
+    if (shape->queries > 0)
+        self.tiles_per_slice += bsp_varlen_documents(shape);
     self.count = self.slices * self.tiles_per_slice;
     size_t offset_count = 0, position_count = 0;
     if (layout) {

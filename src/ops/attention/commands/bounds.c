@@ -73,6 +73,7 @@ blksp_status bsp_plan_bounds_check(bsp_planner *planner) {
         (!call->given[BSP_PAGE_TABLE] && !call->given[bsp_attention_bounds_role(call, false)] &&
          !call->given[bsp_attention_bounds_role(call, true)]))
         return BLKSP_OK;
+    BSP_TRY(bsp_plan_clearing(planner)); // The alarm, if no pass had work.
     return bsp_plan_add(planner, &BSP_TEAM_SPEC(bounds_check),
                         (bsp_command){.enqueue = enqueue_check});
 }
