@@ -237,10 +237,10 @@ void ref_attention_open_keys(const ref_attention *attention, int64_t index, int6
         return;
     while (query >= boundary(attention, false, slice, document + 1))
         document++;
-    bool is_packed = attention->page_size && attention->query_documents.values;
-    row->sequence = is_packed ? document : slice / attention->heads;
-    int64_t first = is_packed ? 0 : boundary(attention, true, slice, document);
-    int64_t end = is_packed ? cached_keys(attention, document)
+    bool is_varlen = attention->page_size && attention->query_documents.values;
+    row->sequence = is_varlen ? document : slice / attention->heads;
+    int64_t first = is_varlen ? 0 : boundary(attention, true, slice, document);
+    int64_t end = is_varlen ? cached_keys(attention, document)
                             : boundary(attention, true, slice, document + 1);
     int64_t own_key = end - (boundary(attention, false, slice, document + 1) - query);
     int64_t start = first > first_key ? first : first_key, width = attention->selection.key_block;

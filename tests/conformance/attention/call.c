@@ -158,15 +158,18 @@ static bool cuts_fragments(const attention_recipe *recipe) {
            (recipe->backward && recipe->query_block && recipe->query_block < 16);
 }
 
+static bool has_compressed_pairs(const attention_call *call) {
+    return call->tensors[MASK].view.layout || call->tensors[BIAS].view.layout;
+}
+
 static bool matrix_must_accept(const attention_call *call) {
     const attention_recipe *recipe = &call->problem->recipe;
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++)
         if (attention_is_activation(operand) && view_of(call, operand) &&
             !is_aligned(view_of(call, operand)))
             return false;
-    for (attention_operand operand = MASK; operand <= BIAS; operand++)
-        if (view_of(call, operand) && view_of(call, operand)->layout && cuts_fragments(recipe))
-            return false;
+    if (has_compressed_pairs(call) && cuts_fragments(recipe))
+        return false;
     return ref_size(recipe->dtype) == 2 &&
            (recipe->key_block ? recipe->key_block : recipe->block) >= 16 &&
            is_fast_head_size(recipe->features) && is_fast_head_size(recipe->value_features);
@@ -276,12 +279,22 @@ static const char *check_plan(test_trial *trial, const attention_call *call,
     return tile;
 }
 
+static bool may_gather(const attention_call *call) {
+    const attention_recipe *recipe = &call->problem->recipe;
+    const host_tensor *indices = call->tensors[INDICES].host;
+    return recipe->query_block == 1 && indices && indices->stored_count > 0 && recipe->batch > 0 &&
+           !has_compressed_pairs(call) && recipe->options.relative_terms == 0 &&
+           !attention_is_varlen(recipe) && !(recipe->page_size && recipe->options.window) &&
+           (!recipe->backward || view_of(call, GRAD_Q));
+}
+
 // The matrix tier has two forms for a list for each token.
-static void check_both_walks(test_trial *trial, attention_call call) {
-    static const char *const tiles[] = {"gather=0", "gather=1"};
-    for (int i = 0; i < COUNT_OF(tiles); i++) {
-        call.options.tile = tiles[i];
-        check_plan(trial, &call, NULL);
+static void check_both_forms(test_trial *trial, attention_call call) {
+    static const char *const forms[] = {"gather=0", "gather=1"};
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        call.options.tile = forms[i];
+        const char *tile = check_plan(trial, &call, NULL);
+        EXPECT(trial, strstr(tile, forms[i]), "the plan dropped %s", forms[i]);
         attention_restore_outputs(trial, &call);
     }
 }
@@ -289,9 +302,8 @@ static void check_both_walks(test_trial *trial, attention_call call) {
 void check_attention(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
     const char *checked_tile = NULL;
-    if (call.options.tier == BLKSP_TIER_MATRIX && call.selection.query_block == 1 &&
-        !call.options.tile)
-        check_both_walks(trial, call);
+    if (call.options.tier == BLKSP_TIER_MATRIX && !call.options.tile && may_gather(&call))
+        check_both_forms(trial, call);
     // A GPU has other kernels for the fast backward, and would split most of these small forwards.
     if (trial->target->place == ON_GPU) {
         attention_call other = call;

@@ -1,5 +1,6 @@
 // Unusual shapes, layouts and placements, most of which have tripped other attention libraries.
 #include "attention/scenario.h"
+#include "harness/planning.h"
 
 static void empty_layout(attention_recipe *recipe, generator *random) {
     (void)random;
@@ -305,6 +306,12 @@ static void spread_pages(attention_recipe *recipe, generator *random) {
     recipe->operands[K].reach = recipe->operands[V].reach = FAR_STRIDE;
 }
 
+// Where there is no pass to clear it.
+static void check_on_poisoned_scratch(test_trial *trial, const void *problem) {
+    use_poisoned_scratch(trial);
+    check_attention(trial, problem);
+}
+
 static void add_shapes(case_registry *registry) {
     static const attention_scenario scenarios[] = {
         {"empty-layout", .changes = {empty_layout}},
@@ -380,8 +387,8 @@ void add_attention_edge_cases(case_registry *registry) {
     ADD_SCENARIOS(registry, far, PLAIN_FORM, ON_DEVICES);
     static const attention_scenario pool[] = {
         {"no-keys", .changes = {remove_keys, attention_add_sinks}},
-        {"no-queries", .changes = {remove_queries}},
-        {"packed-no-queries", .changes = {attention_add_documents, remove_queries}},
+        {"no-queries", {remove_queries}, .check = check_on_poisoned_scratch},
+        {"varlen-no-queries", .changes = {attention_add_documents, remove_queries}},
         {"far-pages", .changes = {spread_pages}, .group = FAR_GROUP},
     };
     ADD_SCENARIOS(registry, pool, PAGED_FORM, ON_DEVICES);

@@ -85,7 +85,7 @@ static void expect_nan_in_cache(attention_problem *problem, attention_operand fa
     const attention_recipe *recipe = &problem->recipe;
     for (int64_t row = 0; row < recipe->batch * recipe->heads * recipe->queries; row++) {
         int64_t query = row % recipe->queries, width = recipe->value_features;
-        bool is_second = attention_is_packed(recipe) ? query >= 5 && query < 40
+        bool is_second = attention_is_varlen(recipe) ? query >= 5 && query < 40
                                                      : row / recipe->queries / recipe->heads == 1;
         if (!is_second && faulty != QUERY_DOCUMENTS)
             continue;
@@ -97,8 +97,8 @@ static void expect_nan_in_cache(attention_problem *problem, attention_operand fa
 
 static malformed_problem plant_in_cache(arena *owner, generator *random, attention_recipe recipe,
                                         fault planted) {
-    bool is_packed = attention_is_packed(&recipe);
-    recipe.batch = is_packed ? 1 : 3;
+    bool is_varlen = attention_is_varlen(&recipe);
+    recipe.batch = is_varlen ? 1 : 3;
     recipe.documents = 3;
     recipe.layout_pattern = PATTERN_FULL;
     recipe.operands[KEY_LENGTHS].sharing = PER_BATCH;
@@ -106,7 +106,7 @@ static malformed_problem plant_in_cache(arena *owner, generator *random, attenti
     attention_problem *problem = attention_problem_create(owner, random, &recipe);
     if (planted.operand == PAGE_TABLE) {
         planted.column = used_entry(owner, &problem->reference,
-                                    is_packed ? 39 : 2 * recipe.heads * recipe.queries - 1);
+                                    is_varlen ? 39 : 2 * recipe.heads * recipe.queries - 1);
         if (planted.value == 0)
             planted.value = problem->tensors[K]->pattern.batch / recipe.key_heads;
     }
@@ -119,7 +119,7 @@ static const void *prepare_cache_faults(arena *owner, generator *random, const v
     malformed_problem *all = ARENA_NEW(owner, malformed_problem, COUNT_OF(cache_faults) + 1);
     for (int i = 0; i < COUNT_OF(cache_faults); i++) {
         attention_recipe recipe = attention_draw_recipe(random, draw);
-        if (cache_faults[i].operand != QUERY_DOCUMENTS || attention_is_packed(&recipe))
+        if (cache_faults[i].operand != QUERY_DOCUMENTS || attention_is_varlen(&recipe))
             all[i] = plant_in_cache(owner, random, recipe, cache_faults[i]);
     }
     return all;
@@ -176,7 +176,7 @@ void add_attention_malformed_cases(case_registry *registry) {
          {attention_decode, attention_add_groups},
          .check = check_faults,
          .prepare = prepare_cache_faults},
-        {"malformed-packed",
+        {"malformed-varlen",
          {attention_add_documents, attention_add_groups, attention_add_window},
          .check = check_faults,
          .prepare = prepare_cache_faults},

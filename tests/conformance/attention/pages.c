@@ -108,20 +108,20 @@ void add_attention_page_cases(case_registry *registry) {
         {"prefill-nan-in-unused-slots", .changes = {spoil_unused_slots}},
     };
     static const attention_scenario mixed[] = {
-        {"packed-mixed", .changes = {pack_mixed_batch, put_slots_first}},
+        {"varlen-mixed", .changes = {pack_mixed_batch, put_slots_first}},
     };
-    static const attention_scenario packed[] = {
-        {"packed-window", .changes = {pack_mixed_batch, put_heads_first, attention_add_sink_tokens,
+    static const attention_scenario varlen[] = {
+        {"varlen-window", .changes = {pack_mixed_batch, put_heads_first, attention_add_sink_tokens,
                                       attention_add_sinks}},
-        {"packed-nan-in-unused-slots",
+        {"varlen-nan-in-unused-slots",
          .changes = {pack_mixed_batch, spoil_unused_slots, drop_causality}},
-        {"packed-decode", .changes = {pack_decoding, put_slots_first}},
-        {"packed-full-caches",
+        {"varlen-decode", .changes = {pack_decoding, put_slots_first}},
+        {"varlen-full-caches",
          .changes = {attention_add_documents, drop_lengths, attention_add_causality}},
     };
     const struct {
         attention_form form;
-        unsigned emulated_decoding, emulated_packing;
+        unsigned emulated_decoding, emulated_varlen;
     } forms[] = {
         {.form = SMALL_FORM(.page_size = 1)},
         {.form = SMALL_FORM(.page_size = 2)},
@@ -130,7 +130,7 @@ void add_attention_page_cases(case_registry *registry) {
         {.form = SMALL_FORM(.page_size = 256)},
         {.form = LARGE_FORM(.page_size = 64)},
         {.form = SMALL_FORM(SIDES(1, 64), .page_size = 16)},
-        {SMALL_FORM(SIDES(64, 64), .page_size = 16), .emulated_packing = ON_EMULATED_MATRIX},
+        {SMALL_FORM(SIDES(64, 64), .page_size = 16), .emulated_varlen = ON_EMULATED_MATRIX},
         {.form = SMALL_FORM(SIDES(16, 16), .page_size = 256)},
         {.form = SMALL_FORM(SIDES(1, 16), .page_size = 2, .extras = WITH_SOFT_CAP)},
         {.form = LARGE_FORM(SIDES(1, 128), .page_size = 64)},
@@ -146,10 +146,15 @@ void add_attention_page_cases(case_registry *registry) {
         ADD_SCENARIOS(registry, prefill, form, ON_DEVICES);
         if (form.block || form.extras == WITH_EVERYTHING)
             continue;
-        ADD_SCENARIOS(registry, mixed, form, ON_DEVICES | forms[i].emulated_packing);
-        ADD_SCENARIOS(registry, packed, form, ON_DEVICES);
+        ADD_SCENARIOS(registry, mixed, form, ON_DEVICES | forms[i].emulated_varlen);
+        ADD_SCENARIOS(registry, varlen, form, ON_DEVICES);
     }
 
+    // The matrix tier takes small pages with no other mask and bias.
+    static const attention_scenario dense[] = {
+        {"dense-pairs",
+         .changes = {attention_keep_pairs_dense, put_heads_first, attention_add_causality}}};
+    ADD_SCENARIOS(registry, dense, EVERYTHING_FORM(.block = 16, .page_size = 8), ON_DEVICES);
     static const attention_scenario padded[] = {
         {"key-counts", .changes = {attention_add_key_counts, attention_add_causality}},
         {"key-counts-decode", .changes = {decode_groups, attention_add_key_counts}},

@@ -68,7 +68,7 @@ static ref_pattern matrices(int64_t batch, int64_t rows, int64_t columns) {
 }
 
 static int64_t sequence_count(const attention_recipe *recipe) {
-    return attention_is_packed(recipe) ? recipe->documents : recipe->batch;
+    return attention_is_varlen(recipe) ? recipe->documents : recipe->batch;
 }
 
 // A pool has a few pages to spare.
@@ -129,7 +129,7 @@ static ref_pattern shape_of(const attention_recipe *recipe, attention_operand op
     case PAGE_TABLE:
         return matrices(1, sequence_count(recipe), recipe->keys / recipe->page_size);
     case KEY_LENGTHS:
-        return matrices(1, 1, attention_is_packed(recipe) ? recipe->documents : count);
+        return matrices(1, 1, attention_is_varlen(recipe) ? recipe->documents : count);
     default:
         return matrices(1, 1, count);
     }

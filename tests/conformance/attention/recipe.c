@@ -6,7 +6,7 @@ bool attention_is_activation(attention_operand operand) {
     return operand <= O || operand == GRAD_O || (operand >= GRAD_Q && operand <= GRAD_V);
 }
 
-bool attention_is_packed(const attention_recipe *recipe) {
+bool attention_is_varlen(const attention_recipe *recipe) {
     return recipe->page_size && recipe->operands[QUERY_DOCUMENTS].sharing != ABSENT;
 }
 
@@ -219,6 +219,11 @@ static void add_pages(attention_recipe *recipe, generator *random) {
     recipe->keys += 128 + recipe->page_size;
     if (random_chance(random, 0.3)) // As for key counts.
         recipe->nans |= NAN_IN_HIDDEN_TOKENS;
+}
+
+void attention_keep_pairs_dense(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->operands[MASK].compressed = recipe->operands[BIAS].compressed = false;
 }
 
 attention_recipe attention_random_recipe(generator *random, attention_form form, bool backward) {

@@ -99,7 +99,7 @@ typedef struct attention_recipe {
 } attention_recipe;
 
 // Whether its documents are the sequences of a page table.
-bool attention_is_packed(const attention_recipe *recipe);
+bool attention_is_varlen(const attention_recipe *recipe);
 
 // The extents of the selection.
 int64_t attention_query_blocks(const attention_recipe *recipe);
@@ -140,7 +140,7 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
 typedef void attention_change(attention_recipe *recipe, generator *random);
 attention_change attention_add_causality, attention_add_window, attention_add_sink_tokens,
     attention_add_lengths, attention_add_documents, attention_add_groups, attention_add_sinks,
-    attention_compress, attention_add_key_counts;
+    attention_compress, attention_add_key_counts, attention_keep_pairs_dense;
 
 // Sets the batch and the heads of all operands, and the tokens.
 void attention_set_extents(attention_recipe *recipe, int64_t batch, int64_t heads, int64_t queries,

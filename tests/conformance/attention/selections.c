@@ -198,8 +198,23 @@ static void add_lists(case_registry *registry) {
     ADD_SCENARIOS(registry, columns, narrow, ON_DEVICES);
 }
 
+// The matrix tier takes short query blocks with a dense mask and bias alone, and gathers queries
+// only without relative terms too.
+static void add_dense_pairs(case_registry *registry) {
+    static const attention_scenario scenarios[] = {
+        {"dense-pairs", .changes = {use_i32, attention_keep_pairs_dense}},
+        {"dense-pairs-causal-groups", .changes = {use_counts, attention_keep_pairs_dense,
+                                                  attention_add_causality, attention_add_groups}},
+    };
+    attention_form form = EVERYTHING_FORM(SIDES(1, 16));
+    ADD_SCENARIOS(registry, scenarios, form, ON_DEVICES);
+    form.extras -= WITH_RELATIVE_TERMS;
+    ADD_SCENARIOS(registry, scenarios, form, ON_DEVICES);
+}
+
 void add_attention_selection_cases(case_registry *registry) {
     add_lists(registry);
+    add_dense_pairs(registry);
     static const attention_scenario scenarios[] = {
         {"empty-lines", .changes = {use_i32, empty_lines}},
         {"causal-groups", .changes = {attention_add_causality, attention_add_lengths,

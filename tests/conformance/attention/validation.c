@@ -346,7 +346,7 @@ static void spoil_tables(test_trial *trial, const attention_call *call) {
         return;
     attention_call wrong = *call;
     wrong.selection.key_block++;
-    expect_invalid(trial, attention_run_plan(&wrong, plan), "key_block");
+    expect_invalid(trial, attention_run_plan(&wrong, plan), "selection");
 }
 
 static void check_selection(test_trial *trial, const void *problem) {
@@ -377,7 +377,7 @@ static void check_selection(test_trial *trial, const void *problem) {
 
 static void give_cache(attention_recipe *recipe, generator *random) {
     (void)random;
-    attention_set_extents(recipe, attention_is_packed(recipe) ? 1 : 3, 4, 130, 128);
+    attention_set_extents(recipe, attention_is_varlen(recipe) ? 1 : 3, 4, 130, 128);
     recipe->key_heads = 2;
     recipe->documents = 3;
     recipe->operands[KEY_LENGTHS].sharing = PER_BATCH;
@@ -392,7 +392,7 @@ static void expect_backward_refused(test_trial *trial, const attention_call *cal
     blksp_status status =
         blksp_attention_backward(trial->context, &tensors, &gradients, &call->options);
     expect_invalid(trial, status, "page_table");
-    expect_invalid(trial, status, "forward");
+    expect_invalid(trial, status, "backward");
     expect_unchanged(trial, &grad_q);
 }
 
@@ -408,12 +408,12 @@ static void check_cache(test_trial *trial, const void *problem) {
     EXPECT_CHANGE_REFUSED(tensors[V].view.shape[0], 2, "v", "2");
     EXPECT_CHANGE_REFUSED(tensors[K].view.rank, 3, "k", "rank");
     EXPECT_CHANGE_REFUSED(tensors[KEY_LENGTHS].view.shape[0], 2, "key_lengths", "2");
-    if (attention_is_packed(&call.problem->recipe)) {
+    if (attention_is_varlen(&call.problem->recipe)) {
         ref_pattern grid = {1, 130, 128, 16, NULL};
-        EXPECT_CHANGE_REFUSED(layout, blank_layout(trial, grid), "layout", "packed");
+        EXPECT_CHANGE_REFUSED(layout, blank_layout(trial, grid), "layout", "query_documents");
         EXPECT_CHANGE_REFUSED(tensors[KEY_DOCUMENTS], call.tensors[QUERY_DOCUMENTS],
                               "key_documents", "page");
-        EXPECT_OPTION_REFUSED(dropout, 0.5, "dropout", "packed");
+        EXPECT_OPTION_REFUSED(dropout, 0.5, "dropout", "query_documents");
     }
     expect_nothing_written(trial, &call);
 }
@@ -438,7 +438,7 @@ void add_attention_validation_cases(case_registry *registry) {
     ADD_SCENARIOS(registry, selections, RICH_SELECT_FORM, ON_DEVICES);
     static const attention_scenario caches[] = {
         {"invalid-cache", {give_cache}, .check = check_cache},
-        {"invalid-packed", {attention_add_documents, give_cache}, .check = check_cache},
+        {"invalid-varlen", {attention_add_documents, give_cache}, .check = check_cache},
     };
     ADD_SCENARIOS(registry, caches, PAGED_FORM, ON_DEVICES);
 }
