@@ -159,7 +159,8 @@ static bool cuts_fragments(const attention_recipe *recipe) {
 }
 
 static bool has_compressed_pairs(const attention_call *call) {
-    return call->tensors[MASK].view.layout || call->tensors[BIAS].view.layout;
+    return call->tensors[MASK].view.layout || call->tensors[BIAS].view.layout ||
+           call->tensors[GRAD_BIAS].view.layout;
 }
 
 static bool matrix_must_accept(const attention_call *call) {

@@ -224,6 +224,7 @@ static void add_pages(attention_recipe *recipe, generator *random) {
 void attention_keep_pairs_dense(attention_recipe *recipe, generator *random) {
     (void)random;
     recipe->operands[MASK].compressed = recipe->operands[BIAS].compressed = false;
+    recipe->operands[GRAD_BIAS].compressed = false;
 }
 
 attention_recipe attention_random_recipe(generator *random, attention_form form, bool backward) {

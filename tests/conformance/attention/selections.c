@@ -183,7 +183,7 @@ static void add_lists(case_registry *registry) {
          .changes = {attention_decode, attention_add_key_counts, attention_add_groups}},
         {"nan-in-unreal-keys", .changes = {spoil_unreal_keys, attention_add_causality}},
         {"sink-column-of-a-group", .changes = {share_sink_column, make_deterministic}},
-        {"long-columns", .changes = {lengthen_all_columns}},
+        {"long-columns", .changes = {use_i32, lengthen_all_columns}},
     };
     attention_add_on_selections(registry, scenarios, COUNT_OF(scenarios));
 
@@ -222,35 +222,39 @@ void add_attention_selection_cases(case_registry *registry) {
         {"window-documents", .changes = {attention_add_sink_tokens, attention_add_documents}},
         {"nan-in-unselected-blocks", .changes = {spoil_unselected}},
     };
-    // The emulator gets these, on two forms.
-    static const attention_scenario walks[] = {
+    static const attention_scenario sink[] = {
+        {"sink-column", .changes = {add_sink_column}, BACKWARD_ONLY}};
+    // Key counts take programs of their own, so only some forms have them.
+    static const attention_scenario padded[] = {
         {"key-counts", .changes = {use_counts, attention_add_key_counts, attention_add_causality}},
-        {"sink-column", .changes = {add_sink_column, attention_add_key_counts}},
+        {"key-counts-sink-column", .changes = {add_sink_column, attention_add_key_counts},
+         BACKWARD_ONLY},
     };
     const struct {
         attention_form form;
-        unsigned scope;
-        unsigned emulated;
+        unsigned scope, padded_scope;
     } forms[] = {
-        {SELECT_FORM, ON_DEVICES, ON_EMULATOR},
-        {TOKEN_FORM, ON_DEVICES, ON_EMULATED_MATRIX},
-        {RICH_SELECT_FORM, ON_DEVICES, 0},
+        {SELECT_FORM, ON_DEVICES, ON_DEVICES | ON_EMULATOR},
+        {TOKEN_FORM, ON_DEVICES, ON_DEVICES | ON_EMULATED_MATRIX},
+        {RICH_SELECT_FORM, ON_DEVICES, ON_DEVICES},
         {EVERYTHING_FORM(SIDES(1, 16)), ON_DEVICES, 0},
         {SMALL_FORM(SIDES(16, 64)), ON_DEVICES, 0},
-        {SMALL_FORM(SIDES(32, 16)), ON_DEVICES, 0},
-        {SMALL_FORM(SIDES(64, 128)), ON_DEVICES, 0},
+        {SMALL_FORM(SIDES(32, 16)), ON_DEVICES, ON_GPU},
+        {SMALL_FORM(SIDES(64, 128)), ON_DEVICES, ON_DEVICES},
         {SMALL_FORM(SIDES(256, 256)), ON_DEVICES, 0},
-        {SMALL_FORM(SIDES(4, 8)), ON_DEVICES, 0},
+        {SMALL_FORM(SIDES(4, 8)), ON_DEVICES, ON_DEVICES},
         {SMALL_FORM(SIDES(8, 32), .extras = WITH_SOFT_CAP), ON_DEVICES, 0},
         {SMALL_FORM(SIDES(1, 16)), ON_GPU, 0},
-        {LARGE_FORM(SIDES(128, 128)), ON_GPU, 0},
+        {LARGE_FORM(SIDES(128, 128)), ON_GPU, ON_GPU},
         {LARGE_FORM(SIDES(128, 64)), ON_DEVICES, 0},
         {LARGE_FORM(SIDES(64, 64)), ON_GPU, 0},
         {LARGE_FORM(SIDES(1, 128)), ON_DEVICES, 0},
     };
     for (int i = 0; i < COUNT_OF(forms); i++) {
         ADD_SCENARIOS(registry, scenarios, forms[i].form, forms[i].scope);
-        ADD_SCENARIOS(registry, walks, forms[i].form, forms[i].scope | forms[i].emulated);
+        ADD_SCENARIOS(registry, sink, forms[i].form, forms[i].scope);
+        if (forms[i].padded_scope)
+            ADD_SCENARIOS(registry, padded, forms[i].form, forms[i].padded_scope);
     }
     ADD_SCENARIOS(
         registry, scenarios,
