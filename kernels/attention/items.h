@@ -78,11 +78,10 @@ FUNCTION work_item find_item(attention_arguments shape, tables t, int index) {
         item.splits = piece.splits;
         item.slot = piece.slot;
     } else if (order) {
-        tile -= order->pieces;
-        if (tile >= order->tiles || ((GLOBAL const int *)(order + 1))[tile]) {
-            item.splits = 0;
-            return item;
-        }
+        // Without a branch, the schedule is read while the flag is.
+        int late = tile - order->pieces;
+        tile = min(late, order->tiles - 1);
+        item.splits = ((GLOBAL const int *)(order + 1))[tile] == 0 && tile == late;
     }
     item.slice = t.schedule[2 * tile];
     item.first_token = t.schedule[2 * tile + 1];

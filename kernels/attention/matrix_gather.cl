@@ -1,10 +1,5 @@
-// The forward or PASS_GRAD_Q on matrix units, where each token has a list of its own. Neighbouring
-// tokens then share few keys, so a work-group keeps one key block in local memory instead, and the
-// queries that chose it pass by, HEIGHT at a time. Each leaves a partial row in scratch, rounded to
-// the dtype, and selection/combine.cl joins those.
-//
-// A work item is one of the `items` pieces that a slice may have (selection/arguments.h).
-// `order_at` leads to those, and `positions_at` to the queries' places in the lists of the rows.
+// The forward or PASS_GRAD_Q on matrix units, gathering the queries of one key block: see
+// selection/pieces.h. They pass by HEIGHT at a time, through two buffers.
 //
 // Options: those of matrix.cl, where the STAGES hold the key block and nothing is HELD.
 #define GATHERS 1
@@ -22,23 +17,19 @@ FUNCTION LOCAL int *tile_flags(const job *work) {
     return (LOCAL int *)work->pool + STAGES * SEGMENTS;
 }
 
-FUNCTION void list_piece(const job *work, sequence tokens, column_piece piece, int width) {
+FUNCTION void list_piece(const job *work, sequence tokens, gathered_piece piece) {
     attention_arguments shape = work->shape;
-    int first_key = piece.column << shape.other_shift;
+    int first_key = piece.first_key;
     for (int i = local_id(); i < STAGES * SEGMENTS; i += THREADS)
         list_granule(work, tokens, first_key + i * GRANULE, false, i);
     for (int i = local_id(); i < PIECE_QUERIES / HEIGHT; i += THREADS)
         tile_flags(work)[i] = 0;
     group_barrier();
-    GLOBAL const int *places = (GLOBAL const int *)work->scratch + shape.positions_at + piece.first;
-    _Pragma("unroll 4") for (int i = local_id(); i < PIECE_QUERIES; i += THREADS) {
-        int place = i < piece.count ? places[i] : 0;
-        listed_query query = {i < piece.count ? (int)((u32)place / (u32)width) : NO_TOKEN, place};
-        listed_queries(work)[i] = query;
-    }
+    _Pragma("unroll 4") for (int i = local_id(); i < PIECE_QUERIES; i += THREADS)
+        listed_queries(work)[i] = i < piece.count ? piece.tokens[i] : NO_TOKEN;
     NO_UNROLL
-    for (int i = local_id(); i < piece.count; i += THREADS) {
-        reach r = reach_of(shape, tokens, listed_queries(work)[i].token);
+    for (int i = local_id(); i < (int)piece.count; i += THREADS) {
+        reach r = reach_of(shape, tokens, listed_queries(work)[i]);
         if (r.first > first_key || r.end - first_key < STAGES * WIDTH)
             atomic_or(tile_flags(work) + i / HEIGHT, NEEDS_MASK);
     }
@@ -50,21 +41,17 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
     LOCAL_POOL(pool, POOL_BYTES);
     WAVE_EXCHANGE(exchange, THREADS, OWN_FRAGMENTS + 1);
     job work = OPEN_JOB;
-    int turn = group_id() / shape.items, index = group_id() % shape.items;
-    work.scoring.slice = work.item.slice = slices.first_slice + turn;
-    work.gives_first = PASS != PASS_FORWARD;
-    GLOBAL const column_totals *totals =
-        (GLOBAL const column_totals *)(scratch + shape.order_at) +
-        entry_of(shape.layout_map, work.item.slice) * (1 + shape.items);
-    if (index >= totals->pieces)
+    gathered_piece piece = find_piece(shape, slices, scratch);
+    if (piece.count == 0)
         return;
-    column_piece piece = ((GLOBAL const column_piece *)(totals + 1))[index];
-    i64 earlier_rows = (i64)turn * shape.queries * slices.width;
-    work.shape.partial_o_at += earlier_rows * ((features_of(PASS != PASS_FORWARD) + 7) / 8 * 16);
-    work.shape.partial_sums_at += earlier_rows * 8;
+    work.scoring.slice = work.item.slice = piece.slice;
+    work.gives_first = PASS != PASS_FORWARD;
+    work.shape.partial_o_at +=
+        piece.partial_row * partial_units(features_of(work.gives_first)) * 16;
+    work.shape.partial_sums_at += piece.partial_row * 8;
 
     sequence tokens = sequence_of(&work, work.item.slice);
-    list_piece(&work, tokens, piece, slices.width);
+    list_piece(&work, tokens, piece);
     leg block = open_leg(&work, tokens, STAGES);
     NO_UNROLL
     for (int stage = 0; stage < STAGES; stage++)
@@ -79,7 +66,7 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
         group_barrier(); // The tile has arrived, and the other buffer has been stored.
         job next = work;
         next.item.first_token += HEIGHT;
-        if (next.item.first_token < piece.count)
+        if (next.item.first_token < (int)piece.count)
             copy_own(&next);
         pass_state state = {{0}};
         held_rows held;
@@ -90,5 +77,5 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
             take_step(&work, &held, now, &state);
         }
         close_pass(&work, &state);
-    } while ((work.item.first_token += HEIGHT) < piece.count);
+    } while ((work.item.first_token += HEIGHT) < (int)piece.count);
 }

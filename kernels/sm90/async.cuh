@@ -92,6 +92,31 @@ FUNCTION void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Starts to copy 16 or 8 bytes, or else to write zeros, without TMA.
+FUNCTION void copy_or_clear(u32 target, const void *source, bool copies) {
+    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
+                 "cp.async.cg.shared.global [%0], [%1], 16, absent; }" ::"r"(target),
+                 "l"(source), "r"((u32)copies)
+                 : "memory");
+}
+
+FUNCTION void copy_or_clear_pair(u32 target, const float2 *source, bool copies) {
+    asm volatile("{ .reg .pred absent; setp.eq.u32 absent, %2, 0;\n"
+                 "cp.async.ca.shared.global [%0], [%1], 8, absent; }" ::"r"(target),
+                 "l"(source), "r"((u32)copies)
+                 : "memory");
+}
+
+FUNCTION void wait_for_copies() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// The phase then also waits for the copies that this thread has started.
+FUNCTION void mbarrier_arrive_after_copies(u32 barrier) {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+    mbarrier_arrive(barrier);
+}
+
 struct __align__(64) tensor_map {
     u64 words[16];
 };

@@ -16,6 +16,8 @@
 // base-2 exponent.
 #define MAX_TO_LOG2 (ADJUSTS ? LOG2_E : 1.0f)
 
+#define IS_SINGLE_STEP (GATHERS && STAGES == 1)
+
 typedef struct pass_state {
     float o[O_SUMS];
     float running_max[SLOTS];
@@ -45,7 +47,7 @@ FUNCTION void raise_maxima(const job *work, pass_state *state, const float *lane
         state->total[slot] *= factors[slot];
     }
     UNROLL
-    for (int i = 0; i < O_SUMS; i++)
+    for (int i = 0; i < (IS_SINGLE_STEP ? 0 : O_SUMS); i++)
         state->o[i] *= factors[slot_of(i)];
 }
 
@@ -64,12 +66,13 @@ FUNCTION void softmax_step(const job *work, pass_state *state, float *scores, fl
         most[slot] = ADJUSTS ? most[slot] : rounded_product(most[slot], to_exponent);
         grows |= outgrows(most[slot], state->running_max[slot]);
     }
-    if (maybe_in_wave(grows))
+    if (IS_SINGLE_STEP || maybe_in_wave(grows))
         raise_maxima(work, state, most);
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++)
         is_large |= fabs(shift_for(state->running_max[slot])) > LARGEST_FUSED_EXPONENT;
-    if (!ADJUSTS && maybe_in_wave(is_large)) {
+    // A gathered row must not depend on the others in its wave.
+    if (!ADJUSTS && (GATHERS || maybe_in_wave(is_large))) {
         UNROLL
         for (int i = 0; i < SCORES; i++)
             scores[i] = rounded_product(scores[i], to_exponent);
@@ -104,10 +107,10 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
 // As finish_row().
 FUNCTION float finish_gathered_row(const job *work, int slot, float most, float total) {
     row_end end = end_split(most, total);
+    int row = work->item.first_token + lane_row() + row_of(slot);
     if (lane_column() == 0)
-        ((GLOBAL float2 *)(work->scratch + work->shape.partial_sums_at))
-            [listed_queries(work)[lane_row() + row_of(slot)].partial_row] =
-                make_float2(end.most, end.total);
+        ((GLOBAL float2 *)(work->scratch + work->shape.partial_sums_at))[row] =
+            make_float2(end.most, end.total);
     return end.factor;
 }
 

@@ -23,17 +23,15 @@ FUNCTION float buffer_rows(const float *sums, const float *factors, int features
     return probe;
 }
 
-// The partial rows of gathered queries are padded to whole runs.
 FUNCTION void store_gathered_rows(const job *work, LOCAL const u8 *buffer, int features) {
-    const u32 runs = (features + 7) / 8;
-    GLOBAL uint4 *rows = (GLOBAL uint4 *)(work->scratch + work->shape.partial_o_at);
-    _Pragma("unroll 4") for (u32 index = own_id(); index < HEIGHT * runs; index += THREADS) {
-        int row = (int)(index / runs), run = (int)(index % runs);
-        listed_query query = listed_queries(work)[row];
-        if (query.token != NO_TOKEN)
-            rows[(u64)(u32)query.partial_row * runs + run] =
-                *(LOCAL const uint4 *)(buffer +
-                                       panel_offset(row_panel(HEIGHT, features), row, run * 8));
+    const u32 units = partial_units(features);
+    GLOBAL uint4 *rows =
+        (GLOBAL uint4 *)(work->scratch + work->shape.partial_o_at) + work->item.first_token * units;
+    _Pragma("unroll 8") for (u32 index = own_id(); index < HEIGHT * units; index += THREADS) {
+        int row = (int)(index / units), feature = (int)(index % units * 8);
+        if (listed_queries(work)[row] != NO_TOKEN)
+            rows[index] = *(LOCAL const uint4 *)(buffer + panel_offset(row_panel(HEIGHT, features),
+                                                                       row, feature));
     }
 }
 

@@ -14,6 +14,7 @@
 #include "kernels/attention/dropout.h"
 #include "kernels/attention/epilogue.h"
 #include "kernels/attention/score.h"
+#include "kernels/attention/selection/pieces.h"
 #include "kernels/tile/tile.h"
 
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
@@ -47,7 +48,7 @@
 #define HAS_DETAILS (OWNS_KEYS ? SCATTERED : HAS_PAGES || HAS_KEY_COUNTS)
 #define PAIR_BLOCKS_AT (DETAILS_AT + HAS_DETAILS * (LISTED + 8) * 8)
 #define QUERIES_AT (PAIR_BLOCKS_AT + HAS_PAIR_BLOCKS * (SCATTERED ? 8 : LISTED) * 48)
-#define GRADIENTS_AT (QUERIES_AT + GATHERS * PIECE_QUERIES * 8)
+#define GRADIENTS_AT (QUERIES_AT + GATHERS * PIECE_QUERIES * 4)
 #define GRADIENTS_PITCH (WIDTH + 2)
 #define GRADIENTS_BYTES (HAS_RELATIVE && PASS == PASS_GRAD_Q ? HEIGHT * GRADIENTS_PITCH * 4 : 0)
 #define STORED(features) (((features) + 31) / 32 * 32)
@@ -98,12 +99,6 @@ typedef struct key_details {
     int page, end; // Its padding begins at `end`.
 } key_details;
 
-// One of those that matrix_gather.cl has gathered.
-typedef struct listed_query {
-    int token;
-    int partial_row; // Within its slice.
-} listed_query;
-
 // One step's share of local memory.
 typedef struct step_data {
     LOCAL const u8 *stage;
@@ -147,12 +142,12 @@ FUNCTION int own_buffer(const job *work) {
     return (int)((u32)work->item.first_token / HEIGHT % 2 * OWN_BYTES);
 }
 
-FUNCTION LOCAL listed_query *listed_queries(const job *work) {
-    return (LOCAL listed_query *)(work->pool + QUERIES_AT) + work->item.first_token;
+FUNCTION LOCAL int *listed_queries(const job *work) {
+    return (LOCAL int *)(work->pool + QUERIES_AT) + work->item.first_token;
 }
 
 FUNCTION int token_of_row(const job *work, int row) {
-    return GATHERS ? listed_queries(work)[row].token : work->item.first_token + row;
+    return GATHERS ? listed_queries(work)[row] : work->item.first_token + row;
 }
 
 // Rows of a tensor, as the factor of a sum over their features.

@@ -34,13 +34,15 @@ typedef struct list_arguments {
     i32 key_ends_at, key_shift, unused;
 } list_arguments;
 
-// The launches of transpose.cl. Between the last two, list.cl sorts the columns.
+// The launches of transpose.cl.
 #define PHASE_COUNT 0
 #define PHASE_PLACE 1
 #define PHASE_SCATTER 2
-#define PHASE_LOCATE 3
 
-// A work item of matrix_gather.cl has at most so many of a key block's queries.
+// Atomics on one cache line take turns, so each column's counter has a line to itself.
+#define COUNTER_WORDS 32
+
+// A work item of a pass that gathers has at most so many of a key block's queries.
 #define PIECE_QUERIES 1024
 
 // Each matrix has one of these, and then room for `piece_room` of the next.
@@ -48,17 +50,17 @@ typedef struct column_totals {
     i32 entries, pieces, unused[2];
 } column_totals;
 
-// The `count` positions from `first`.
+// The `count` unsorted positions from `first`. `place` counts them within the matrix alone.
 typedef struct column_piece {
-    i32 column, first, count, unused;
+    i32 column, first, place, count;
 } column_piece;
 
 typedef struct transpose_arguments {
     list_places rows, columns;
     i32 matrices, width;
-    i32 unsorted_at; // PHASE_LOCATE overwrites them with each position's row·width + its place
-                     // there.
-    i32 totals_at, piece_room;
+    i32 counters_at, totals_at, piece_room;
+    i32 unsorted_at; // The columns' positions, before list.cl sorts them.
+    i32 places_at;   // For each position of the rows, its place among its matrix's unsorted ones.
     i32 phase;
 } transpose_arguments;
 
@@ -86,9 +88,10 @@ typedef struct order_arguments {
     i32 unused;
 } order_arguments;
 
-// The slices that matrix_gather.cl and combine.cl take at a time.
+// A pass that gathers, and combine.cl, take some of the slices at a time.
 typedef struct gather_round {
     i32 first_slice, width;
+    i32 places_at, unused;
 } gather_round;
 
 #endif

@@ -1,5 +1,5 @@
-// Follows matrix_gather.cl, and joins the partial rows that a query has from its key blocks, in the
-// order of its list. A thread owns 8 features of one query.
+// Follows a pass that gathers (pieces.h), and joins the partial rows that a query has from its key
+// blocks, in the order of its list. A thread owns 8 features of one query.
 //
 // Options:
 //   PASS   PASS_FORWARD, where the rows are weighted by their totals, or PASS_GRAD_Q.
@@ -8,41 +8,62 @@
 
 #include "kernels/attention/epilogue.h"
 #include "kernels/attention/helpers.h"
+#include "kernels/attention/selection/pieces.h"
 
 #define IS_FORWARD (PASS == PASS_FORWARD)
+#define BATCH 8 // Rows on their way at once.
 
-KERNEL(HELPER_THREADS)
+OCCUPANCY_KERNEL(HELPER_THREADS, 3)
 attention_combine(const attention_arguments shape, const gather_round slices,
                   GLOBAL const float *RESTRICT sinks, GLOBAL u8 *scratch, GLOBAL u8 *RESTRICT out,
                   GLOBAL u8 *RESTRICT second_out) {
     int features = IS_FORWARD ? shape.value_features : shape.features;
-    u32 units = ((u32)features + 7) / 8, thread = (u32)group_id() * HELPER_THREADS + local_id();
+    u32 units = partial_units(features), thread = (u32)group_id() * HELPER_THREADS + local_id();
     u32 row = thread / units;
     int slice = slices.first_slice + (int)(row / (u32)shape.queries);
     int query = (int)(row % (u32)shape.queries), feature = (int)(thread % units * 8);
     if (slice >= shape.slices) // Here that is the end of the round.
         return;
     tables t = {0, 0, 0, 0, scratch};
-    int count = (int)list_of(shape, t, slice, query).count;
-    i64 first = (i64)row * slices.width;
+    block_list list = list_of(shape, t, slice, query);
+    int count = (int)list.count;
+    GLOBAL const int *places = list.positions - shape.positions_at + slices.places_at;
+    i64 first = (i64)(slice - slices.first_slice) * shape.queries * slices.width;
     GLOBAL const float2 *ends = (GLOBAL const float2 *)(scratch + shape.partial_sums_at) + first;
     GLOBAL const uint4 *rows =
         (GLOBAL const uint4 *)(scratch + shape.partial_o_at) + first * units + feature / 8;
 
     float most = MINUS_INFINITY, total = 0, sums[8] = {0};
-#pragma unroll 8
-    for (int i = 0; i < (IS_FORWARD ? count : 0); i++)
-        most = fmax(most, ends[i].x);
-#pragma unroll 8
-    for (int i = 0; i < count; i++) {
-        uint4 unit = rows[(i64)i * units];
-        u32 words[4] = {unit.x, unit.y, unit.z, unit.w};
-        float weight = IS_FORWARD ? ends[i].y * exp(ends[i].x - shift_for(most)) : 1;
-        total += weight;
+    for (int done = 0; done < count; done += BATCH) {
+        uint4 loaded[BATCH];
+        float2 own_ends[BATCH];
+        float larger = most;
+        // Past the list's end, its last row is read again, so that no load waits for a branch.
         UNROLL
-        for (int j = 0; j < 4; j++) {
-            sums[2 * j] = fma(weight, low_float(DTYPE, words[j]), sums[2 * j]);
-            sums[2 * j + 1] = fma(weight, high_float(DTYPE, words[j]), sums[2 * j + 1]);
+        for (int i = 0; i < BATCH; i++) {
+            int place = places[min(done + i, count - 1)];
+            loaded[i] = rows[(i64)place * units];
+            own_ends[i] = IS_FORWARD ? ends[place] : make_float2(0.0f, 1.0f);
+            larger = fmax(larger, own_ends[i].x);
+        }
+        float shift = shift_for(larger), rescale = exp(most - shift);
+        most = larger;
+        total *= rescale;
+        UNROLL
+        for (int j = 0; j < 8; j++)
+            sums[j] *= rescale;
+        UNROLL
+        for (int i = 0; i < BATCH; i++) {
+            if (done + i >= count)
+                continue;
+            u32 words[4] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
+            float weight = own_ends[i].y * exp(own_ends[i].x - shift);
+            total += weight;
+            UNROLL
+            for (int j = 0; j < 4; j++) {
+                sums[2 * j] = fma(weight, low_float(DTYPE, words[j]), sums[2 * j]);
+                sums[2 * j + 1] = fma(weight, high_float(DTYPE, words[j]), sums[2 * j + 1]);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
-// Turns the lists of the rows into lists of the columns. A thread takes one entry of a row, or in
-// PHASE_PLACE one column. Atomics decide where a list lies, but once it is sorted, not what it
-// holds. The columns' ends start as 0.
+// Turns the lists of the rows into unsorted lists of the columns. A thread takes one entry of a
+// row, or in PHASE_PLACE one column. Atomics decide where a list lies and its order, but not what
+// it holds. The counters start as 0.
 //
 // It has no options.
 #include "kernels/attention/items.h"
@@ -12,48 +12,49 @@ FUNCTION GLOBAL column_totals *totals_of(transpose_arguments shape, GLOBAL int *
     return (GLOBAL column_totals *)(words + shape.totals_at) + matrix * (1 + shape.piece_room);
 }
 
-// Turns the column's count into an empty list with room for that many, and cuts it into pieces.
-FUNCTION void place_column(transpose_arguments shape, GLOBAL int *words, int line) {
-    int matrix = line / shape.columns.lines, count = words[shape.columns.ends_at + line];
+FUNCTION GLOBAL int *counter_of(transpose_arguments shape, GLOBAL int *words, int line) {
+    return words + shape.counters_at + line * COUNTER_WORDS;
+}
+
+// Finds room for the column's list, and cuts it into pieces.
+FUNCTION void place_column(transpose_arguments shape, GLOBAL int *words, int matrix, int column) {
+    int line = matrix * shape.columns.lines + column, count = *counter_of(shape, words, line);
     GLOBAL column_totals *totals = totals_of(shape, words, matrix);
-    int start = matrix * shape.rows.lines * shape.width + atomic_add(&totals->entries, count);
-    words[shape.columns.starts_at + line] = words[shape.columns.ends_at + line] = start;
+    int place = atomic_add(&totals->entries, count);
+    int start = matrix * shape.rows.lines * shape.width + place;
+    words[shape.columns.starts_at + line] = start;
+    words[shape.columns.ends_at + line] = start + count;
     int pieces = shape.piece_room ? (count + PIECE_QUERIES - 1) / PIECE_QUERIES : 0;
     GLOBAL column_piece *first =
         (GLOBAL column_piece *)(totals + 1) + (pieces ? atomic_add(&totals->pieces, pieces) : 0);
-    for (int i = 0; i < pieces; i++) {
-        column_piece piece = {line % shape.columns.lines, start + i * PIECE_QUERIES,
-                              min(count - i * PIECE_QUERIES, PIECE_QUERIES), 0};
-        first[i] = piece;
+    for (int done = 0; done < pieces * PIECE_QUERIES; done += PIECE_QUERIES) {
+        column_piece piece = {column, start + done, place + done, min(count - done, PIECE_QUERIES)};
+        first[done / PIECE_QUERIES] = piece;
     }
 }
 
+// Work-groups take the matrices in turn, which spreads the atomics further.
 KERNEL(HELPER_THREADS) attention_transpose(const transpose_arguments shape, GLOBAL int *words) {
-    i64 thread = (i64)group_id() * HELPER_THREADS + local_id();
+    int matrix = group_id() % shape.matrices, entries = shape.rows.lines * shape.width;
+    int own = group_id() / shape.matrices * HELPER_THREADS + local_id();
     if (shape.phase == PHASE_PLACE) {
-        if (thread < shape.matrices * shape.columns.lines)
-            place_column(shape, words, (int)thread);
+        if (own < shape.columns.lines)
+            place_column(shape, words, matrix, own);
         return;
     }
-    if (shape.phase == PHASE_COUNT && thread < shape.matrices) {
-        GLOBAL column_totals *totals = totals_of(shape, words, (int)thread);
-        totals->entries = totals->pieces = 0;
-    }
-    if (thread >= shape.matrices * shape.rows.lines * shape.width)
+    if (shape.phase == PHASE_COUNT && own == 0)
+        totals_of(shape, words, matrix)->entries = totals_of(shape, words, matrix)->pieces = 0;
+    if (own >= entries)
         return;
-    int entry = (int)thread, row_line = entry / shape.width;
-    if (entry >= words[shape.rows.ends_at + row_line])
+    int entry = matrix * entries + own, row = own / shape.width;
+    if (entry >= words[shape.rows.ends_at + matrix * shape.rows.lines + row])
         return;
-    int matrix = row_line / shape.rows.lines, row = row_line % shape.rows.lines;
     int line = matrix * shape.columns.lines + words[shape.rows.positions_at + entry];
-    if (shape.phase != PHASE_LOCATE) {
-        int place = atomic_add(words + shape.columns.ends_at + line, 1);
-        if (shape.phase == PHASE_SCATTER)
-            words[shape.unsorted_at + place] = row;
+    if (shape.phase == PHASE_COUNT) {
+        words[shape.places_at + entry] = atomic_add(counter_of(shape, words, line), 1);
         return;
     }
-    int start = words[shape.columns.starts_at + line];
-    int place = start + last_at_most(words + shape.columns.positions_at + start,
-                                     words[shape.columns.ends_at + line] - start, row);
-    words[shape.unsorted_at + place] = row * shape.width + entry % shape.width;
+    int place = words[shape.columns.starts_at + line] + words[shape.places_at + entry];
+    words[shape.unsorted_at + place] = row;
+    words[shape.places_at + entry] = place - matrix * entries;
 }

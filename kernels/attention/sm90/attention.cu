@@ -41,17 +41,16 @@ FUNCTION void consume(const job &work, int warpgroup) {
         WAIT_FOR_BULK_STORES(0);
 }
 
-// Functions take the shape by reference, and the outputs are also written by TMA and atomics.
-#define GRID_CONSTANT_PARAMETER(type, name) const __grid_constant__ type name
+// The outputs are also written by TMA and atomics.
 #define ALIASED_PARAMETER(type, name) , type *name
 
-// The inputs are reached through their maps.
+// The inputs are reached through their maps, unless they are SCATTERED.
 OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN_PARAMETER,
                                     ALIASED_PARAMETER),
                  const __grid_constant__ input_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
-    job work = {shape, OPEN_TABLES, sinks, scratch, out, second_out, pool};
+    job work = {shape, OPEN_TABLES, sinks, q, grad_o, scratch, out, second_out, pool};
     // What a warp's other rows hold can change the rounding of its softmax.
     if (PACKED) {
         for (int unit = local_id(); unit < FIRST_AT / 16; unit += THREADS)
@@ -60,7 +59,7 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
     }
     if (local_id() < 1 + STAGES) {
         barrier_pair *pair = (barrier_pair *)&mail(work) + local_id();
-        mbarrier_init(shared_address(&pair->full), 1);
+        mbarrier_init(shared_address(&pair->full), SCATTERED && local_id() > 0 ? 128 : 1);
         bool by_threads = local_id() == 0 || is_read_by_threads(local_id() <= FIRST_STAGES);
         mbarrier_init(shared_address(&pair->empty), (by_threads ? 128 : 4) * CONSUMERS);
         fence_async_proxy();
@@ -70,7 +69,7 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
     if (warp >= 4 * CONSUMERS) {
         if (SHARES_REGISTERS)
             SHRINK_REGISTERS(PRODUCER_REGISTERS);
-        if (warp == 4 * CONSUMERS)
+        if (SCATTERED || warp == 4 * CONSUMERS)
             produce(work, maps);
     } else {
         if (SHARES_REGISTERS)

@@ -5,16 +5,6 @@
 
 #include "kernels/attention/sm90/consumer.cuh"
 
-// Gives p, and turns `score`, which is q·k, into p times the score's slope.
-FUNCTION float probability(const attention_arguments &shape, float &score, float log_total) {
-    if (!MODIFIES_SCORES)
-        return score = power_of_two(fmaf(score, shape.scale * LOG2_E, -log_total));
-    modified_score modified = modify_score_times(shape, score, LOG2_E);
-    float p = power_of_two(modified.score - log_total);
-    score = p * modified.slope;
-    return p;
-}
-
 #if PASS == PASS_GRAD_Q
 
 #define Q_SUMS (FIRST_CHUNKS * 32)
@@ -26,9 +16,11 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
     float2 statistics[2];
     UNROLL
     for (int half = 0; half < 2; half++)
-        statistics[half] = __ldg((const float2 *)(self.work.scratch + shape.statistics_at) +
-                                 (i64)note.item.slice * shape.padded_queries +
-                                 note.item.first_token + own_row(half) % HEIGHT);
+        statistics[half] = __ldg(
+            (const float2 *)(self.work.scratch + shape.statistics_at) +
+            (i64)note.item.slice * shape.padded_queries + note.item.first_token +
+            (PACKED ? min(own_row(half), end_row_of(self.work, note) - note.item.first_token - 1)
+                    : own_row(half) % HEIGHT));
     ring<true> held = self.first;
     NO_UNROLL
     for (int left = note.steps; left > 0; left--) {
@@ -139,6 +131,8 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
         bool masked = receive_step(self, self.second, note.item.first_token);
         pairs allowed = find_pairs(self, masked, note.item.first_token);
         await(self, self.second);
+        if (SCATTERED)
+            fence_async_proxy();
         begin_turn(self);
         start_scores(self, self.first, scores);
         if (OVERLAPS)

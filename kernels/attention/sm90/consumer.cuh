@@ -4,8 +4,6 @@
 
 #include "kernels/attention/sm90/shape.cuh"
 
-#define SCORES (WIDTH / 2) // Of a thread.
-
 struct consumer {
     const job &work;
     int warpgroup;
@@ -25,10 +23,6 @@ FUNCTION int fresh_id() {
 // In the tile. `half` is 0 or 1.
 FUNCTION int own_row(int half) {
     return fresh_id() / 32 * 16 + local_id() % 32 / 4 + 8 * half;
-}
-
-FUNCTION int half_of(int sum) {
-    return sum / 2 % 2;
 }
 
 FUNCTION item_note receive_item(consumer &self) {
@@ -123,7 +117,10 @@ FUNCTION u32 reached_columns(const job &work, sequence tokens, int row, const st
     reach r = reach_of(work.shape, tokens, row);
     u32 bits = 0;
     UNROLL
-    for (int s = 0; s < SEGMENTS; s++) {
+    for (int bit = 0; bit < SCATTERED * WIDTH / 4; bit++)
+        bits |= (u32)reaches(r, note.tokens[bit / 2 * 8 + fresh_id() % 4 * 2 + bit % 2]) << bit;
+    UNROLL
+    for (int s = 0; s < !SCATTERED * SEGMENTS; s++) {
         int token = read_for_warp(note.tokens[s]);
         u32 own = columns_before(r.end - token) & ~columns_before(r.first - token) |
                   columns_before(r.extra_end - token) & ~columns_before(r.extra_first - token);
@@ -140,9 +137,9 @@ FUNCTION bool receive_step(const consumer &self, ring<false> second, int first_t
     await(self, self.first);
     const step_note &note = mail(self.work).steps[self.first.stage];
     int flags = read_for_warp(note.flags);
-    if (flags & STEP_PADDED)
+    if (!SCATTERED && flags & STEP_PADDED)
         clear_padding(self, second, note, first_token);
-    return flags & STEP_NEEDS_MASK;
+    return SCATTERED ? flags != 0 : flags & STEP_NEEDS_MASK;
 }
 
 FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
@@ -169,43 +166,19 @@ FUNCTION void replace_hidden(float (&values)[SCORES], const pairs &allowed, floa
 // Starts scores = (the warpgroup's own rows)·(the stage's rows)ᵀ.
 template <bool is_first>
 FUNCTION void start_scores(const consumer &self, ring<is_first> position, float (&scores)[SCORES]) {
-    const int features = is_first ? FEATURES : VALUE_FEATURES;
-    const panel own = {OWN_ROWS, features, 64, true}, other = {WIDTH, features, 64, true};
     u32 pool = shared_address(self.work.pool);
-    u64 a = smem_descriptor(own, pool + (is_first ? 0 : OWN_SECOND_AT) +
-                                     self.warpgroup * 64 * ROW_BYTES);
-    u64 b = smem_descriptor(other, pool + stage_at(position));
-    wgmma_fence();
-    wgmma<IS_F16, true, true, false>(scores, a, b);
-    UNROLL
-    for (int k = 16; k < features; k += 16)
-        wgmma<IS_F16, true, true>(scores, a + panel_offset(own, 0, k) / 16,
-                                  b + panel_offset(other, 0, k) / 16);
-    wgmma_commit();
+    start_products<is_first ? FEATURES : VALUE_FEATURES, OWN_ROWS, WIDTH>(
+        pool + (is_first ? 0 : OWN_SECOND_AT) + self.warpgroup * 64 * ROW_BYTES,
+        pool + stage_at(position), scores);
 }
 
 // Starts sums += weights·(the stage's rows), for the features from chunk `chunk`.
 template <bool is_first, int count>
 FUNCTION void start_weighted_sum(const consumer &self, ring<is_first> position, int chunk,
                                  const u32 (&weights)[SCORES / 2], float (&sums)[count]) {
-    const panel rows = {2 * count, WIDTH, 64, false};
-    u64 b = smem_descriptor(rows, shared_address(self.work.pool) + stage_at(position) +
-                                      chunk * chunk_bytes(rows));
-    pin(sums);
-    wgmma_fence();
-    UNROLL
-    for (int k = 0; k < WIDTH; k += 16)
-        wgmma_from_registers<IS_F16>(sums, weights + k / 4, b + panel_offset(rows, 0, k) / 16);
-    wgmma_commit();
-}
-
-FUNCTION void narrow_scores(const float (&values)[SCORES], u32 (&weights)[SCORES / 2]) {
-    UNROLL
-    for (int i = 0; i < SCORES / 2; i++) {
-        weights[i] = narrow_pair(DTYPE, values[2 * i], values[2 * i + 1]);
-        // Otherwise the conversion may sink to between the fence and the wgmma.
-        asm volatile("" : "+r"(weights[i])::"memory");
-    }
+    start_weighing<WIDTH>(shared_address(self.work.pool) + stage_at(position) +
+                              chunk * WIDTH * ROW_BYTES,
+                          weights, sums);
 }
 
 // Writes both of the thread's rows, times their factors, or zeros where that is 0. Neighbouring

@@ -15,16 +15,6 @@ struct softmax {
     float total[2];       // Of this thread's weights.
 };
 
-FUNCTION float quad_max(float value) {
-    value = fmaxf(value, __shfl_xor_sync(0xffffffffu, value, 1));
-    return fmaxf(value, __shfl_xor_sync(0xffffffffu, value, 2));
-}
-
-FUNCTION float quad_sum(float value) {
-    value += __shfl_xor_sync(0xffffffffu, value, 1);
-    return value + __shfl_xor_sync(0xffffffffu, value, 2);
-}
-
 // Turns products into unnormalised probabilities, and gives the factors for the rows' earlier sums.
 // A positive scale keeps the order of scores, and so is folded into the exponential's own
 // multiplication.

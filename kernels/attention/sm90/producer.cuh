@@ -3,6 +3,7 @@
 #ifndef ATTENTION_SM90_PRODUCER_CUH
 #define ATTENTION_SM90_PRODUCER_CUH
 
+#include "kernels/attention/sm90/rows.cuh"
 #include "kernels/attention/sm90/shape.cuh"
 
 struct producer {
@@ -44,6 +45,8 @@ FUNCTION void load_rows(u32 target, const tensor_map &map, int chunks, int chunk
 }
 
 FUNCTION void send_item(producer &self, const item_note &note) {
+    if (SCATTERED && local_id() / 32 % 4 != 0)
+        return;
     const job &work = self.work;
     u32 full = shared_address(&mail(work).own.full), pool = shared_address(work.pool);
     mbarrier_wait(shared_address(&mail(work).own.empty), self.own_parity ^= 1);
@@ -109,6 +112,64 @@ FUNCTION int steps_of(work_item item, walk path) {
     return step_at(item, path, 1) - step_at(item, path, 0);
 }
 
+#if SCATTERED
+
+// Each of four warps copies a quarter of a step, and so there is a work-group for each item.
+#define WARP_QUERIES (WIDTH / 4)
+
+FUNCTION int own_column() {
+    return local_id() / 32 % 4 * WARP_QUERIES + local_id() % WARP_QUERIES;
+}
+
+template <bool is_first>
+FUNCTION void send_queries(producer &self, ring<is_first> &position, int slice, bool masked,
+                           int token) {
+    const job &work = self.work;
+    const attention_arguments &shape = work.shape;
+    const attention_view &view = is_first ? shape.q : shape.grad_o;
+    const u16 *rows =
+        (const u16 *)(is_first ? work.q : work.grad_o) + slice_offset(view, shape.heads, slice);
+    u32 pool = shared_address(work.pool), warp = local_id() / 32 % 4;
+    mbarrier_wait(shared_address(&barriers(work, position).empty), position.parity ^ 1);
+    gather_queries<is_first ? FIRST_CHUNKS : SECOND_CHUNKS, WIDTH, WARP_QUERIES>(
+        pool + stage_at(position) + warp * WARP_QUERIES * ROW_BYTES, rows, view.token,
+        is_first ? shape.features : shape.value_features, token);
+    step_note &note = mail(work).steps[position.stage];
+    if (is_first && local_id() % 32 < WARP_QUERIES) {
+        note.tokens[own_column()] = token;
+        copy_or_clear_pair(pool + STATISTICS_AT + position.stage * STATISTICS_BYTES +
+                               own_column() * 8,
+                           statistics_at(shape, work.scratch, slice, token), token != NO_TOKEN);
+    }
+    if (is_first && local_id() % 32 == 0)
+        ((u8 *)&note.flags)[warp] = masked;
+    if (is_first && local_id() % 128 == 0)
+        note.slice = slice;
+    mbarrier_arrive_after_copies(shared_address(&barriers(work, position).full));
+    advance(position);
+}
+
+FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk path,
+                         bool &item_sent) {
+    if (!item_sent)
+        send_item(self, note);
+    item_sent = true;
+    if (note.item.first_token + HEIGHT >
+        sequence_of(self.work, slice, note.item.first_token).own_rows)
+        path.whole_end = 0;
+    int end = step_at(note.item, path, 1) * WIDTH;
+    NO_UNROLL
+    for (int index = step_at(note.item, path, 0) * WIDTH + own_column(); index < end;
+         index += WIDTH) {
+        int token = index < path.count ? walk_token(self.work.shape, path, index) : NO_TOKEN;
+        bool masked = __any_sync(0xffffffffu, needs_mask(path, token));
+        send_queries(self, self.first, slice, masked, token);
+        send_queries(self, self.second, slice, masked, token);
+    }
+}
+
+#else
+
 // The item's own tensors are sent after its first step, since that step need not wait for the
 // consumers to finish the item before.
 FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk path,
@@ -153,6 +214,8 @@ FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk 
     }
 }
 
+#endif
+
 FUNCTION void produce_item(producer &self, work_item item) {
     const job &work = self.work;
     item_note note = {item, 0, 0, 0};
@@ -178,7 +241,7 @@ FUNCTION void produce_item(producer &self, work_item item) {
 }
 
 FUNCTION int take_item(const job &work) {
-    if ((int)gridDim.x >= work.shape.items)
+    if (SCATTERED || (int)gridDim.x >= work.shape.items)
         return work.shape.items;
     int taken = 0;
     if (local_id() % 32 == 0)
@@ -194,6 +257,8 @@ FUNCTION void produce(const job &work, const input_maps &maps) {
             produce_item(self, item);
     }
     send_item(self, {{}, -1, 0, 0});
+    if (SCATTERED)
+        wait_for_copies();
 }
 
 #endif

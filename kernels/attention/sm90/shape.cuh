@@ -1,18 +1,9 @@
 // What the producer and the consumers of attention agree on: the tile and shared memory.
-//
-// Each side has a "first" tensor, with the features of q and k, and a "second", with those of v.
-// The keys' are k and v. The queries' are q and, in the backward, the gradient of o.
 #ifndef ATTENTION_SM90_SHAPE_CUH
 #define ATTENTION_SM90_SHAPE_CUH
 
-#define FAST_SCORES 1
+#include "kernels/attention/sm90/products.cuh"
 
-#include "kernels/attention/epilogue.h"
-#include "kernels/attention/score.h"
-#include "kernels/sm90/async.cuh"
-#include "kernels/sm90/wgmma.cuh"
-
-#define IS_F16 (DTYPE == DTYPE_F16)
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
 // A warpgroup multiplies 64 rows. With fewer in the tile, the rest are garbage that nobody keeps.
 #define CONSUMERS (HEIGHT > 64 ? 2 : 1)
@@ -20,17 +11,13 @@
 #define THREADS (128 * (CONSUMERS + 1))
 // A step gathers this many granules of the walk.
 #define SEGMENTS (WIDTH / GRANULE)
-#define NO_TOKEN 0x7fff8000 // Beyond every extent, so TMA gives zeros.
+// Its queries may lie anywhere, one by one. Threads then copy them, and not TMA.
+#define SCATTERED (GRANULE == 1)
 
-// In shared memory a tensor is chunks of 64 features, each holding all of its rows.
-#define FIRST_CHUNKS ((FEATURES + 63) / 64)
-#define SECOND_CHUNKS ((VALUE_FEATURES + 63) / 64)
-#define ROW_BYTES 128
 #define FIRST_STAGES ((STAGES + 1) / 2)
 #define SECOND_STAGES (STAGES / 2)
 #define FIRST_BYTES (FIRST_CHUNKS * WIDTH * ROW_BYTES)
 #define SECOND_BYTES (SECOND_CHUNKS * WIDTH * ROW_BYTES)
-#define OWN_CHUNKS (FIRST_CHUNKS + (PASS == PASS_FORWARD ? 0 : SECOND_CHUNKS))
 
 #define OWN_SECOND_AT (FIRST_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define FIRST_AT (OWN_CHUNKS * OWN_ROWS * ROW_BYTES)
@@ -51,7 +38,8 @@
 #define STEP_PADDED 2     // Some rows are padding that TMA did not make 0.
 
 struct step_note {
-    int flags, slice; // The slice is of the queries.
+    int flags; // If SCATTERED, a byte from each warp, which is 1 if it needs a mask.
+    int slice; // Of the queries.
     int tokens[SEGMENTS];
 };
 
@@ -83,6 +71,7 @@ struct job {
     const attention_arguments &shape;
     tables t;
     const float *sinks;
+    const u8 *q, *grad_o;
     u8 *scratch, *out, *second_out;
     u8 *pool;
 };

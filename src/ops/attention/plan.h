@@ -19,12 +19,20 @@ typedef struct bsp_attention_pass {
     bsp_memory schedule;
 } bsp_attention_pass;
 
-// Where a selection's lists lie in scratch, and whether the commands that make them are planned.
+// Each is made from the one before.
+typedef enum bsp_list_stage {
+    BSP_NO_LISTS,
+    BSP_ROW_LISTS,
+    BSP_UNSORTED_COLUMNS,
+    BSP_COLUMN_LISTS
+} bsp_list_stage;
+
+// Where a selection's lists lie in scratch, and how far the planned commands take them.
 typedef struct bsp_selection_lists {
     transpose_arguments places;
     i32 key_ends_at;
     int64_t early_pieces; // The most that the latest order can have.
-    bool has_rows, has_columns;
+    bsp_list_stage stage;
 } bsp_selection_lists;
 
 // A plan's `state`.

@@ -178,8 +178,8 @@ static bool matrix_must_accept(const attention_call *call) {
 
 static bool hopper_must_accept(const attention_call *call) {
     const attention_recipe *recipe = &call->problem->recipe;
-    return matrix_must_accept(call) && !cuts_fragments(recipe) && !view_of(call, MASK) &&
-           !view_of(call, BIAS) && recipe->options.dropout == 0 &&
+    return matrix_must_accept(call) && (recipe->backward || !cuts_fragments(recipe)) &&
+           !view_of(call, MASK) && !view_of(call, BIAS) && recipe->options.dropout == 0 &&
            recipe->options.relative_terms == 0 && recipe->queries > 0 && recipe->keys > 0;
 }
 
@@ -289,7 +289,7 @@ static bool may_gather(const attention_call *call) {
            (!recipe->backward || view_of(call, GRAD_Q));
 }
 
-// The matrix tier has two forms for a list for each token.
+// The fast tiers have two forms for a list for each token.
 static void check_both_forms(test_trial *trial, attention_call call) {
     static const char *const forms[] = {"gather=0", "gather=1"};
     for (int i = 0; i < COUNT_OF(forms); i++) {
@@ -303,7 +303,7 @@ static void check_both_forms(test_trial *trial, attention_call call) {
 void check_attention(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
     const char *checked_tile = NULL;
-    if (call.options.tier == BLKSP_TIER_MATRIX && !call.options.tile && may_gather(&call))
+    if (call.options.tier >= BLKSP_TIER_MATRIX && !call.options.tile && may_gather(&call))
         check_both_forms(trial, call);
     // A GPU has other kernels for the fast backward, and would split most of these small forwards.
     if (trial->target->place == ON_GPU) {

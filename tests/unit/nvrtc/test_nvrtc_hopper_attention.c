@@ -19,6 +19,7 @@ static bsp_attention_problem problem_of(int features, int value_features, int bl
                                                      .pack = 1,
                                                      .own_shift = bsp_log2(block),
                                                      .other_shift = bsp_log2(block),
+                                                     .dtype = BLKSP_BF16,
                                                      .scale = 1};
     return problem;
 }
@@ -77,6 +78,7 @@ static void the_default_kernels_compile(void **state) {
         bsp_attention_problem problem = problem_of(sizes[i][0], sizes[i][1], sizes[i][2]);
         problem.dtype = i % 2 ? BLKSP_F16 : BLKSP_BF16;
         for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
+            problem.passes[pass].dtype = problem.dtype;
             problem.passes[pass].soft_cap = i == 3 ? 30 : 0;
             bsp_choice choice = choose(&problem, pass);
             assert_nvrtc_compiles(&choice.spec, 90);

@@ -10,13 +10,11 @@ static void every_tier_compiles_what_it_accepts(void **state) {
         attention_spec spec = chosen_on_device[i].spec;
         for (int pass = PASS_FORWARD; pass <= (spec.page ? PASS_FORWARD : PASS_GRAD_KV); pass++) {
             bsp_attention_problem problem = attention_problem(spec, pass);
-            bool hopper_declines =
-                spec.page == 1 || (spec.query_block == 1 && pass != PASS_FORWARD);
             for (blksp_tier tier = BLKSP_TIER_PORTABLE; tier <= BLKSP_TIER_HOPPER; tier++) {
                 bsp_choice choice;
                 blksp_status status =
                     choose_attention(&traits, &problem, tier, pass, NULL, &choice);
-                bool declines = tier == BLKSP_TIER_HOPPER && hopper_declines;
+                bool declines = tier == BLKSP_TIER_HOPPER && spec.page == 1;
                 assert_int_equal(status, declines ? BLKSP_ERROR_UNSUPPORTED : BLKSP_OK);
                 if (!declines)
                     assert_nvrtc_compiles(&choice.spec, 90);

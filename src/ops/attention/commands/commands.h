@@ -56,9 +56,9 @@ double bsp_rough_flops(const bsp_attention_problem *problem, int pass);
 
 // Sets scratch aside for a selection's lists. It comes first, since words count their places.
 blksp_status bsp_reserve_lists(bsp_planner *planner);
-// Makes the lists of the rows, or of the columns, unless an earlier command has. `shape` then walks
-// them.
-blksp_status bsp_plan_lists(bsp_planner *planner, bool of_columns, attention_arguments *shape);
+// Makes what earlier commands have not. `shape` then walks the columns if they are sorted, and
+// otherwise the rows.
+blksp_status bsp_plan_lists(bsp_planner *planner, bsp_list_stage stage, attention_arguments *shape);
 // For positions below `range`.
 bsp_kernel_spec bsp_list_spec(int64_t range);
 

@@ -1,5 +1,5 @@
-// A pass that gathers each key block's queries: see kernels/attention/matrix_gather.cl. It takes a
-// `panel` of slices at a time, which bounds the partial rows in scratch.
+// A pass that gathers each key block's queries: see kernels/attention/selection/pieces.h. It takes
+// a `panel` of slices at a time, which bounds the partial rows in scratch.
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"
@@ -32,7 +32,7 @@ static blksp_status enqueue_gathering(bsp_run *run, const bsp_command *command) 
     by_pieces.shape.positions_at = places->unsorted_at;
 
     attention_arguments shape = bsp_placed_shape(run, planned, pass);
-    gather_round slices = {0, places->width};
+    gather_round slices = {0, places->width, places->places_at, 0};
     bsp_memory out = run->memory[pass == PASS_FORWARD ? BSP_O : BSP_GRAD_Q];
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),        BSP_ARGUMENT(slices), BSP_ARGUMENT(run->memory[BSP_SINKS]),
@@ -60,9 +60,7 @@ blksp_status bsp_plan_gathering(bsp_planner *planner, int pass, bsp_choice *choi
     bsp_attention_tile *tile = bsp_attention_tile_of(choice);
     *shape = problem->unpacked;
     BSP_TRY(bsp_plan_clearing(planner));
-    // The queries are gathered by columns, but their partial rows are joined by rows.
-    BSP_TRY(bsp_plan_lists(planner, true, shape));
-    BSP_TRY(bsp_plan_lists(planner, false, shape));
+    BSP_TRY(bsp_plan_lists(planner, BSP_UNSORTED_COLUMNS, shape));
 
     int64_t rows = (int64_t)shape->queries * problem->selection_width;
     int64_t row_bytes = bsp_partial_row_bytes(shape, pass);
@@ -75,7 +73,7 @@ blksp_status bsp_plan_gathering(bsp_planner *planner, int pass, bsp_choice *choi
                                     &shape->partial_sums_at));
     const bsp_kernel_spec spec = bsp_combine_spec(pass, problem->dtype);
     BSP_TRY(bsp_kernel_get(planner->context, &spec, &own.combine));
-    int64_t groups = bsp_groups_per_launch(&planner->context->traits, BLKSP_TIER_MATRIX,
+    int64_t groups = bsp_groups_per_launch(&planner->context->traits, choice->family->tier,
                                            (int64_t)shape->slices * state->lists.places.piece_room,
                                            bsp_rough_flops(problem, pass));
     const bsp_command command = {enqueue_gathering, kernel, choice->threads,

@@ -52,15 +52,19 @@ blksp_status bsp_reserve_lists(bsp_planner *planner) {
     if (problem->has_key_counts && call->queries > 0)
         BSP_TRY(reserve_words(planner, 1, places->columns.lines, &lists->key_ends_at));
     bool may_gather = problem->has_indices && call->query_block == 1;
-    if (may_gather || planner->request.passes >> PASS_GRAD_KV & 1)
-        BSP_TRY(reserve_list(planner, places, &places->columns));
-    if (!problem->has_indices || !places->columns.ends_at)
+    if (!may_gather && !(planner->request.passes >> PASS_GRAD_KV & 1))
+        return BLKSP_OK;
+    BSP_TRY(reserve_list(planner, places, &places->columns));
+    if (!problem->has_indices)
         return BLKSP_OK;
     int64_t entries = (int64_t)places->rows.lines * places->width;
     if (may_gather)
         places->piece_room =
             (i32)(bsp_min(places->columns.lines, entries) + entries / PIECE_QUERIES);
     BSP_TRY(reserve_words(planner, places->matrices, entries, &places->unsorted_at));
+    BSP_TRY(reserve_words(planner, places->matrices, entries, &places->places_at));
+    BSP_TRY(reserve_words(planner, places->matrices, (int64_t)places->columns.lines * COUNTER_WORDS,
+                          &places->counters_at));
     return reserve_words(planner, places->matrices,
                          (1 + (int64_t)places->piece_room) *
                              (int64_t)(sizeof(column_piece) / sizeof(i32)),
@@ -129,39 +133,33 @@ static blksp_status plan_list(bsp_planner *planner, bool of_columns) {
 static blksp_status enqueue_phase(bsp_run *run, const bsp_command *command) {
     transpose_arguments shape = bsp_state_of(run->plan)->lists.places;
     shape.phase = command->subject;
-    int64_t columns = (int64_t)shape.matrices * shape.columns.lines;
-    int64_t entries = shape.matrices * bsp_max((int64_t)shape.rows.lines * shape.width, 1);
+    int64_t threads = shape.phase == PHASE_PLACE
+                          ? shape.columns.lines
+                          : bsp_max((int64_t)shape.rows.lines * shape.width, 1);
+    size_t counters = (size_t)shape.matrices * (size_t)shape.columns.lines;
     if (shape.phase == PHASE_COUNT)
-        BSP_TRY(bsp_fill(run->context, run->scratch, (size_t)shape.columns.ends_at * sizeof(i32), 0,
-                         (size_t)columns * sizeof(i32)));
+        BSP_TRY(bsp_fill(run->context, run->scratch, (size_t)shape.counters_at * sizeof(i32), 0,
+                         counters * COUNTER_WORDS * sizeof(i32)));
     const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(run->scratch)};
-    return bsp_launch_helper(
-        run, command, bsp_ceil_div(shape.phase == PHASE_PLACE ? columns : entries, HELPER_THREADS),
-        arguments, BSP_COUNT(arguments));
+    return bsp_launch_helper(run, command, shape.matrices * bsp_ceil_div(threads, HELPER_THREADS),
+                             arguments, BSP_COUNT(arguments));
 }
 
-static blksp_status plan_phase(bsp_planner *planner, int phase) {
-    return bsp_plan_add(planner, &BSP_SELECTION_SPEC(transpose, false),
-                        (bsp_command){enqueue_phase, .subject = phase});
-}
-
-// A mask is simply read by columns.
-static blksp_status plan_columns(bsp_planner *planner) {
-    const transpose_arguments *places = &bsp_state_of(planner->plan)->lists.places;
-    for (int phase = PHASE_COUNT; places->unsorted_at && phase <= PHASE_SCATTER; phase++)
-        BSP_TRY(plan_phase(planner, phase));
-    BSP_TRY(plan_list(planner, true));
-    return places->piece_room ? plan_phase(planner, PHASE_LOCATE) : BLKSP_OK;
-}
-
-blksp_status bsp_plan_lists(bsp_planner *planner, bool of_columns, attention_arguments *shape) {
+blksp_status bsp_plan_lists(bsp_planner *planner, bsp_list_stage stage,
+                            attention_arguments *shape) {
     bsp_selection_lists *lists = &bsp_state_of(planner->plan)->lists;
-    if (!lists->has_rows)
+    if (lists->stage < BSP_ROW_LISTS)
         BSP_TRY(plan_list(planner, false));
-    if (of_columns && !lists->has_columns)
-        BSP_TRY(plan_columns(planner));
-    lists->has_rows = true;
-    lists->has_columns |= of_columns;
+    // A mask is simply read by columns.
+    if (lists->stage < BSP_UNSORTED_COLUMNS && stage >= BSP_UNSORTED_COLUMNS &&
+        lists->places.unsorted_at)
+        for (int phase = PHASE_COUNT; phase <= PHASE_SCATTER; phase++)
+            BSP_TRY(bsp_plan_add(planner, &BSP_SELECTION_SPEC(transpose, false),
+                                 (bsp_command){enqueue_phase, .subject = phase}));
+    bool of_columns = stage == BSP_COLUMN_LISTS;
+    if (lists->stage < stage && of_columns)
+        BSP_TRY(plan_list(planner, true));
+    lists->stage = stage > lists->stage ? stage : lists->stage;
     const list_places *list = of_columns ? &lists->places.columns : &lists->places.rows;
     shape->starts_at = list->starts_at;
     shape->ends_at = list->ends_at;

@@ -172,7 +172,8 @@ blksp_status bsp_plan_pass(bsp_planner *planner, int pass) {
     if (gathers || shape->items == 0)
         return BLKSP_OK;
     if (shape->selected) {
-        BSP_TRY(bsp_plan_lists(planner, pass == PASS_GRAD_KV, shape));
+        BSP_TRY(bsp_plan_lists(planner, pass == PASS_GRAD_KV ? BSP_COLUMN_LISTS : BSP_ROW_LISTS,
+                               shape));
         BSP_TRY(bsp_plan_order(planner, pass, choice.workers));
     }
 

@@ -61,7 +61,8 @@ blksp_status bsp_plan_repair(bsp_planner *planner, int pass) {
     if (!needs_repair(planner) || rows == 0)
         return BLKSP_OK;
     if (shape->selected)
-        BSP_TRY(bsp_plan_lists(planner, pass == PASS_GRAD_KV, shape));
+        BSP_TRY(bsp_plan_lists(planner, pass == PASS_GRAD_KV ? BSP_COLUMN_LISTS : BSP_ROW_LISTS,
+                               shape));
     int64_t rows_per_launch =
         bsp_groups_per_launch(traits, BLKSP_TIER_PORTABLE, rows,
                               SLOWDOWN * bsp_rough_flops(bsp_problem_of(planner), pass));

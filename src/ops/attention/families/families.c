@@ -76,14 +76,15 @@ blksp_status bsp_attention_accept_half(const bsp_query *query, int granule) {
     return BLKSP_OK;
 }
 
-double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rates) {
+double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rates, bool gathers) {
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->passes[query->pass];
     bool is_decoding =
         query->pass == PASS_FORWARD &&
         bsp_attention_own_rows(shape, PASS_FORWARD) / shape->pack <= DECODING_QUERIES;
     int64_t rows =
-        bsp_max(rates->least_rows, bsp_min(bsp_attention_block_rows(shape), COSTED_ROWS));
+        gathers ? COSTED_ROWS
+                : bsp_max(rates->least_rows, bsp_min(bsp_attention_block_rows(shape), COSTED_ROWS));
     return (double)rows / rates->products +
            (double)blksp_dtype_size(problem->dtype) /
                (is_decoding ? rates->memory_bytes : CACHE_BYTES_PER_CYCLE);

@@ -33,6 +33,11 @@ static inline int64_t bsp_partial_row_bytes(const attention_arguments *shape, in
     return ((pass == PASS_FORWARD ? shape->value_features : shape->features) + 7) / 8 * INT64_C(16);
 }
 
+bool bsp_attention_prefers_gathering(const bsp_query *query);
+// Defaults and checks `gathers`, which only a list for each token has.
+blksp_status bsp_attention_settle_gathering(const bsp_query *query, bool by_default,
+                                            bsp_attention_tile *tile);
+
 // The least power of two of rows that holds an own block, with its packed heads.
 int bsp_attention_block_rows(const attention_arguments *shape);
 // The own rows of one sequence. For varlen queries, that is their mean.
@@ -62,7 +67,7 @@ typedef struct bsp_attention_rates {
 } bsp_attention_rates;
 
 // Cycles for one feature of one token of the other side, against 64 own tokens or a block of them.
-double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rates);
+double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rates, bool gathers);
 
 // The kernel that writes out the gradient of q after a fused pass on sm_90.
 bsp_kernel_spec bsp_attention_grad_q_spec(blksp_dtype dtype);

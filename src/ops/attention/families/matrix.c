@@ -12,11 +12,6 @@ enum {
     SCHEDULERS = 4,         // Of a compute unit.
     FEATURE_REGISTERS = 24, // For a mask, a bias or dropout. Relative terms take twice that.
     MOST_SCATTERED_TOKENS = 1 << 29,
-    LARGEST_GATHERING_BLOCK = 256,
-    // Gathering pays from so many queries for a key block, if it has so many keys for each head
-    // that could otherwise share their loads.
-    GATHERED_QUERIES = 32,
-    GATHERED_KEYS = 4,
     ENOUGH_WAVES = 8, // On a compute unit, for one's exponentials to meet another's products.
 };
 
@@ -63,7 +58,7 @@ static blksp_status accept(const bsp_query *query) {
 
 static double cost(const bsp_query *query) {
     static const bsp_attention_rates rates = {BSP_FRAGMENT, .products = 1700, .memory_bytes = 15};
-    return bsp_attention_cost(query, &rates);
+    return bsp_attention_cost(query, &rates, bsp_attention_prefers_gathering(query));
 }
 
 typedef struct design {
@@ -105,7 +100,7 @@ static int64_t pool_bytes(const design *d, const matrix_tile *tile) {
         notes += (int64_t)tile->base.height * (tile->base.width + 2) * 4;
     int64_t own = tile->base.height * bsp_max(first + own_second, second);
     if (d->gathers)
-        return notes + (int64_t)PIECE_QUERIES * 8 + 2 * own + tile->stages * stage;
+        return notes + (int64_t)PIECE_QUERIES * 4 + 2 * own + tile->stages * stage;
     return notes + bsp_max(tile->base.height * unheld + tile->stages * stage, own);
 }
 
@@ -291,42 +286,20 @@ static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel
                                   spec);
 }
 
-// A key block's queries must be of one sequence, and with pages, must not have left it behind.
-static bool can_gather(const design *d) {
-    const bsp_attention_problem *problem = d->problem;
-    const attention_arguments *shape = d->shape;
-    double bytes = (double)shape->queries * problem->selection_width *
-                   (double)bsp_partial_row_bytes(shape, d->pass) * (shape->slices > 0);
-    return problem->has_indices && !problem->has_compressed_pairs && !problem->has_relative_terms &&
-           1 << shape->other_shift <= LARGEST_GATHERING_BLOCK && !bsp_varlen_documents(shape) &&
-           !(bsp_is_paged(shape) && shape->window) && shape->queries <= MOST_SCATTERED_TOKENS &&
-           bytes > 0 && bytes <= (double)BSP_MOST_PARTIAL_BYTES;
-}
-
-static bool gathering_pays(const design *d, matrix_tile given) {
-    const bsp_attention_problem *problem = d->problem;
-    int64_t block = 1 << d->shape->other_shift;
-    if (block < (int64_t)GATHERED_KEYS * problem->passes[d->pass].pack ||
-        (int64_t)d->shape->queries * problem->selection_width <
-            GATHERED_QUERIES * bsp_ceil_div(d->shape->keys, block) ||
-        check_overrides(d, given) != BLKSP_OK)
+static bool gathering_fits(const design *d, matrix_tile given) {
+    if (check_overrides(d, given) != BLKSP_OK)
         return false;
     given = choose_tile(d, given);
     return merit(d, &given) > 0;
 }
 
-// Settles the tile's `gathers`, which only a list for each token has.
-static blksp_status choose_form(design *d, matrix_tile *tile) {
+static blksp_status choose_form(const bsp_query *query, design *d, matrix_tile *tile) {
     const design gathering = {d->traits, d->unit, d->problem, &d->problem->unpacked, d->pass, true};
-    if (d->pass == PASS_GRAD_KV || d->shape->own_shift > 0) {
-        tile->base.gathers = BSP_UNSET;
-        return BLKSP_OK;
-    }
-    bool can = can_gather(&gathering);
-    bsp_default(&tile->base.gathers, can && gathering_pays(&gathering, *tile));
-    if (tile->base.gathers)
+    bool fits = bsp_attention_prefers_gathering(query) && gathering_fits(&gathering, *tile);
+    BSP_TRY(bsp_attention_settle_gathering(query, fits, &tile->base));
+    if (tile->base.gathers > 0)
         *d = gathering;
-    return bsp_tile_require_range("gather", tile->base.gathers, 0, can);
+    return BLKSP_OK;
 }
 
 static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
@@ -338,7 +311,7 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
                 pass,    false};
     matrix_tile *tile = (matrix_tile *)&choice->tile;
     BSP_TRY(bsp_attention_check_schedule(pass, &tile->base));
-    BSP_TRY(choose_form(&d, tile));
+    BSP_TRY(choose_form(query, &d, tile));
     BSP_TRY(check_overrides(&d, *tile));
     // One override serves all passes.
     tile->held = (int)bsp_min(tile->held, most_held(&d));

@@ -2,37 +2,11 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"
-#include "ops/attention/families/families.h"
+#include "ops/attention/families/sm90/tile.h"
 
 #include <string.h>
 
-enum {
-    WGMMA_M = 64,
-    WARPGROUP = 128,
-    LEAST_SIDE = 16, // Of a tile, and of a granule.
-    CHUNK = 64,      // Features in a row of shared memory.
-    ROW_BYTES = 128,
-    MOST_STAGES = 12,
-    MAILBOX_BYTES = 512,
-    GROUP_OVERHEAD = 1024, // Shared memory that the driver reserves for each group.
-    LANE_REGISTERS = 512,  // What the warpgroups of a multiprocessor share, for each lane.
-    MOST_REGISTERS = 240,
-    LOOP_REGISTERS = 32, // What a consumer needs besides its sums and scores.
-    // A work-group that writes out the gradient of q takes so many queries by as many features.
-    GRAD_Q_SIDE = 64,
-};
-
 #define LARGEST_STRIDE (INT64_C(1) << 39)
-
-typedef struct sm90_tile {
-    bsp_attention_tile base;
-    int stages;     // Tensors of steps in shared memory at once. A step has two.
-    int occupancy;  // Work-groups on a multiprocessor.
-    int persistent; // 1: resident work-groups take items from a counter. 0: one for each item.
-    int turns;      // 1: two warpgroups take turns at the matrix unit.
-    int fused;      // 1: PASS_GRAD_KV also adds up the gradient of q in scratch.
-} sm90_tile;
-BSP_ASSERT_TILE_FITS(sm90_tile);
 
 static const bsp_parameter parameters[] = {
     BSP_ATTENTION_PARAMETER(height),
@@ -44,6 +18,7 @@ static const bsp_parameter parameters[] = {
     BSP_ATTENTION_PARAMETER(split),
     {"turns", offsetof(sm90_tile, turns)},
     {"fused", offsetof(sm90_tile, fused)},
+    {"gather", offsetof(bsp_attention_tile, gathers)},
     {NULL},
 };
 
@@ -68,10 +43,9 @@ static blksp_status accept(const bsp_query *query) {
         return BSP_UNSUPPORTED("it takes no mask, bias, dropout or relative terms");
     if (bsp_min(shape->queries, shape->keys) == 0)
         return BSP_UNSUPPORTED("it takes at least one query and one key");
-    if (bsp_attention_granule(shape) < LEAST_SIDE ||
-        (query->pass != PASS_FORWARD && bsp_attention_block_rows(shape) < LEAST_SIDE))
-        return BSP_UNSUPPORTED("it needs pages, and in a backward query blocks, of %d or more",
-                               LEAST_SIDE);
+    if (bsp_is_paged(shape) && 1 << shape->page_shift < LEAST_SIDE)
+        return BSP_UNSUPPORTED("it needs pages of %d or more, not %d", LEAST_SIDE,
+                               1 << shape->page_shift);
     BSP_TRY(accept_view(&shape->q, "q"));
     BSP_TRY(accept_view(&shape->k, "k"));
     BSP_TRY(accept_view(&shape->v, "v"));
@@ -83,7 +57,7 @@ static blksp_status accept(const bsp_query *query) {
 
 static double cost(const bsp_query *query) {
     static const bsp_attention_rates rates = {WGMMA_M, .products = 2800, .memory_bytes = 18};
-    return bsp_attention_cost(query, &rates);
+    return bsp_attention_cost(query, &rates, bsp_sm90_gathers_by_default(query));
 }
 
 // A pass on a tile, whose parameters are filled in as they are chosen.
@@ -95,6 +69,11 @@ typedef struct design {
     bool may_fuse;
     sm90_tile *tile;
 } design;
+
+// A step's queries are then copied one by one, and the mailbox lists them.
+static bool is_scattered(const attention_arguments *shape) {
+    return bsp_attention_granule(shape) < LEAST_SIDE;
+}
 
 static int consumers(const design *d) {
     return d->tile->base.height > WGMMA_M ? 2 : 1;
@@ -110,7 +89,8 @@ static int64_t pool_bytes(const design *d, int width, int stages) {
     // Each consumer has two buffers of ds, and an f32 piece of the gradient of q on its way to
     // memory.
     int64_t fused = d->tile->fused > 0 ? 2 * WGMMA_M * (2 * width * 2 + CHUNK * 4) : 0;
-    return rows * ROW_BYTES + statistics + fused + MAILBOX_BYTES;
+    return rows * ROW_BYTES + statistics + fused + MAILBOX_BYTES +
+           (is_scattered(d->shape) ? statistics / 2 : 0);
 }
 
 static int64_t room(const design *d, int occupancy) {
@@ -214,11 +194,13 @@ static blksp_status complete_tile(const design *d) {
                                tile->occupancy, tile->stages, tile->base.width);
     bsp_default(&tile->turns, tile->fused > 0 ? 0 : consumers(d) - 1);
     BSP_TRY(bsp_tile_require_range("turns", tile->turns, 0, consumers(d) - 1));
-    bsp_default(&tile->persistent, 1);
-    return bsp_tile_require_range("persistent", tile->persistent, 0, 1);
+    bsp_default(&tile->persistent, !is_scattered(d->shape));
+    return bsp_tile_require_range("persistent", tile->persistent, 0, !is_scattered(d->shape));
 }
 
 static int granule(const attention_arguments *shape, const sm90_tile *tile) {
+    if (is_scattered(shape))
+        return 1;
     return shape->layout_map.count || bsp_is_paged(shape)
                ? (int)bsp_min(tile->base.width, bsp_attention_granule(shape))
                : tile->base.width;
@@ -226,6 +208,21 @@ static int granule(const attention_arguments *shape, const sm90_tile *tile) {
 
 static bool is_packed(const attention_arguments *shape) {
     return shape->pack > 1 || bsp_attention_block_rows(shape) < LEAST_SIDE;
+}
+
+void bsp_sm90_define_pass(const attention_arguments *shape, int pass, const sm90_tile *tile,
+                          bsp_kernel_spec *spec) {
+    bsp_define(spec, "DTYPE", shape->dtype);
+    bsp_define(spec, "PASS", pass);
+    bsp_define(spec, "HEIGHT", tile->base.height);
+    bsp_define(spec, "WIDTH", tile->base.width);
+    bsp_define(spec, "OCCUPANCY", tile->occupancy);
+    bsp_define(spec, "FEATURES", bsp_ceil_div(shape->features, 16) * 16);
+    bsp_define(spec, "VALUE_FEATURES", bsp_ceil_div(shape->value_features, 16) * 16);
+    bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
+    bsp_define(spec, "HAS_SOFT_CAP", shape->soft_cap != 0);
+    bsp_define(spec, "SCALES_FIRST",
+               pass == PASS_FORWARD && (shape->soft_cap != 0 || shape->scale <= 0));
 }
 
 static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
@@ -242,6 +239,9 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
                       pass == PASS_GRAD_KV && may_fuse(problem),
                       tile};
     BSP_TRY(bsp_attention_check_schedule(pass, &tile->base));
+    BSP_TRY(bsp_attention_settle_gathering(query, bsp_sm90_gathers_by_default(query), &tile->base));
+    if (tile->base.gathers > 0)
+        return bsp_sm90_complete_gathering(query, choice);
     BSP_TRY(complete_tile(&d));
     choice->threads = (consumers(&d) + 1) * WARPGROUP;
     choice->workers = traits->info.compute_units * tile->occupancy;
@@ -251,24 +251,14 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     *spec = (bsp_kernel_spec){.file = "kernels/attention/sm90/attention.cu",
                               .entry = "attention_hopper",
                               .pool_bytes = (size_t)pool_bytes(&d, tile->base.width, tile->stages)};
-    bsp_define(spec, "DTYPE", problem->dtype);
-    bsp_define(spec, "PASS", pass);
-    bsp_define(spec, "HEIGHT", tile->base.height);
-    bsp_define(spec, "WIDTH", tile->base.width);
+    bsp_sm90_define_pass(shape, pass, tile, spec);
     bsp_define(spec, "GRANULE", granule(shape, tile));
     bsp_define(spec, "STAGES", tile->stages);
-    bsp_define(spec, "OCCUPANCY", tile->occupancy);
     bsp_define(spec, "PING_PONG", tile->turns);
     bsp_define(spec, "FUSED", tile->fused > 0);
     bsp_define(spec, "PRODUCER_REGISTERS", producer_registers(&d));
     bsp_define(spec, "CONSUMER_REGISTERS",
                consumer_registers(&d, tile->occupancy, producer_registers(&d)));
-    bsp_define(spec, "FEATURES", bsp_ceil_div(shape->features, 16) * 16);
-    bsp_define(spec, "VALUE_FEATURES", bsp_ceil_div(shape->value_features, 16) * 16);
-    bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
-    bsp_define(spec, "HAS_SOFT_CAP", shape->soft_cap != 0);
-    bsp_define(spec, "SCALES_FIRST",
-               pass == PASS_FORWARD && (shape->soft_cap != 0 || shape->scale <= 0));
     bsp_attention_define_sequence(problem, shape, pass, false, is_packed(shape), spec);
     return BLKSP_OK;
 }
