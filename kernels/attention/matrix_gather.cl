@@ -71,6 +71,7 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
         pass_state state = {{0}};
         held_rows held;
         open_pass(&work, &state);
+        NO_UNROLL
         for (int stage = 0; stage < STAGES; stage++) {
             step_data now = find_step(&work, stage, stage);
             now.flags = flags;

@@ -124,7 +124,7 @@ FUNCTION void gather_rows(const job *work, source from, const step_data *now, in
     if (sweep > p.lines && row >= p.lines)
         return;
     int offset = (int)opaque((u32)(at + panel_offset(p, row, feature)));
-    UNROLL
+    UNROLL_ROWS
     for (int r = 0; r < p.lines; r += sweep) {
         row_place place = now ? other_row(work, *now, end, row + r) : own_row(work, end, row + r);
         copy_units(work, from, row_start(from, place), place.left > 0, p, offset, r);

@@ -7,16 +7,16 @@
 
 // A factor of 0 gives zeros, whatever the sums hold. Returns a number that is not finite if a
 // result is not.
-FUNCTION float buffer_rows(const float *sums, const float *factors, int features,
-                           LOCAL u8 *buffer) {
+FUNCTION float buffer_rows(const float *sums, const float *factors, int features, LOCAL u8 *pool,
+                           int at) {
     const panel p = row_panel(HEIGHT, features);
-    int offset = panel_offset(p, lane_row(), lane_column());
+    int offset = at + panel_offset(p, lane_row(), lane_column());
     float probe = 0;
     UNROLL
     for (int i = 0; i < SUMS_OF(features); i += 2) {
         float factor = factors[slot_of(i)];
         u32 both = narrow_pair(DTYPE, sums[i] * factor, sums[i + 1] * factor);
-        *(LOCAL u32 *)(buffer + panel_beyond(p, offset, row_of(slot_of(i)), column_of(i))) =
+        *(LOCAL u32 *)(pool + panel_beyond(p, offset, row_of(slot_of(i)), column_of(i))) =
             factor == 0 ? 0 : both;
         probe = factor == 0 ? probe : fma(sums[i], sums[i + 1], probe);
     }
@@ -27,7 +27,8 @@ FUNCTION void store_gathered_rows(const job *work, LOCAL const u8 *buffer, int f
     const u32 units = partial_units(features);
     GLOBAL uint4 *rows =
         (GLOBAL uint4 *)(work->scratch + work->shape.partial_o_at) + work->item.first_token * units;
-    _Pragma("unroll 8") for (u32 index = own_id(); index < HEIGHT * units; index += THREADS) {
+    UNROLL_ROWS
+    for (u32 index = own_id(); index < HEIGHT * units; index += THREADS) {
         int row = (int)(index / units), feature = (int)(index % units * 8);
         if (listed_queries(work)[row] != NO_TOKEN)
             rows[index] = *(LOCAL const uint4 *)(buffer + panel_offset(row_panel(HEIGHT, features),
@@ -39,9 +40,10 @@ FUNCTION void store_gathered_rows(const job *work, LOCAL const u8 *buffer, int f
 FUNCTION void store_rows(const job *work, const float *sums, const float *factors, int features,
                          GLOBAL u8 *memory, attention_view view, bool wanted) {
     attention_arguments shape = work->shape;
-    LOCAL u8 *buffer = work->pool + OWN_AT + own_buffer(work);
+    int at = OWN_AT + own_buffer(work);
+    LOCAL u8 *buffer = work->pool + at;
     group_barrier();
-    float probe = buffer_rows(sums, factors, features, buffer);
+    float probe = buffer_rows(sums, factors, features, work->pool, at);
     group_barrier();
     if (GATHERS) {
         store_gathered_rows(work, buffer, features);

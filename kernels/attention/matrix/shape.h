@@ -20,6 +20,14 @@
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
 #define THREADS (WAVE * DOWN)
 
+// For loops over a panel's rows whose addresses the compilers of AMD and Intel would otherwise find
+// once for all tiles or steps, and spill.
+#if NVIDIA_SM
+#define UNROLL_ROWS UNROLL
+#else
+#define UNROLL_ROWS NO_UNROLL
+#endif
+
 // A step gathers SEGMENTS granules of the walk (reach.h).
 #define GRANULE (1 << GRANULE_SHIFT)
 #define SEGMENTS (WIDTH / GRANULE)

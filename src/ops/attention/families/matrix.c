@@ -172,7 +172,9 @@ static int most_height(const design *d) {
 }
 
 static int most_width(const design *d) {
-    return (int)bsp_min(LONGEST_SIDE, d->gathers ? 1 << d->shape->other_shift : LONGEST_SIDE);
+    // AMD's compiler would load all of a wide step that has no loop around it, and spill.
+    int widest = d->unit->is_measured ? LONGEST_SIDE : 2 * BSP_FRAGMENT;
+    return d->gathers ? (int)bsp_min(widest, 1 << d->shape->other_shift) : LONGEST_SIDE;
 }
 
 static int most_parts(const design *d) {
