@@ -249,6 +249,10 @@ void add_attention_selection_cases(case_registry *registry) {
         {LARGE_FORM(SIDES(128, 64)), ON_DEVICES, 0},
         {LARGE_FORM(SIDES(64, 64)), ON_GPU, 0},
         {LARGE_FORM(SIDES(1, 128)), ON_DEVICES, 0},
+        {LARGE_FORM(SIDES(1, 64)), ON_GPU, 0},
+        {SMALL_FORM(SIDES(1, 256), .extras = WITH_SOFT_CAP), ON_GPU, 0},
+        {{BLKSP_BF16, 72, .value_features = 200, SIDES(1, 32)}, ON_GPU, 0},
+        {{BLKSP_F16, 21, .extras = UNALIGNED, .value_features = 37, SIDES(1, 32)}, ON_GPU, 0},
     };
     for (int i = 0; i < COUNT_OF(forms); i++) {
         ADD_SCENARIOS(registry, scenarios, forms[i].form, forms[i].scope);
