@@ -28,7 +28,7 @@ FUNCTION void list_piece(const job *work, sequence tokens, gathered_piece piece)
     _Pragma("unroll 4") for (int i = local_id(); i < PIECE_QUERIES; i += THREADS)
         listed_queries(work)[i] = i < piece.count ? piece.tokens[i] : NO_TOKEN;
     NO_UNROLL
-    for (int i = local_id(); i < (int)piece.count; i += THREADS) {
+    for (int i = local_id(); i < piece.count; i += THREADS) {
         reach r = reach_of(shape, tokens, listed_queries(work)[i]);
         if (r.first > first_key || r.end - first_key < STAGES * WIDTH)
             atomic_or(tile_flags(work) + i / HEIGHT, NEEDS_MASK);
@@ -50,7 +50,7 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
         piece.partial_row * partial_units(features_of(work.gives_first)) * 16;
     work.shape.partial_sums_at += piece.partial_row * 8;
 
-    sequence tokens = sequence_of(&work, work.item.slice);
+    sequence tokens = open_sequence(shape, work.t, piece.slice, piece.some_token, false);
     list_piece(&work, tokens, piece);
     leg block = open_leg(&work, tokens, STAGES);
     NO_UNROLL
@@ -66,7 +66,7 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
         group_barrier(); // The tile has arrived, and the other buffer has been stored.
         job next = work;
         next.item.first_token += HEIGHT;
-        if (next.item.first_token < (int)piece.count)
+        if (next.item.first_token < piece.count)
             copy_own(&next);
         pass_state state = {{0}};
         held_rows held;
@@ -78,5 +78,5 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
             take_step(&work, &held, now, &state);
         }
         close_pass(&work, &state);
-    } while ((work.item.first_token += HEIGHT) < (int)piece.count);
+    } while ((work.item.first_token += HEIGHT) < piece.count);
 }

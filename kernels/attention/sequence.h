@@ -155,14 +155,19 @@ FUNCTION int other_end_near(attention_arguments shape, sequence tokens, int toke
     return min(tokens.other_count, tokens.key_ends[token >> shape.other_shift]);
 }
 
+// Of a key that is no padding, or -1 if its entry is no page.
+FUNCTION int find_page(attention_arguments shape, sequence tokens, int key) {
+    int page = tokens.pages[key >> shape.page_shift];
+    return (u32)page < (u32)shape.page_count ? page : -1;
+}
+
 // The page of a key that a tile is about to meet. An entry that is no page gives page 0, and is
 // noted for bounds_check.cl.
 FUNCTION int use_page(attention_arguments shape, tables t, sequence tokens, int key) {
-    if (!is_paged(shape) || key >= tokens.other_count)
-        return 0;
-    int column = key >> shape.page_shift, page = tokens.pages[column];
-    if ((u32)page < (u32)shape.page_count)
+    int page = is_paged(shape) && key < tokens.other_count ? find_page(shape, tokens, key) : 0;
+    if (page >= 0)
         return page;
+    int column = key >> shape.page_shift;
     atomic_max((GLOBAL int *)(t.scratch + shape.alarm_at) + ALARM_WORDS + tokens.page_row,
                column + 1);
     return 0;

@@ -141,6 +141,7 @@ typedef unsigned long long u64;
 // OpenCL C 1.2 has these for 32-bit integers only.
 #define atomic_add atomicAdd
 #define atomic_max atomicMax
+#define atomic_min atomicMin
 #define atomic_or atomicOr
 #define atomic_xchg atomicExch
 

@@ -13,10 +13,6 @@
 #include "kernels/select/lines.h"
 #include "kernels/select/rank.h"
 
-#ifndef __OPENCL_VERSION__
-#define atomic_add atomicAdd
-#endif
-
 #define BINS 256
 #define OWN_BINS (BINS / LEAST_TEAM) // Each of a team's first LEAST_TEAM threads reads this many.
 #define BIN_WORDS (BINS + BINS / 32)

@@ -92,7 +92,7 @@ static void write_small_kernels(writer *out) {
         BSP_HELPER_SPEC(reduce),
         BSP_TEAM_SPEC(product),
         BSP_HELPER_SPEC(sum),
-        bsp_list_spec(1),
+        bsp_list_spec(32),
         BSP_SELECTION_SPEC(transpose, false),
         BSP_SELECTION_SPEC(order, true),
         BSP_SELECTION_SPEC(reduce_keys, false),

@@ -50,7 +50,7 @@ FUNCTION row_place own_row(const job *work, int end, int row) {
 FUNCTION row_place other_row(const job *work, step_data now, int other_count, u32 column) {
     int token = column_token(now, column);
     row_place place = {0, token, other_count - token};
-    if (HAS_KEY_COUNTS && !OWNS_KEYS)
+    if (HAS_DETAILS && !OWNS_KEYS)
         place.left = now.details[column / GRANULE].end - token;
     if (HAS_PAGES) {
         place.outer = now.details[column / GRANULE].page;

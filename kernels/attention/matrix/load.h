@@ -47,7 +47,10 @@ FUNCTION void list_granule(const job *work, sequence tokens, int token, bool mas
                                                                  : make_float2(PLUS_INFINITY, 0.0f);
     } else if (HAS_DETAILS) {
         key_details details = {0, other_end_near(shape, tokens, token)};
-        details.page = token < details.end ? use_page(shape, work->t, tokens, token) : 0;
+        if (HAS_PAGES && token < details.end)
+            details.page =
+                GATHERS ? find_page(shape, tokens, token) : use_page(shape, work->t, tokens, token);
+        details.end = details.page < 0 ? token : details.end;
         ((LOCAL key_details *)(work->pool + DETAILS_AT))[place] = details;
         masked |= HAS_KEY_COUNTS && (SCATTERED || token + GRANULE > details.end);
     }

@@ -128,9 +128,17 @@ FUNCTION int other_extent(const job *work) {
     return OWNS_KEYS ? work->shape.queries : work->shape.keys;
 }
 
+FUNCTION LOCAL int *listed_queries(const job *work) {
+    return (LOCAL int *)(work->pool + QUERIES_AT) + work->item.first_token;
+}
+
+FUNCTION int token_of_row(const job *work, int row) {
+    return GATHERS ? listed_queries(work)[row] : work->item.first_token + row;
+}
+
 // `slice` is of the queries.
 FUNCTION sequence sequence_of(const job *work, int slice) {
-    return open_sequence(work->shape, work->t, slice, work->item.first_token, OWNS_KEYS);
+    return open_sequence(work->shape, work->t, slice, token_of_row(work, 0), OWNS_KEYS);
 }
 
 FUNCTION int tile_rows(const job *work) {
@@ -148,14 +156,6 @@ FUNCTION int end_row_of(const job *work) {
 // Add this to where the own tensors are.
 FUNCTION int own_buffer(const job *work) {
     return (int)((u32)work->item.first_token / HEIGHT % 2 * OWN_BYTES);
-}
-
-FUNCTION LOCAL int *listed_queries(const job *work) {
-    return (LOCAL int *)(work->pool + QUERIES_AT) + work->item.first_token;
-}
-
-FUNCTION int token_of_row(const job *work, int row) {
-    return GATHERS ? listed_queries(work)[row] : work->item.first_token + row;
 }
 
 // Rows of a tensor, as the factor of a sum over their features.

@@ -55,9 +55,11 @@ typedef struct column_piece {
     i32 column, first, place, count;
 } column_piece;
 
+// With the `documents` of varlen queries, a matrix has `key_blocks` columns for each of them.
 typedef struct transpose_arguments {
+    i64 documents_origin;
     list_places rows, columns;
-    i32 matrices, width;
+    i32 matrices, width, key_blocks, documents;
     i32 counters_at, totals_at, piece_room;
     i32 unsorted_at; // The columns' positions, before list.cl sorts them.
     i32 places_at;   // For each position of the rows, its place among its matrix's unsorted ones.
@@ -90,8 +92,8 @@ typedef struct order_arguments {
 
 // A pass that gathers, and combine.cl, take some of the slices at a time.
 typedef struct gather_round {
-    i32 first_slice, width;
-    i32 places_at, unused;
+    i32 first_slice, end_slice;
+    i32 width, places_at;
 } gather_round;
 
 #endif

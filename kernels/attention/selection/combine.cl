@@ -5,6 +5,7 @@
 //   PASS   PASS_FORWARD, where the rows are weighted by their totals, or PASS_GRAD_Q.
 //   DTYPE  That of the rows and of the output: f16 or bf16.
 #define HAS_SELECTION 1
+#define HAS_PAGES (PASS == PASS_FORWARD)
 
 #include "kernels/attention/epilogue.h"
 #include "kernels/attention/helpers.h"
@@ -15,18 +16,28 @@
 
 OCCUPANCY_KERNEL(HELPER_THREADS, 3)
 attention_combine(const attention_arguments shape, const gather_round slices,
-                  GLOBAL const float *RESTRICT sinks, GLOBAL u8 *scratch, GLOBAL u8 *RESTRICT out,
-                  GLOBAL u8 *RESTRICT second_out) {
+                  GLOBAL const int *RESTRICT query_bounds, GLOBAL const int *RESTRICT key_bounds,
+                  GLOBAL const int *RESTRICT page_table, GLOBAL const float *RESTRICT sinks,
+                  GLOBAL u8 *scratch, GLOBAL u8 *RESTRICT out, GLOBAL u8 *RESTRICT second_out) {
     int features = IS_FORWARD ? shape.value_features : shape.features;
     u32 units = partial_units(features), thread = (u32)group_id() * HELPER_THREADS + local_id();
     u32 row = thread / units;
     int slice = slices.first_slice + (int)(row / (u32)shape.queries);
     int query = (int)(row % (u32)shape.queries), feature = (int)(thread % units * 8);
-    if (slice >= shape.slices) // Here that is the end of the round.
+    if (slice >= slices.end_slice)
         return;
-    tables t = {0, 0, 0, 0, scratch};
+    tables t = {0, query_bounds, key_bounds, page_table, scratch};
     block_list list = list_of(shape, t, slice, query);
     int count = (int)list.count;
+    if (is_paged(shape)) {
+        sequence tokens = open_sequence(shape, t, slice, query, false);
+        walk path =
+            open_walk(shape, t, tokens, slice, query, 1, min(shape.page_shift, shape.other_shift));
+        for (int i = feature / 8; i < path.count; i += units)
+            use_page(shape, t, tokens, walk_token(shape, path, i));
+        // The padding after varlen queries has not been gathered.
+        count = query < tokens.own_rows ? count : 0;
+    }
     GLOBAL const int *places = list.positions - shape.positions_at + slices.places_at;
     i64 first = (i64)(slice - slices.first_slice) * shape.queries * slices.width;
     GLOBAL const float2 *ends = (GLOBAL const float2 *)(scratch + shape.partial_sums_at) + first;

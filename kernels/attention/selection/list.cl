@@ -1,6 +1,6 @@
 // Turns a line of indices or of a mask into an ascending list without repeats. A work-group takes
 // one line. It marks the positions in a bitmap, one window of them at a time, and each thread then
-// writes out those of its own words.
+// writes out those of its own words. The next window begins at the next position.
 //
 // Options:
 //   TEAM  The threads of a work-group.
@@ -37,6 +37,7 @@ attention_list(const list_arguments shape, GLOBAL const u8 *source, GLOBAL const
                GLOBAL const u8 *key_counts, GLOBAL int *words) {
     LOCAL_ARRAY(u32, bitmap, WINDOW / 32);
     LOCAL_ARRAY(int, found, THREADS);
+    LOCAL_ARRAY(int, next_first, 1);
     int matrix = group_id() / shape.lists.lines, line = group_id() % shape.lists.lines;
     int start = group_id() * shape.width, count = shape.entries;
     i64 offset = line_offset(shape.source, matrix, line);
@@ -51,13 +52,14 @@ attention_list(const list_arguments shape, GLOBAL const u8 *source, GLOBAL const
         write_key_ends(shape, key_counts, words);
 
     bool is_mask = shape.source.element_bytes == 1;
-    int end = start;
-    i64 first = 0;
+    int end = start, first = 0;
     NO_UNROLL
     do {
-        int span = (int)min(shape.range - first, (i64)WINDOW), used = (span + 31) / 32;
+        int span = min(shape.range - first, WINDOW), used = (span + 31) / 32;
         for (int i = local_id(); i < used; i += THREADS)
             bitmap[i] = 0;
+        if (local_id() == 0)
+            *next_first = is_mask ? first + span : shape.range;
         group_barrier();
 #pragma unroll 4
         for (int i = local_id(); i < (is_mask ? span : count); i += THREADS) {
@@ -68,6 +70,8 @@ attention_list(const list_arguments shape, GLOBAL const u8 *source, GLOBAL const
                                   (u64)first;
             if (place < (u64)span)
                 atomic_or(&bitmap[place / 32], 1u << place % 32);
+            else if (!is_mask && place < (u64)(shape.range - first))
+                atomic_min(next_first, first + (int)place);
         }
         group_barrier();
         int each = (used + THREADS - 1) / THREADS, own = 0, at = end;
@@ -83,9 +87,10 @@ attention_list(const list_arguments shape, GLOBAL const u8 *source, GLOBAL const
         for (int i = own_first; i < own_end; i++)
             for (u32 bits = bitmap[i]; bits; bits &= bits - 1)
                 words[shape.lists.positions_at + at++] =
-                    (int)first + i * 32 + 31 - leading_zeros(bits & -bits);
+                    first + i * 32 + 31 - leading_zeros(bits & -bits);
+        first = *next_first;
         group_barrier();
-    } while ((first += WINDOW) < shape.range);
+    } while (first < shape.range);
     if (local_id() == 0 && !shape.unsorted_at) {
         words[shape.lists.starts_at + group_id()] = start;
         words[shape.lists.ends_at + group_id()] = end;

@@ -28,13 +28,16 @@ FUNCTION void place_column(transpose_arguments shape, GLOBAL int *words, int mat
     GLOBAL column_piece *first =
         (GLOBAL column_piece *)(totals + 1) + (pieces ? atomic_add(&totals->pieces, pieces) : 0);
     for (int done = 0; done < pieces * PIECE_QUERIES; done += PIECE_QUERIES) {
-        column_piece piece = {column, start + done, place + done, min(count - done, PIECE_QUERIES)};
+        column_piece piece = {column % shape.key_blocks, start + done, place + done,
+                              min(count - done, PIECE_QUERIES)};
         first[done / PIECE_QUERIES] = piece;
     }
 }
 
 // Work-groups take the matrices in turn, which spreads the atomics further.
-KERNEL(HELPER_THREADS) attention_transpose(const transpose_arguments shape, GLOBAL int *words) {
+KERNEL(HELPER_THREADS)
+attention_transpose(const transpose_arguments shape, GLOBAL const int *document_starts,
+                    GLOBAL int *words) {
     int matrix = group_id() % shape.matrices, entries = shape.rows.lines * shape.width;
     int own = group_id() / shape.matrices * HELPER_THREADS + local_id();
     if (shape.phase == PHASE_PLACE) {
@@ -50,6 +53,13 @@ KERNEL(HELPER_THREADS) attention_transpose(const transpose_arguments shape, GLOB
     if (entry >= words[shape.rows.ends_at + matrix * shape.rows.lines + row])
         return;
     int line = matrix * shape.columns.lines + words[shape.rows.positions_at + entry];
+    if (shape.documents) {
+        int document =
+            last_at_most(document_starts + shape.documents_origin, shape.documents + 1, row);
+        if (document == shape.documents)
+            return;
+        line += document * shape.key_blocks;
+    }
     if (shape.phase == PHASE_COUNT) {
         words[shape.places_at + entry] = atomic_add(counter_of(shape, words, line), 1);
         return;

@@ -40,7 +40,7 @@ FUNCTION int lane_of_row(int half) {
 }
 
 FUNCTION sequence sequence_of(const job &work) {
-    return open_sequence(work.shape, work.t, work.piece.slice, 0, false);
+    return open_sequence(work.shape, work.t, work.piece.slice, work.piece.some_token, false);
 }
 
 FUNCTION void copy_keys(const job &work, const u16 *k, const u16 *v, int key_end) {
@@ -50,21 +50,21 @@ FUNCTION void copy_keys(const job &work, const u16 *k, const u16 *v, int key_end
     v += keys_offset(shape, shape.v, work.piece.slice);
     for (int row = local_id() / 8; row < KEYS; row += THREADS / 8) {
         int key = work.piece.first_key + row;
-        int page = key < key_end ? use_page(shape, work.t, tokens, key) : 0;
+        int page = key >= key_end ? -1 : HAS_PAGES ? find_page(shape, tokens, key) : 0;
         int slot = HAS_PAGES ? key & ((1 << shape.page_shift) - 1) : key;
         copy_row<FIRST_CHUNKS, KEYS>(shared_address(work.pool) + unit_offset(row),
-                                     k + page * shape.k.batch + slot * shape.k.token, key < key_end,
-                                     shape.features);
+                                     k + HAS_PAGES * page * shape.k.batch + slot * shape.k.token,
+                                     page >= 0, shape.features);
         copy_row<SECOND_CHUNKS, KEYS>(shared_address(work.pool) + V_AT + unit_offset(row),
-                                      v + page * shape.v.batch + slot * shape.v.token,
-                                      key < key_end, shape.value_features);
+                                      v + HAS_PAGES * page * shape.v.batch + slot * shape.v.token,
+                                      page >= 0, shape.value_features);
     }
 }
 
 // `first` is the warpgroup's first query in the piece.
 FUNCTION int load_token(const job &work, int first) {
     int index = first + warp_row() + local_id() % 16;
-    return index < (int)work.piece.count ? __ldg(work.piece.tokens + index) : NO_TOKEN;
+    return index < work.piece.count ? __ldg(work.piece.tokens + index) : NO_TOKEN;
 }
 
 FUNCTION void copy_queries(const job &work, int token) {
@@ -121,7 +121,7 @@ FUNCTION void softmax(const job &work, int first, float (&scores)[SCORES], reach
         }
         row_end end = end_split(most * scale, quad_sum(total));
         int index = first + warp_row() + lane_of_row(half);
-        if (local_id() % 4 == 0 && index < (int)work.piece.count)
+        if (local_id() % 4 == 0 && index < work.piece.count)
             ((float2 *)(work.t.scratch + shape.partial_sums_at))[work.piece.partial_row + index] =
                 make_float2(end.most, end.total);
         factors[half] = end.factor;
@@ -133,7 +133,7 @@ FUNCTION void store_rows(const job &work, int first, const float (&sums)[OUT_CHU
                          const float (&factors)[2]) {
     int lane = local_id() % 32;
     int units = partial_units(IS_FORWARD ? work.shape.value_features : work.shape.features);
-    int left = (int)work.piece.count - first - warp_row() - lane / 8;
+    int left = work.piece.count - first - warp_row() - lane / 8;
     u8 *buffer = work.pool + work.own_at + OWN_CHUNKS * CHUNK_BYTES + warp_row() * ROW_BYTES;
     uint4 *rows = (uint4 *)(work.t.scratch + work.shape.partial_o_at) +
                   (work.piece.partial_row + first + warp_row() + lane / 8) * units + lane % 8;
@@ -236,7 +236,7 @@ attention_hopper_gather(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAME
     fence_async_proxy();
     group_barrier();
     NO_UNROLL
-    for (; first < (int)piece.count; first += HEIGHT) {
+    for (; first < piece.count; first += HEIGHT) {
         int later_token = load_token(work, first + 2 * HEIGHT);
         take_tile(work, first, token, next_token, key_end);
         token = next_token;

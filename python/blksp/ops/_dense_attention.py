@@ -201,6 +201,16 @@ def attention(
     heads = None if per_batch is None or per_batch else q.shape[1]
     pairs = _Pairs(q, keys, block_size, heads)
     if isinstance(layout, Selection):
+        # It may also be meant for a compressed mask or bias.
+        if (
+            block_size is not None
+            and mask_layout is None
+            and bias_layout is None
+            and layout.block != (block_size, block_size)
+        ):
+            raise ValueError(
+                f"layout has blocks of {layout.block}, but the block size given is {block_size}"
+            )
         visited = _selection_fields(layout, heads)
     elif is_gpu_tensor(layout):
         visited = _selection_fields(_layout_as_selection(layout, pairs), heads)

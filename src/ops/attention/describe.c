@@ -110,6 +110,7 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .sinks_map = map_of(call, call->arrays[BSP_SINKS].shape[3], false),
         .page_shift = is_paged ? bsp_log2(call->arrays[BSP_K].shape[2]) : 0,
         .page_count = is_paged ? (i32)call->arrays[BSP_K].shape[0] : 0,
+        .height = 1 << 30, // Until a schedule cuts the rows into tiles.
         .splits = 1,
         .parts = 1,
         .dtype = call->arrays[BSP_Q].matrix.dtype,

@@ -285,7 +285,6 @@ static bool may_gather(const attention_call *call) {
     const host_tensor *indices = call->tensors[INDICES].host;
     return recipe->query_block == 1 && indices && indices->stored_count > 0 && recipe->batch > 0 &&
            !has_compressed_pairs(call) && recipe->options.relative_terms == 0 &&
-           !attention_is_varlen(recipe) && !(recipe->page_size && recipe->options.window) &&
            (!recipe->backward || view_of(call, GRAD_Q));
 }
 

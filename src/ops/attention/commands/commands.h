@@ -59,8 +59,7 @@ blksp_status bsp_reserve_lists(bsp_planner *planner);
 // Makes what earlier commands have not. `shape` then walks the columns if they are sorted, and
 // otherwise the rows.
 blksp_status bsp_plan_lists(bsp_planner *planner, bsp_list_stage stage, attention_arguments *shape);
-// For positions below `range`.
-bsp_kernel_spec bsp_list_spec(int64_t range);
+bsp_kernel_spec bsp_list_spec(int team);
 
 // order.c
 

@@ -32,15 +32,22 @@ static blksp_status enqueue_gathering(bsp_run *run, const bsp_command *command) 
     by_pieces.shape.positions_at = places->unsorted_at;
 
     attention_arguments shape = bsp_placed_shape(run, planned, pass);
-    gather_round slices = {0, places->width, places->places_at, 0};
+    gather_round slices = {0, 0, places->width, places->places_at};
     bsp_memory out = run->memory[pass == PASS_FORWARD ? BSP_O : BSP_GRAD_Q];
     const bsp_argument arguments[] = {
-        BSP_ARGUMENT(shape),        BSP_ARGUMENT(slices), BSP_ARGUMENT(run->memory[BSP_SINKS]),
-        BSP_ARGUMENT(run->scratch), BSP_ARGUMENT(out),    BSP_ARGUMENT(run->memory[BSP_LSE])};
+        BSP_ARGUMENT(shape),
+        BSP_ARGUMENT(slices),
+        BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(run->call, false)]),
+        BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(run->call, true)]),
+        BSP_ARGUMENT(run->memory[BSP_PAGE_TABLE]),
+        BSP_ARGUMENT(run->memory[BSP_SINKS]),
+        BSP_ARGUMENT(run->scratch),
+        BSP_ARGUMENT(out),
+        BSP_ARGUMENT(run->memory[BSP_LSE])};
     int64_t units = bsp_ceil_div(pass == PASS_FORWARD ? shape.value_features : shape.features, 8);
-    for (; slices.first_slice < planned->shape.slices; slices.first_slice = shape.slices) {
-        int64_t count = bsp_min(own->panel, planned->shape.slices - slices.first_slice);
-        shape.slices = (i32)(slices.first_slice + count);
+    for (; slices.first_slice < shape.slices; slices.first_slice = slices.end_slice) {
+        int64_t count = bsp_min(own->panel, shape.slices - slices.first_slice);
+        slices.end_slice = (i32)(slices.first_slice + count);
         bsp_command launch = *command;
         launch.groups = count * places->piece_room;
         BSP_TRY(bsp_launch_pass(run, &launch, &by_pieces, &BSP_ARGUMENT(slices)));

@@ -5,16 +5,12 @@
 #include "ops/attention/commands/commands.h"
 
 enum {
-    SMALL_TEAM = 32
+    SMALL_TEAM = 32 // For lines of up to a window of entries.
 };
 
-static int team_for(int64_t range) {
-    return range <= (int64_t)SMALL_TEAM * THREAD_POSITIONS ? SMALL_TEAM : HELPER_THREADS;
-}
-
-bsp_kernel_spec bsp_list_spec(int64_t range) {
+bsp_kernel_spec bsp_list_spec(int team) {
     bsp_kernel_spec spec = BSP_SELECTION_SPEC(list, true);
-    bsp_define(&spec, "TEAM", team_for(range));
+    bsp_define(&spec, "TEAM", team);
     return spec;
 }
 
@@ -37,6 +33,25 @@ static blksp_status reserve_list(bsp_planner *planner, const transpose_arguments
                          &list->positions_at);
 }
 
+static blksp_status reserve_columns(bsp_planner *planner, transpose_arguments *places) {
+    const bsp_attention_problem *problem = bsp_problem_of(planner);
+    int64_t lines = (int64_t)places->key_blocks * bsp_max(places->documents, 1);
+    int64_t entries = (int64_t)places->rows.lines * places->width;
+    places->columns.lines = (i32)bsp_min(lines, INT32_MAX); // So many do not fit.
+    BSP_TRY(reserve_list(planner, places, &places->columns));
+    if (!problem->has_indices)
+        return BLKSP_OK;
+    if (problem->unpacked.own_shift == 0)
+        places->piece_room = (i32)(bsp_min(lines, entries) + entries / PIECE_QUERIES);
+    BSP_TRY(reserve_words(planner, places->matrices, entries, &places->unsorted_at));
+    BSP_TRY(reserve_words(planner, places->matrices, entries, &places->places_at));
+    BSP_TRY(reserve_words(planner, places->matrices, lines * COUNTER_WORDS, &places->counters_at));
+    return reserve_words(planner, places->matrices,
+                         (1 + (int64_t)places->piece_room) *
+                             (int64_t)(sizeof(column_piece) / sizeof(i32)),
+                         &places->totals_at);
+}
+
 blksp_status bsp_reserve_lists(bsp_planner *planner) {
     const bsp_attention_call *call = planner->call;
     const bsp_attention_problem *problem = bsp_problem_of(planner);
@@ -46,29 +61,15 @@ blksp_status bsp_reserve_lists(bsp_planner *planner) {
         return BLKSP_OK;
     places->matrices = problem->unpacked.layout_map.count;
     places->width = problem->selection_width;
+    places->key_blocks = (i32)bsp_ceil_div(call->keys, call->key_block);
+    places->documents = bsp_varlen_documents(&problem->unpacked);
     places->rows.lines = problem->unpacked.own_blocks;
-    places->columns.lines = (i32)bsp_ceil_div(call->keys, call->key_block);
     BSP_TRY(reserve_list(planner, places, &places->rows));
     if (problem->has_key_counts && call->queries > 0)
-        BSP_TRY(reserve_words(planner, 1, places->columns.lines, &lists->key_ends_at));
-    bool may_gather = problem->has_indices && call->query_block == 1;
-    if (!may_gather && !(planner->request.passes >> PASS_GRAD_KV & 1))
-        return BLKSP_OK;
-    BSP_TRY(reserve_list(planner, places, &places->columns));
-    if (!problem->has_indices)
-        return BLKSP_OK;
-    int64_t entries = (int64_t)places->rows.lines * places->width;
-    if (may_gather)
-        places->piece_room =
-            (i32)(bsp_min(places->columns.lines, entries) + entries / PIECE_QUERIES);
-    BSP_TRY(reserve_words(planner, places->matrices, entries, &places->unsorted_at));
-    BSP_TRY(reserve_words(planner, places->matrices, entries, &places->places_at));
-    BSP_TRY(reserve_words(planner, places->matrices, (int64_t)places->columns.lines * COUNTER_WORDS,
-                          &places->counters_at));
-    return reserve_words(planner, places->matrices,
-                         (1 + (int64_t)places->piece_room) *
-                             (int64_t)(sizeof(column_piece) / sizeof(i32)),
-                         &places->totals_at);
+        BSP_TRY(reserve_words(planner, 1, places->key_blocks, &lists->key_ends_at));
+    // Other passes need the columns only if they turn out to gather.
+    return planner->request.passes >> PASS_GRAD_KV & 1 ? reserve_columns(planner, places)
+                                                       : BLKSP_OK;
 }
 
 // The last `inner_axes` of the tensor are the lines and their entries, or the lines alone.
@@ -99,7 +100,7 @@ static blksp_status enqueue_list(bsp_run *run, const bsp_command *command) {
                             .lists = command->subject ? places->columns : places->rows,
                             .entries = (i32)call->arrays[role].shape[3],
                             .width = command->subject ? places->rows.lines : places->width,
-                            .range = command->subject ? places->rows.lines : places->columns.lines,
+                            .range = command->subject ? places->rows.lines : places->key_blocks,
                             .line_count = (i32)command->groups,
                             .key_ends_at = lists->key_ends_at,
                             .key_shift = bsp_log2(call->key_block)};
@@ -123,16 +124,18 @@ static blksp_status enqueue_list(bsp_run *run, const bsp_command *command) {
 static blksp_status plan_list(bsp_planner *planner, bool of_columns) {
     const transpose_arguments *places = &bsp_state_of(planner->plan)->lists.places;
     int64_t lines = of_columns ? places->columns.lines : places->rows.lines;
-    int64_t range = of_columns ? places->rows.lines : places->columns.lines;
-    const bsp_kernel_spec spec = bsp_list_spec(range);
+    int64_t longest = of_columns ? places->rows.lines : places->width;
+    int team = longest <= (int64_t)SMALL_TEAM * THREAD_POSITIONS ? SMALL_TEAM : HELPER_THREADS;
+    const bsp_kernel_spec spec = bsp_list_spec(team);
     return bsp_plan_add(planner, &spec,
-                        (bsp_command){enqueue_list, .threads = team_for(range),
+                        (bsp_command){enqueue_list, .threads = team,
                                       .groups = places->matrices * lines, .subject = of_columns});
 }
 
 static blksp_status enqueue_phase(bsp_run *run, const bsp_command *command) {
     transpose_arguments shape = bsp_state_of(run->plan)->lists.places;
     shape.phase = command->subject;
+    shape.documents_origin = run->origin[BSP_QUERY_DOCUMENTS];
     int64_t threads = shape.phase == PHASE_PLACE
                           ? shape.columns.lines
                           : bsp_max((int64_t)shape.rows.lines * shape.width, 1);
@@ -140,7 +143,9 @@ static blksp_status enqueue_phase(bsp_run *run, const bsp_command *command) {
     if (shape.phase == PHASE_COUNT)
         BSP_TRY(bsp_fill(run->context, run->scratch, (size_t)shape.counters_at * sizeof(i32), 0,
                          counters * COUNTER_WORDS * sizeof(i32)));
-    const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(run->scratch)};
+    const bsp_argument arguments[] = {BSP_ARGUMENT(shape),
+                                      BSP_ARGUMENT(run->memory[BSP_QUERY_DOCUMENTS]),
+                                      BSP_ARGUMENT(run->scratch)};
     return bsp_launch_helper(run, command, shape.matrices * bsp_ceil_div(threads, HELPER_THREADS),
                              arguments, BSP_COUNT(arguments));
 }
@@ -150,6 +155,8 @@ blksp_status bsp_plan_lists(bsp_planner *planner, bsp_list_stage stage,
     bsp_selection_lists *lists = &bsp_state_of(planner->plan)->lists;
     if (lists->stage < BSP_ROW_LISTS)
         BSP_TRY(plan_list(planner, false));
+    if (stage >= BSP_UNSORTED_COLUMNS && !lists->places.columns.ends_at)
+        BSP_TRY(reserve_columns(planner, &lists->places));
     // A mask is simply read by columns.
     if (lists->stage < BSP_UNSORTED_COLUMNS && stage >= BSP_UNSORTED_COLUMNS &&
         lists->places.unsorted_at)

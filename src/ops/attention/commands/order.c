@@ -44,7 +44,7 @@ blksp_status bsp_plan_order(bsp_planner *planner, int pass, int workers) {
     int64_t pieces = slots + bsp_min((int64_t)EARLY_FRACTION * workers, tiles / 2);
     int64_t bytes = (int64_t)(sizeof(tile_order) + (size_t)tiles * sizeof(i32) +
                               (size_t)pieces * sizeof(early_piece));
-    BSP_TRY(bsp_plan_clearing(planner));
+    BSP_TRY(bsp_plan_clearing(planner)); // Or a later one would clear what follows too.
     BSP_TRY(bsp_reserve_scratch(planner, 1, 1, bytes, &shape->order_at));
     BSP_TRY(bsp_reserve_scratch(planner, 1, launch.groups, sizeof(i64), &launch.totals_at));
     BSP_TRY(bsp_reserve_scratch(planner, slots, shape->height,

@@ -15,7 +15,6 @@ static bool is_by_token(const bsp_query *query) {
     return query->pass != PASS_GRAD_KV && problem->passes[query->pass].own_shift == 0;
 }
 
-// A key block's queries must be of one sequence, and with pages, must not have left it behind.
 static bool can_gather(const bsp_query *query) {
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->unpacked;
@@ -23,7 +22,6 @@ static bool can_gather(const bsp_query *query) {
                    (double)bsp_partial_row_bytes(shape, query->pass);
     return is_by_token(query) && problem->has_indices && !problem->has_compressed_pairs &&
            !problem->has_relative_terms && 1 << shape->other_shift <= LARGEST_BLOCK &&
-           !bsp_varlen_documents(shape) && !(bsp_is_paged(shape) && shape->window) &&
            shape->slices > 0 && bytes > 0 && bytes <= (double)BSP_MOST_PARTIAL_BYTES;
 }
 
@@ -31,7 +29,9 @@ bool bsp_attention_prefers_gathering(const bsp_query *query) {
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->unpacked;
     int64_t block = 1 << shape->other_shift;
-    return can_gather(query) && block >= (int64_t)LEAST_KEYS * problem->passes[query->pass].pack &&
+    // Varlen queries are mostly one long prefill among sequences that decode.
+    return can_gather(query) && bsp_attention_own_rows(shape, query->pass) >= LEAST_QUERIES &&
+           block >= (int64_t)LEAST_KEYS * problem->passes[query->pass].pack &&
            (int64_t)shape->queries * problem->selection_width >=
                LEAST_QUERIES * bsp_ceil_div(shape->keys, block);
 }
