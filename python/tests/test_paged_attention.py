@@ -45,6 +45,18 @@ def test_decoding(cache, q):
     assert_close(cache.attend(q), cache.reference(q))
 
 
+def test_a_long_table_costs_a_selection_no_scratch(device):
+    """Anything kept for each of its 2^27 key blocks would pass the limit of the lists."""
+    q, pool = torch.randn(16, 32, 1, S, device=device), torch.randn(1, 8, S, S, device=device)
+    table = torch.zeros(2**18, dtype=torch.int32, device=device).expand(16, -1)
+    indices = torch.randint(2**18, (16, 32, 1, 1), device=device)
+    o = bs.attention(q, pool, pool, bs.Selection(indices, (1, S)), page_table=table)
+    page = pool.expand(16, -1, -1, -1)
+    assert_close(
+        o, grouped_attention(q, page, page, torch.ones(1, S, dtype=torch.bool, device=device))
+    )
+
+
 def test_blocks_count_the_keys_of_a_sequence(device, cache, q):
     selection = bs.Selection(torch.randint(-1, 3, (3, 2, 1, 2), device=device), (1, S))
     assert_close(cache.attend(q, selection), cache.reference(q, selected_pairs(selection, 1, KEYS)))

@@ -196,6 +196,11 @@ def test_bad_selections(device, inputs, options, error, message):
         bs.attention(*inputs, bs.Selection(**given).to(device))
 
 
+def test_a_block_size_must_be_the_selections(device, inputs):
+    with pytest.raises(ValueError, match="but the block size given is"):
+        bs.attention(*inputs, bs.Selection(INDICES.to(device), (S, S)), 2 * S)
+
+
 def block_scores(q, k, block):
     """Of query heads that have a key head each."""
     means = [
