@@ -165,7 +165,8 @@ typedef struct blksp_attention_plan_info {
     const char *tile;   // Every tile parameter of each pass, in the form of the option.
     // Held from the context's allocator while the plan lives. It grows with the tokens, with the
     // size of a selection's `indices` or `mask`, and with the queries times the relative terms'
-    // widths. Compressed q, k, v, o and their gradients pass through it in dense form.
+    // widths. Lists for each token may add partial results: see docs/attention.md. Compressed q, k,
+    // v, o and their gradients pass through it in dense form.
     size_t scratch_bytes;
     const char *problem_class; // The conditions of a tuning rule for problems like this one.
     const char *rule;          // "FILE:LINE" of the rule that chose the tier and tile, or "".

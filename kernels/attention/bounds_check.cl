@@ -3,6 +3,8 @@
 // report.
 //
 // It has no options.
+#define THREADS WORK_ITEMS(CHECK_THREADS)
+
 #include "kernels/attention/reduce.h"
 #include "kernels/common/report.h"
 

@@ -5,6 +5,7 @@
 #include "kernels/attention/arguments.h"
 
 #define HELPER_THREADS 256
+#define CHECK_THREADS 64
 #define REPAIR_THREADS 32
 #define REPAIR_OCCUPANCY 16
 #define STATISTICS_ROWS 64 // The queries of a work-group. It divides STATISTICS_GRANULE.

@@ -53,7 +53,7 @@ def test_a_long_table_costs_a_selection_no_scratch(device):
     o = bs.attention(q, pool, pool, bs.Selection(indices, (1, S)), page_table=table)
     page = pool.expand(16, -1, -1, -1)
     assert_close(
-        o, grouped_attention(q, page, page, torch.ones(1, S, dtype=torch.bool, device=device))
+        o, grouped_attention(q, page, page, torch.ones(1, 1, 1, S, dtype=torch.bool, device=device))
     )
 
 

@@ -64,7 +64,7 @@ static blksp_status enqueue_check(bsp_run *run, const bsp_command *command) {
         shape.outputs[i] = output_of(run, roles[i]);
         arguments[7 + i] = BSP_ARGUMENT(run->memory[roles[i]]);
     }
-    return bsp_launch_helper(run, command, call->slices, arguments, BSP_COUNT(arguments));
+    return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
 }
 
 blksp_status bsp_plan_bounds_check(bsp_planner *planner) {
@@ -74,6 +74,7 @@ blksp_status bsp_plan_bounds_check(bsp_planner *planner) {
          !call->given[bsp_attention_bounds_role(call, true)]))
         return BLKSP_OK;
     BSP_TRY(bsp_plan_clearing(planner)); // The alarm, if no pass had work.
-    return bsp_plan_add(planner, &BSP_TEAM_SPEC(bounds_check),
-                        (bsp_command){.enqueue = enqueue_check});
+    return bsp_plan_add(
+        planner, &BSP_TEAM_SPEC(bounds_check),
+        (bsp_command){enqueue_check, .threads = CHECK_THREADS, .groups = call->slices});
 }
