@@ -8,7 +8,7 @@
 #define HAS_PAGES (PASS == PASS_FORWARD)
 
 #include "kernels/attention/epilogue.h"
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 #include "kernels/attention/selection/pieces.h"
 
 #define IS_FORWARD (PASS == PASS_FORWARD)

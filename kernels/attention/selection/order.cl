@@ -10,7 +10,7 @@
 #include "kernels/attention/reach.h"
 
 // This needs the integer types of the above.
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 
 #define THREADS WORK_ITEMS(HELPER_THREADS)
 

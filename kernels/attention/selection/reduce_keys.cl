@@ -5,7 +5,7 @@
 #define HAS_SELECTION 1
 
 #include "kernels/attention/epilogue.h"
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 
 KERNEL(HELPER_THREADS)
 attention_reduce_keys(const attention_arguments shape, GLOBAL const int *RESTRICT schedule,

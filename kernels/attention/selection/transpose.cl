@@ -6,7 +6,7 @@
 #include "kernels/attention/items.h"
 
 // This needs the integer types of the above.
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 
 FUNCTION GLOBAL column_totals *totals_of(transpose_arguments shape, GLOBAL int *words, int matrix) {
     return (GLOBAL column_totals *)(words + shape.totals_at) + matrix * (1 + shape.piece_room);

@@ -1,4 +1,5 @@
-// The check of lengths, documents and pages on the device: see kernels/attention/bounds_check.cl.
+// The check of lengths, documents and pages on the device: see
+// kernels/attention/helpers/bounds_check.cl.
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"

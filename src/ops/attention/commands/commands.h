@@ -5,13 +5,14 @@
 #include "ops/attention/plan.h"
 
 // This needs the integer types of the above.
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 
 // commands.c
 
-// One of the small kernels around the passes, in kernels/attention/.
-#define BSP_HELPER_SPEC(name) \
-    ((bsp_kernel_spec){.file = "kernels/attention/" #name ".cl", .entry = "attention_" #name})
+// One of the small kernels around the passes, in kernels/attention/helpers/.
+#define BSP_HELPER_SPEC(name)                                            \
+    ((bsp_kernel_spec){.file = "kernels/attention/helpers/" #name ".cl", \
+                       .entry = "attention_" #name})
 
 // The same in kernels/attention/selection/.
 #define BSP_SELECTION_SPEC(name, has_barriers)                             \
@@ -20,9 +21,9 @@
                        .serial_on_cpu = (has_barriers)})
 
 // A helper with barriers.
-#define BSP_TEAM_SPEC(name)                                      \
-    ((bsp_kernel_spec){.file = "kernels/attention/" #name ".cl", \
-                       .entry = "attention_" #name,              \
+#define BSP_TEAM_SPEC(name)                                              \
+    ((bsp_kernel_spec){.file = "kernels/attention/helpers/" #name ".cl", \
+                       .entry = "attention_" #name,                      \
                        .serial_on_cpu = true})
 
 blksp_status bsp_launch_helper(const bsp_run *run, const bsp_command *command, int64_t groups,

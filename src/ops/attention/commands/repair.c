@@ -1,4 +1,5 @@
-// The launches that mend what the families' kernels leave wrong: see kernels/attention/repair.cl.
+// The launches that mend what the families' kernels leave wrong: see
+// kernels/attention/helpers/repair.cl.
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"

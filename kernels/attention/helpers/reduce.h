@@ -1,11 +1,11 @@
 // Votes and reductions among the THREADS of a work-group. On a CPU, that is one thread.
-#ifndef ATTENTION_REDUCE_H
-#define ATTENTION_REDUCE_H
+#ifndef ATTENTION_HELPERS_REDUCE_H
+#define ATTENTION_HELPERS_REDUCE_H
 
 #include "kernels/attention/alarm.h"
 
 // This needs the dialect's integer types.
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 
 #ifndef THREADS
 #define THREADS WORK_ITEMS(HELPER_THREADS)

@@ -3,7 +3,7 @@
 //
 // It has no options.
 #include "kernels/attention/elements.h"
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 #include "kernels/attention/reach.h"
 
 #if SERIAL

@@ -5,7 +5,7 @@
 #define PACKED 1
 
 #include "kernels/attention/epilogue.h"
-#include "kernels/attention/helpers.h"
+#include "kernels/attention/helpers/arguments.h"
 
 KERNEL(HELPER_THREADS)
 attention_reduce(const attention_arguments shape, GLOBAL const float *RESTRICT sinks,

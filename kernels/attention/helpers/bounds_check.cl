@@ -5,7 +5,7 @@
 // It has no options.
 #define THREADS WORK_ITEMS(CHECK_THREADS)
 
-#include "kernels/attention/reduce.h"
+#include "kernels/attention/helpers/reduce.h"
 #include "kernels/common/report.h"
 
 // Checks this thread's share of one side's row, which begins at `first`.

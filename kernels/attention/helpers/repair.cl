@@ -14,7 +14,7 @@
 //   DTYPE  That of the tensors, or 0 to read it from the arguments.
 #define THREADS WORK_ITEMS(REPAIR_THREADS)
 
-#include "kernels/attention/reduce.h"
+#include "kernels/attention/helpers/reduce.h"
 #include "kernels/attention/sides.h"
 
 #define PART 256 // Features in one sweep.

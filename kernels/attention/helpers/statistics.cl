@@ -2,7 +2,7 @@
 // queries, and LANES of its THREADS share a row of o and its gradient.
 //
 // It has no options.
-#include "kernels/attention/reduce.h"
+#include "kernels/attention/helpers/reduce.h"
 #include "kernels/attention/token_rows.h"
 
 #define LANES (THREADS > 1 ? THREADS / STATISTICS_ROWS : 1)

@@ -2,7 +2,7 @@
 // one.
 //
 // It has no options.
-#include "kernels/attention/reduce.h"
+#include "kernels/attention/helpers/reduce.h"
 
 KERNEL(THREADS)
 attention_sink_gradient(const attention_arguments shape, GLOBAL const float *RESTRICT sinks,

@@ -1,6 +1,6 @@
 // What the host hands to the small kernels around the passes. Both sides include this file.
-#ifndef ATTENTION_HELPERS_H
-#define ATTENTION_HELPERS_H
+#ifndef ATTENTION_HELPERS_ARGUMENTS_H
+#define ATTENTION_HELPERS_ARGUMENTS_H
 
 #include "kernels/attention/arguments.h"
 
