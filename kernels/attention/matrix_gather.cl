@@ -73,6 +73,9 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
         open_pass(&work, &state);
         NO_UNROLL
         for (int stage = 0; stage < STAGES; stage++) {
+            // AMD's compiler would otherwise load the own rows once for all steps, and spill.
+            if (!NVIDIA_SM)
+                group_barrier();
             step_data now = find_step(&work, stage, stage);
             now.flags = flags;
             take_step(&work, &held, now, &state);

@@ -21,6 +21,14 @@
 #define OWN_FEATURES (PART / THREADS)
 #define DTYPE_OF(shape) (DTYPE ? DTYPE : (shape).dtype)
 
+// The sums stay in registers only with a count for NVIDIA's compiler, and only without for Intel's.
+// A CPU has too many to unroll in full.
+#if NVIDIA_SM || SERIAL
+#define UNROLL_FEATURES _Pragma("unroll 8")
+#else
+#define UNROLL_FEATURES UNROLL
+#endif
+
 typedef struct workspace {
     LOCAL int *vote, *tokens;
     LOCAL float *of_first, *of_second; // The weights of the other side's rows.
@@ -150,7 +158,7 @@ FUNCTION bool is_non_finite(output_row row) {
 FUNCTION bool add_rows(workspace w, LOCAL const float *weights, token_rows rows, output_row row,
                        int first, float *sums) {
     bool mends = false;
-#pragma unroll 8
+    UNROLL_FEATURES
     for (int j = 0; j < OWN_FEATURES; j++) {
         int feature = first + j * THREADS + local_id();
         if (feature >= row.features)
@@ -168,6 +176,7 @@ FUNCTION bool add_rows(workspace w, LOCAL const float *weights, token_rows rows,
 }
 
 FUNCTION void store_part(output_row row, int first, const float *sums, bool adds) {
+    UNROLL_FEATURES
     for (int j = 0; j < OWN_FEATURES; j++) {
         int feature = first + j * THREADS + local_id();
         if (feature < row.features)
@@ -281,6 +290,9 @@ OCCUPANCY_KERNEL(THREADS, REPAIR_OCCUPANCY) attention_repair(ATTENTION_PARAMETER
             bool mends = true, is_sparing = OWNS_KEYS && !(task.is_non_finite && task.is_extreme);
             float first_sums[OWN_FEATURES], second_sums[OWN_FEATURES];
             for (int round = is_sparing && task.is_non_finite; round >= 0 && mends; round--) {
+#if !HAS_16_LANES // There it would spill.
+                UNROLL_FEATURES
+#endif
                 for (int j = 0; j < OWN_FEATURES; j++)
                     first_sums[j] = second_sums[j] = 0;
                 for (int head = 0; head < heads && mends; head++) {

@@ -36,10 +36,11 @@ FUNCTION void load_square(int dtype, bool depth_major, matmul_operand access,
             square[i] = i < count ? load_aligned_run(dtype, memory, offset + i * between)
                                   : make_run(0, 0, 0, 0);
     } else {
+        // From each run's own address, or Intel's compiler would keep all 16 offsets, and spill.
         UNROLL
         for (int i = 0; i < 4; i++)
-            square[i] =
-                load_run(dtype, memory, offset + i * between, along, i < count ? length : 0);
+            square[i] = load_run(dtype, memory + (offset + i * between) * ELEMENT_BYTES(dtype), 0,
+                                 along, i < count ? length : 0);
     }
     if (depth_major)
         transpose_square(square);

@@ -100,7 +100,7 @@ FUNCTION void copy_rows(const job *work, source from, row_place place, int rows,
         return;
     int offset = (int)opaque((u32)(at + panel_offset(p, row, feature))), left = place.left - row;
     GLOBAL const u8 *first = row_start(from, place);
-    UNROLL
+    UNROLL_READS
     for (int r = 0; r < rows; r += sweep)
         copy_units(work, from, first + (u64)r * (u32)from.token_bytes, r < left, p, offset,
                    first_row + r);

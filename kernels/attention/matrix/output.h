@@ -67,17 +67,21 @@ FUNCTION void store_rows(const job *work, const float *sums, const float *factor
     }
 }
 
-// The same in f32, for one split of a walk.
+// The same in f32, for one split of a walk. Row by row, or Intel's compiler would spill addresses.
 FUNCTION void store_partial(const job *work, const float *sums, const float *factors, int features,
                             row_target target) {
     int end = end_row_of(work);
     UNROLL
-    for (int i = 0; i < SUMS_OF(features); i++) {
-        int token = own_token(work, slot_of(i)), feature = lane_column() + column_of(i);
-        float factor = factors[slot_of(i)];
-        if (token < end && feature < features)
-            ((GLOBAL float *)target.memory)[target_offset(target, token, 0) + feature] =
-                factor == 0 ? 0 : sums[i] * factor;
+    for (int slot = 0; slot < SLOTS; slot++) {
+        int token = own_token(work, slot);
+        if (token >= end)
+            continue;
+        GLOBAL float *row =
+            (GLOBAL float *)target.memory + target_offset(target, token, 0) + lane_column();
+        UNROLL
+        for (int i = 0; i < SUMS_OF(features); i++)
+            if (slot_of(i) == slot && lane_column() + column_of(i) < features)
+                row[column_of(i)] = factors[slot] == 0 ? 0 : sums[i] * factors[slot];
     }
 }
 
