@@ -44,12 +44,28 @@ static void queries_are_gathered_where_many_share_a_key_block(void **state) {
     assert_false(gathers(16, 32768, 16, PASS_FORWARD));
 }
 
+// Its mailbox grows with the stages, of which small heads have the most.
+static void scattered_queries_fit_hopper_at_every_head_size(void **state) {
+    (void)state;
+    const bsp_traits traits = nvrtc_traits(90);
+    for (int features = 64; features <= 256; features += 64) {
+        attention_spec spec = {BLKSP_F16,      4, 1, 4096, 4096, features, .query_block = 1,
+                               .key_block = 64};
+        bsp_attention_problem problem = attention_problem(spec, PASS_GRAD_KV);
+        bsp_choice choice;
+        assert_ok(
+            choose_attention(&traits, &problem, BLKSP_TIER_HOPPER, PASS_GRAD_KV, NULL, &choice));
+        assert_nvrtc_compiles(&choice.spec, 90);
+    }
+}
+
 int main(void) {
     int absence = nvrtc_absence_status();
     if (absence)
         return absence;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tier_compiles_what_it_accepts),
+        cmocka_unit_test(scattered_queries_fit_hopper_at_every_head_size),
         cmocka_unit_test(queries_are_gathered_where_many_share_a_key_block)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

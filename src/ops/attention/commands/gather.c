@@ -6,7 +6,7 @@
 #include "ops/attention/families/families.h"
 
 enum {
-    PANEL_BYTES = 1 << 29
+    PANEL_BYTES = 1 << 30
 };
 
 typedef struct gathering {

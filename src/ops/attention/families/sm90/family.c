@@ -180,7 +180,10 @@ static blksp_status complete_tile(const design *d) {
     bsp_default(&tile->base.width,
                 d->pass == PASS_FORWARD && fits(d, 128, 3 - consumers(d), 4) ? 128 : 64);
     BSP_TRY(bsp_tile_require("width", tile->base.width, 32, 128));
-    bsp_default(&tile->occupancy, consumers(d) == 1 && fits(d, tile->base.width, 2, 4) ? 2 : 1);
+    // Scattered queries take longer to arrive than the stages of half a multiprocessor would last.
+    bsp_default(
+        &tile->occupancy,
+        consumers(d) == 1 && !is_scattered(d->shape) && fits(d, tile->base.width, 2, 4) ? 2 : 1);
     BSP_TRY(bsp_tile_require_range("residents", tile->occupancy, 1, consumers(d) == 1 ? 3 : 1));
 
     // A step has two stages, one for each of its tensors.
