@@ -196,6 +196,19 @@ static blksp_status attention_with_everything(scene *s) {
     return blksp_attention_backward(CONTEXT, &tensors, required(s, &gradients), &options);
 }
 
+static blksp_status selected_attention_backward(scene *s) {
+    blksp_attention_tensors tensors = attending(s, SIDE, SIDE);
+    const blksp_attention_gradients gradients = gradients_of(s, &tensors);
+    const blksp_selection selection = {.query_block = 1,
+                                       .key_block = BLOCK,
+                                       .indices = dense(s, BLKSP_I32, BATCH, SIDE, 2),
+                                       .key_counts =
+                                           MAYBE(vector(s, BLKSP_I64, (SIDE + BLOCK - 1) / BLOCK))};
+    tensors.layout = NULL;
+    tensors.selection = &selection;
+    return blksp_attention_backward(CONTEXT, &tensors, &gradients, NULL);
+}
+
 static blksp_status planned_attention_backward(scene *s) {
     blksp_attention_tensors tensors = attending(s, SIDE, SIDE);
     const blksp_attention_gradients gradients = gradients_of(s, &tensors);
@@ -346,6 +359,7 @@ const step tour[] = {
     STEP(decoding),
     STEP(compressed_attention),
     STEP(attention_with_everything),
+    STEP(selected_attention_backward),
     STEP(planned_attention_backward),
     CALLS(LIST)
     // Last, because the simulated kernels fail it and the context then loses its faster tiers.

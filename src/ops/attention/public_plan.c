@@ -60,7 +60,8 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
     if (!bsp_layout_equal(checked.layout, held->patterns[0]))
         return BSP_INVALID("layout differs from the planned one");
     if (checked.query_block != plan->query_block || checked.key_block != plan->key_block)
-        return BSP_INVALID("selection differs from the planned one in its query_block or key_block");
+        return BSP_INVALID(
+            "selection differs from the planned one in its query_block or key_block");
     bsp_call call;
     bsp_attention_as_call(&checked, &call);
     BSP_TRY(bsp_held_plan_check(held, &call));

@@ -64,7 +64,8 @@ static void every_matmul_has_a_tile(void **state) {
 static void assert_attention_fits(const bsp_traits *traits, int features, int pass) {
     bsp_attention_problem problem = attention_problem(
         (attention_spec){BLKSP_F16, 4, 2, 4096, 4096, .features = features}, pass);
-    for (problem.block = 16; problem.block <= 256; problem.block *= 2) {
+    for (int block = 16; block <= 256; block *= 2) {
+        set_block(&problem.passes[pass], block);
         bsp_choice choice;
         assert_ok(choose_attention(traits, &problem, traits->info.best_tier, pass, NULL, &choice));
         assert_in_range(choice.threads, 1, 256);
