@@ -6,6 +6,7 @@ from blksp._runtime.library import lib as _lib
 from blksp._selection import Selection
 from blksp._tensor import BlksprsTensor
 from blksp.ops._dense_attention import attention
+from blksp.ops._mixed_matmul import matmul
 from blksp.ops._relative_terms import RelativeTerms
 from blksp.ops._select_blocks import select_blocks
 
@@ -17,6 +18,7 @@ __all__ = [
     "attention",
     "bsr",
     "layouting",
+    "matmul",
     "nn",
     "ops",
     "patterns",

@@ -3,6 +3,7 @@ import torch
 from torch.nn import functional
 
 import blksp as bs
+from blksp.ops import _linear
 from support import (
     S,
     assert_close,
@@ -98,6 +99,29 @@ def test_apply_torch_linear(device, has_bias):
     gradients = (torch.autograd.grad(result.sin().sum(), leaves) for result in (y, expected))
     for actual, wanted in zip(*gradients, strict=True):
         assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize("compressed", ["weight", "x"])
+def test_second_derivatives_of_linear(device, compressed):
+    mask = layout_of(device, [[1, 0], [1, 1]])
+    layout = bs.Layout.from_mask(mask, 4, (1, 7, 6))
+    if compressed == "weight":
+        layouts, shapes = (None, layout, None), ((3, 6), (3, 4, 4), (7,))
+    else:
+        layouts, shapes = (layout, None, bs.Layout.full((1, 7, 3), 4)), ((3, 4, 4), (3, 6), (3,))
+    inputs = [torch.randn(s, dtype=torch.float64, device=device).requires_grad_() for s in shapes]
+
+    def function(*inputs):
+        return _linear.linear(*inputs, *layouts)
+
+    # This takes each gradient alone, and the next all together.
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+    def penalty(*inputs):
+        found = torch.autograd.grad(function(*inputs).sin().sum(), inputs, create_graph=True)
+        return sum(gradient.square().sum() for gradient in found)
+
+    assert torch.autograd.gradcheck(penalty, inputs, fast_mode=True)
 
 
 def test_the_cached_linear_reads_the_live_parameters(device):

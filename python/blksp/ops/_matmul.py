@@ -1,4 +1,4 @@
-"""Products of compressed tensors."""
+"""The library's product with its gradient, and blksprs' form of it, on compressed tensors."""
 
 from ctypes import byref
 from itertools import product
@@ -6,7 +6,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from blksp._layout import Layout
+from blksp._layout import Layout, Shape
 from blksp._layout_tensors import AnyLayout, read_layout
 from blksp._operands import (
     FLOATS,
@@ -25,9 +25,11 @@ from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._tensor import BlksprsTensor, wrap_new
 
-# By transpose_a, transpose_b and allow_tf32.
+Operand = tuple[Tensor, Layout | None]
+
+# By transpose_a, transpose_b, allow_tf32 and sum_batches.
 _OPTIONS = {
-    flags: byref(abi.MatmulOptions(0, *flags)) for flags in product((False, True), repeat=3)
+    flags: byref(abi.MatmulOptions(0, *flags)) for flags in product((False, True), repeat=4)
 }
 
 
@@ -40,28 +42,54 @@ def allows_tf32(x: Tensor) -> bool:
     return bool(settings.allow_tf32 if precision is None else precision == "tf32")
 
 
+def with_a_packed_axis(x: Tensor) -> Tensor:
+    """The fast kernels need one, which the gradient of a sum, for one, lacks."""
+    return x if 1 in x.stride()[-2:] and 0 not in x.stride() else x.contiguous()
+
+
+def matrix_shape(x: Tensor, layout: Layout | None, transpose: bool = False) -> Shape:
+    batch, rows, columns = layout.shape if layout else x.shape
+    return (batch, columns, rows) if transpose else (batch, rows, columns)
+
+
 @Primitive
 def _matmul(
     device: Device,
     x: Tensor,
-    layout_x: Layout,
+    layout_x: Layout | None,
     y: Tensor,
-    layout_y: Layout,
-    layout_output: Layout,
+    layout_y: Layout | None,
+    layout_output: Layout | None,
     transpose_x: bool,
     transpose_y: bool,
+    sum_batches: bool,
 ) -> Tensor:
-    output = x.new_empty(layout_output.compressed_shape)
+    """A tensor without a layout is dense, of rank 3."""
+    if layout_output:
+        output = x.new_empty(layout_output.compressed_shape)
+    else:
+        left, right = matrix_shape(x, layout_x, transpose_x), matrix_shape(y, layout_y, transpose_y)
+        batch = right[0] if left[0] == 1 else left[0]
+        output = x.new_empty((1 if sum_batches else batch, left[1], right[2]))
     device.call(
         lib.matmul,
         1.0,
-        device.input(x, layout_x),
-        device.input(y, layout_y),
+        device.input(x if layout_x else with_a_packed_axis(x), layout_x),
+        device.input(y if layout_y else with_a_packed_axis(y), layout_y),
         0.0,
         device.output(output, layout_output),
-        _OPTIONS[transpose_x, transpose_y, allows_tf32(x)],
+        _OPTIONS[transpose_x, transpose_y, allows_tf32(x), sum_batches],
     )
     return output
+
+
+def _product_like(
+    model: Operand, x: Operand, y: Operand, transpose_x: bool, transpose_y: bool
+) -> Tensor:
+    """x @ y in the storage of `model`, and summed or broadcast to its batch."""
+    sums = matrix_shape(*model)[0] == 1 and (matrix_shape(*x)[0] != 1 or matrix_shape(*y)[0] != 1)
+    result: Tensor = _matmul(*x, *y, model[1], transpose_x, transpose_y, bool(sums))
+    return result if result.shape == model[0].shape else result.expand_as(model[0])
 
 
 @_matmul.gradient("x", "y")
@@ -69,13 +97,13 @@ def _matmul_gradient(call: Call, grad: Tensor) -> Gradients:
     x, y, g = (call.x, call.layout_x), (call.y, call.layout_y), (grad, call.layout_output)
     found: Gradients = {}
     if "x" in call.needs and call.transpose_x:
-        found["x"] = _matmul(*y, *g, call.layout_x, call.transpose_y, True)
+        found["x"] = _product_like(x, y, g, call.transpose_y, True)
     elif "x" in call.needs:
-        found["x"] = _matmul(*g, *y, call.layout_x, False, not call.transpose_y)
+        found["x"] = _product_like(x, g, y, False, not call.transpose_y)
     if "y" in call.needs and call.transpose_y:
-        found["y"] = _matmul(*g, *x, call.layout_y, True, call.transpose_x)
+        found["y"] = _product_like(y, g, x, True, call.transpose_x)
     elif "y" in call.needs:
-        found["y"] = _matmul(*x, *g, call.layout_y, not call.transpose_x, False)
+        found["y"] = _product_like(y, x, g, not call.transpose_x, False)
     return found
 
 
@@ -98,4 +126,4 @@ def matmul(
     check_factors(left, right)
     check_output_layout("sparsity_layout_output", output, (*left.shape[:2], right.shape[2]))
     fill_cache(layout_cache, left, right, output)
-    return wrap_new(_matmul(x, left, y, right, output, False, False))
+    return wrap_new(_matmul(x, left, y, right, output, False, False, False))

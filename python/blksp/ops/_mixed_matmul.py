@@ -1,0 +1,101 @@
+"""Products whose operands and result are each dense or compressed."""
+
+from torch import Tensor
+
+from blksp import _numbers
+from blksp._layout import Layout, check_mask
+from blksp._layout_tensors import AnyLayout, read_layout
+from blksp._operands import (
+    FLOATS,
+    autocast,
+    check_output_layout,
+    check_same_dtype,
+    check_tensor,
+    compressed,
+    public,
+)
+from blksp._tensor import wrap_new
+from blksp.ops._matmul import _matmul, matrix_shape
+
+
+def _read_operand(name: str, x: Tensor, given: AnyLayout | None) -> tuple[Tensor, Layout | None]:
+    """A dense matrix gets a batch of 1."""
+    x = autocast(x)
+    if given is None and isinstance(x, Tensor) and x.dim() != 3:
+        if x.dim() != 2:
+            raise ValueError(f"{name} has shape {tuple(x.shape)}, but must have 2 or 3 dimensions")
+        x = x[None]
+    check_tensor(name, x, FLOATS)
+    if given is None:
+        return x, None
+    if isinstance(given, Layout):
+        size = given.block_size
+    else:
+        size = _numbers.block_size(x.shape[2], f"the block size of {name}")
+    return x, compressed(name, x, f"layout_{name}", given, size, FLOATS)
+
+
+def _read_output_layout(given: AnyLayout, rows: int, operand: Layout | None, a: Tensor) -> Layout:
+    if isinstance(given, Layout):
+        return given
+    if operand:
+        return read_layout("layout_out", given, operand.block_size, a)
+    check_mask("layout_out", given)
+    block_rows = given.shape[-2]
+    size = rows // block_rows if block_rows else _numbers.BLOCK_SIZES[0]
+    if size * block_rows != rows or size not in _numbers.BLOCK_SIZES:
+        raise ValueError(
+            f"layout_out has {block_rows} block rows, which give the result's {rows} rows no block "
+            f"size among {_numbers.BLOCK_SIZES}: for ragged edges, pass a Layout"
+        )
+    return read_layout("layout_out", given, size, a)
+
+
+def _check_block_sizes(**layouts: Layout | None) -> None:
+    sizes = [(name, layout.block_size) for name, layout in layouts.items() if layout]
+    for name, size in sizes[1:]:
+        if size != sizes[0][1]:
+            raise ValueError(
+                f"{sizes[0][0]} has blocks of {sizes[0][1]} and {name} of {size}, but they must "
+                "have the same block size"
+            )
+
+
+@public
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    layout_a: AnyLayout | None = None,
+    layout_b: AnyLayout | None = None,
+    layout_out: AnyLayout | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Tensor:
+    """a @ b, where a, b and the result are each compressed on their layout, or dense without one.
+
+    A dense operand is (batch, rows, columns) or a matrix, with any strides. A layout describes its
+    operand as it is stored, before the transpose, and all have one block size. An operand with a
+    batch of 1 is broadcast, also to the batch of `layout_out`. A dense result with a batch of 1
+    is a matrix if there are dense operands and all are matrices.
+    """
+    (x, left), (y, right) = _read_operand("a", a, layout_a), _read_operand("b", b, layout_b)
+    check_same_dtype("b", y, "a", x)
+    transposes = bool(transpose_a), bool(transpose_b)
+    shape_a, shape_b = matrix_shape(x, left, transposes[0]), matrix_shape(y, right, transposes[1])
+    batch = shape_b[0] if shape_a[0] == 1 else shape_a[0]
+    if shape_a[2] != shape_b[1] or (shape_b[0] != 1 and shape_b[0] != batch):
+        raise ValueError(
+            f"after any transpose a is {shape_a} and b is {shape_b}, but their inner dimensions "
+            "must match, and so must their batches unless one is 1"
+        )
+    output = None
+    if layout_out is not None:
+        output = _read_output_layout(layout_out, shape_a[1], left or right, x)
+        batch = output.shape[0] if batch == 1 else batch
+        check_output_layout("layout_out", output, (batch, shape_a[1], shape_b[2]))
+    _check_block_sizes(layout_a=left, layout_b=right, layout_out=output)
+    result: Tensor = _matmul(x, left, y, right, output, *transposes, False)
+    if output:
+        return wrap_new(result)
+    ranks = [operand.dim() for operand, layout in ((a, left), (b, right)) if layout is None]
+    return result.squeeze(0) if 2 in ranks and 3 not in ranks else result
