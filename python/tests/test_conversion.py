@@ -144,3 +144,12 @@ def test_the_default_target_drops_stored_zeros_and_that_of_the_layout_does_not(d
     layout = as_layout(mask, 32)
     assert bs.ops.adapt_layout(x, layout, 32, S, layout.adapt(S))[0].shape[0] == 8
     assert bs.ops.adapt_layout(x, mask, 32, 32, mask)[0].data_ptr() == x.data_ptr()
+
+
+def test_a_returned_layout_is_a_plain_tensor(device):
+    mask = random_layout(device, 2, 3, 4)
+    x, given = blocks(mask), bs.BlksprsTensor.wrap(mask)
+    for target in (None, given):
+        found = bs.ops.adapt_layout(x, given, S, S, target)[1]
+        assert type(found) is torch.Tensor
+        assert_equal(found, mask)

@@ -172,6 +172,8 @@ def adapt_layout(
                 f"Target sparsity layout does not fit: sparsity_layout_to has shape {target.grid}, "
                 f"but must have {grid}"
             )
+        if type(sparsity_layout_to) is not Tensor:  # A returned layout is never a subclass.
+            sparsity_layout_to = in_form_of(sparsity_layout_to, target)
     if target == source:
         return BlksprsTensor.wrap(without_overhang(x, source).contiguous()), sparsity_layout_to
     return wrap_new(_adapt_layout(x, source, target)), sparsity_layout_to
