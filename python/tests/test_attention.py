@@ -142,6 +142,42 @@ def test_relative_terms(device, inputs):
     assert_close(o, dense_attention(*inputs, rows >= 0, bias=bias)[0])
 
 
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_a_tensor_scale(device, inputs, is_relative):
+    places = [torch.arange(KEYS - n, KEYS, device=device) for n in (QUERIES, KEYS)]
+    rows = (distances(QUERIES, KEYS, device).clamp(-2, 3) + 2).expand(BATCH, HEADS, -1, -1)
+    embeddings = torch.randn(HEADS, 6, FEATURES, device=device) / 4
+    terms = bs.RelativeTerms(
+        *(x.expand(1, BATCH * HEADS, -1) for x in places), embeddings, [(-2, 3)]
+    )
+
+    def function(q, k, v, scale):
+        return bs.attention(q, k, v, scale=scale, relative=terms if is_relative else None)
+
+    def reference(q, k, v, scale):
+        bias = (q @ embeddings.double().mT).gather(3, rows) if is_relative else 0
+        return dense_attention(q, k, v, rows >= 0, scale, bias)[0]
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    scale = torch.tensor(0.3, device=device)
+    assert_matches(function if is_relative else compiled, reference, *inputs, scale)
+
+
+def test_a_tensor_scale_is_not_rounded_and_ignores_padding(device, inputs):
+    """Each product of q and the scale is exact in bfloat16, though neither of them is."""
+    exact, k, v = (x.bfloat16().float() for x in inputs)
+    scale = torch.tensor(0.25 + 2**-10, device=device, requires_grad=True)
+    q = exact / scale.detach()
+    q[:, :, 30:] = torch.nan
+    options = {"query_lengths": torch.full((BATCH,), 30, device=device)}
+    with torch.autocast(device.type, torch.bfloat16):
+        o = bs.attention(q, k, v, scale=scale, **options)
+        expected = bs.attention(exact.requires_grad_(), k, v, scale=1.0, **options)
+    assert_equal(o, expected)
+    found, grad_q = torch.autograd.grad(o.sum() + expected.sum(), (scale, exact))
+    assert_close(found, (grad_q.double() * q).nansum())
+
+
 def test_dropout_follows_the_seed_and_its_gradient_the_mask(device):
     q, k = torch.randn(2, 1, 2, FEATURES, FEATURES, device=device)
     v = torch.eye(FEATURES, device=device).repeat(1, 2, 1, 1).requires_grad_()
@@ -186,6 +222,9 @@ def test_autocast(device, inputs):
         ({"bias": torch.ones(4, 2, 40, 56)}, ValueError, "batch of 4"),
         ({"bias": torch.ones(2, 3, 40, 56)}, ValueError, "3 heads"),
         ({"layout": torch.ones(8, 1, 3, 4), "block_size": S}, ValueError, "batch of 8"),
+        ({"layout": torch.ones(1, 3, 4), "block_size": 12}, ValueError, "^block_size is 12"),
+        ({"layout": bs.patterns.causal(40, S), "block_size": 1.5}, TypeError, "^block_size is 1.5"),
+        ({"scale": torch.ones(2)}, ValueError, "must have one element"),
         ({"window": -1}, ValueError, "window is -1"),
         ({"dropout": 1}, ValueError, "dropout is 1"),
         ({"key_lengths": torch.ones(2)}, TypeError, "integral"),

@@ -25,6 +25,7 @@ from blksp._speculation import once
 from blksp.ops._attention_op import Problem, as_int32, attend
 from blksp.ops._rearrange import repeated_layout
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
+from blksp.ops._tensor_scale import scaled
 from blksp.ops._value_checks import as_selection_mask
 
 
@@ -57,7 +58,7 @@ def _check_grid(name: str, given: Tensor, size: int, pairs: _Pairs) -> tuple[int
 def _read_block_size(name: str, pairs: _Pairs) -> int:
     if pairs.block_size is None:
         raise ValueError(f"{name} is a tensor, so block_size must be given")
-    return _numbers.block_size(pairs.block_size)
+    return _numbers.block_size(pairs.block_size, "block_size")
 
 
 def _read_layout_tensor(name: str, given: Tensor, pairs: _Pairs) -> Layout:
@@ -80,7 +81,7 @@ def _read_pair_layout(name: str, given: AnyLayout | None, pairs: _Pairs) -> Layo
     elif pairs.block_size is None:
         layout = given
     else:
-        layout = read_layout(name, given, pairs.block_size, pairs.q)
+        layout = read_layout(name, given, _read_block_size(name, pairs), pairs.q)
     is_by_head = layout.shape[0] == pairs.heads and not layout.heads
     return layout.with_heads(layout.shape[0]) if is_by_head else layout
 
@@ -150,7 +151,7 @@ def attention(
     layout: AnyLayout | Selection | None = None,
     block_size: int | None = None,
     *,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     causal: bool = False,
     window: int = 0,
     sink_tokens: int = 0,
@@ -181,14 +182,24 @@ def attention(
     three dimensions there is one matrix, one for each head, one for each sequence (`per_batch`), or
     one for each head of each sequence. If the batch equals the heads, `per_batch` must say which.
 
+    `scale` may be a tensor of one element on q's device, which gets a gradient. It is multiplied
+    into q in float32, or into k if there are relative terms, and the product is rounded once.
+
     `layout` may be a `Selection`, and a layout tensor on a GPU is read as one: no call waits.
 
     With `page_table`, (batch, pages of a sequence), k and v are pools of (pages, key heads, page
     size, features), `key_lengths` says how much of each sequence is filled, and there is no
     gradient. q may then have a batch of 1, in which `query_documents` starts each sequence.
     """
+    uncast_q, uncast_k = q, k
     q = read_tokens("q", q)
     k, v = read_tokens("k", k, q), read_tokens("v", v, q)
+    if isinstance(scale, Tensor):
+        if relative is None:
+            q = scaled(uncast_q, scale, q.dtype)
+        else:  # Those terms read q, and are unscaled.
+            k = scaled(uncast_k, scale, k.dtype)
+        scale = 1.0
     if page_table is None:
         batch, _, keys, _ = k.shape
         if not q.shape[0] == v.shape[0] == batch:
