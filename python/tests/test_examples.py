@@ -37,6 +37,25 @@ def test_the_transformer_on_two_ranks(device):
     assert_losses_agree_and_fall(result.stdout[result.stdout.index("step ") :].splitlines())
 
 
+def test_a_model_from_a_folder_is_pruned_and_reloaded(device, tmp_path, monkeypatch, capsys):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.GPT2Config(vocab_size=16, **sizes)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    letters = {letter: number for number, letter in enumerate("abcdefg")}
+    transformers.GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(tmp_path)
+    (tmp_path / "text").write_text("abcdefg" * 40)
+    arguments = [f"--model={tmp_path}", f"--text={tmp_path}/text", f"--output={tmp_path}/pruned"]
+    arguments += [f"--device={device.type}", "--block-size=16", "--learning-rate=0.01"]
+    arguments += ["--steps=6", "--batch=2", "--tokens=8"]
+    script = ROOT / "python/examples/prune_pretrained.py"
+    rows = [line.split() for line in run_script(script, monkeypatch, capsys, *arguments)]
+    counts = [int(row[-4].replace(",", "")) for row in rows]
+    _, first, _, tuned, reloaded = (float(row[-1]) for row in rows)
+    assert counts[0] - counts[-1] == 32 * 128  # Half of two matrices.
+    assert reloaded == tuned < first / 2
+
+
 @pytest.mark.filterwarnings("ignore:Sparse (BSR|invariant)")
 def test_the_manuals_code_runs(device):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)

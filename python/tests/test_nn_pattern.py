@@ -129,10 +129,28 @@ def test_a_checkpoint_of_another_shape_is_refused_whole(own, given, message):
     torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
 
 
-def test_another_number_of_blocks_is_refused(device):
+@pytest.mark.parametrize("store", [through_a_file, through_safetensors, as_release_0_1])
+@pytest.mark.parametrize("assign", [False, True])
+def test_another_number_of_blocks_loads(device, store, assign):
+    saved, layer = layer_of(0, device), BlockSparseLinear(bs.Layout.full(SHAPE, S), device=device)
+    weight, x = layer.weight, torch.randn(4, 40, device=device)
+    earlier_loss = layer(x).sum()
+    earlier_loss.backward()
+    nn.Sequential(layer).load_state_dict(store(nn.Sequential(saved).state_dict()), assign=assign)
+    assert_is_copy(layer, saved)
+    assert (layer.weight is weight) != assign
+    for module in (layer, saved):
+        module(x).sum().backward()
+    assert_equal(layer.weight.grad, saved.weight.grad)
+
+
+def test_a_pattern_and_a_weight_that_disagree_are_refused(device):
     layer = BlockSparseLinear(bs.Layout.full(SHAPE, S), device=device)
-    with pytest.raises(ValueError, match="has 3 blocks, but must have this module's 6"):
-        layer.load_state_dict(layer_of(0, device).state_dict())
+    state = layer_of(0, device).state_dict()
+    with pytest.raises(ValueError, match="has 3 blocks, but without weight it must have"):
+        layer.load_state_dict({"pattern": state["pattern"]}, strict=False)
+    with pytest.raises(ValueError, match="for a pattern of 6 blocks"):
+        layer.load_state_dict({"weight": state["weight"]}, strict=False)
     layer.pattern.copy_(MASKS[0])
     with pytest.raises(ValueError, match="which has 3 blocks"):
         layer(torch.zeros(1, 40, device=device))

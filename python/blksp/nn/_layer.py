@@ -1,4 +1,4 @@
-"""Modules with block-sparse weights."""
+"""The linear layer with a block-sparse weight."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
 
 from blksp import _dense_layers, _numbers, _pattern_buffers
 from blksp._layout import Layout, read_mask
-from blksp._operands import FLOATS, check_tensor, compressed
+from blksp._operands import FLOATS, compressed
 from blksp._runtime.torch_internals import (
     has_values,
     ignore_subclasses,
@@ -18,9 +19,8 @@ from blksp._runtime.torch_internals import (
     never_compiled_alone,
 )
 from blksp.layouting._from_data import block_mask
+from blksp.nn import _pruning
 from blksp.ops import _linear, to_dense, to_sparse
-
-__all__ = ["BlockSparseLinear"]
 
 
 class BlockSparseLinear(nn.Module):
@@ -29,7 +29,7 @@ class BlockSparseLinear(nn.Module):
     `layout` has the shape (1, out_features, in_features), which need not divide by its block size.
     `weight` is compressed on it, so training keeps the pattern. The buffer `pattern` is its mask,
     and `layout` follows whatever is written there. A state dict loads into a module of the same
-    shape with as many blocks.
+    shape and block size, whatever its pattern.
     """
 
     _layout: Layout
@@ -64,17 +64,19 @@ class BlockSparseLinear(nn.Module):
         parametrized. The copy has the weight and the bias that its next call would use.
         """
         size = _numbers.block_size(block_size, "block_size")
-        with torch.no_grad(), _dense_layers.left_unchanged(linear):
-            weight, bias = _dense_layers.weight_and_bias(linear)
-        check_tensor("linear.weight", weight, FLOATS, rank=2)
-        dense = weight.detach()[None]
-        layout = Layout.from_mask(block_mask(dense, size), size, dense.shape)
-        module = cls(layout, bias is not None, "meta", dense.dtype)
-        blocks = to_sparse(dense, layout, size).as_subclass(Tensor)
-        for name, values in (("weight", blocks), ("bias", bias)):
-            if values is not None:
-                is_trained = _dense_layers.is_trained(linear, name)
-                setattr(module, name, nn.Parameter(values.detach().clone(), is_trained))
+        weight, bias = _dense_layers.next_weight_and_bias(linear)
+        layout = Layout.from_mask(block_mask(weight[None], size), size, (1, *weight.shape))
+        return cls._in_place_of(linear, layout, blocks_of(weight, layout), bias)
+
+    @classmethod
+    def _in_place_of(
+        cls, linear: nn.Module, layout: Layout, blocks: Tensor, bias: Tensor | None
+    ) -> "BlockSparseLinear":
+        module = cls(layout, bias is not None, "meta", blocks.dtype)
+        module.weight = nn.Parameter(blocks, _dense_layers.is_trained(linear, "weight"))
+        if bias is not None:
+            is_trained = _dense_layers.is_trained(linear, "bias")
+            module.bias = nn.Parameter(bias.detach().clone(), is_trained)
         return module
 
     @property
@@ -109,6 +111,26 @@ class BlockSparseLinear(nn.Module):
             parameter.uniform_(-bound, bound)
         if (self.out_features % size or self.in_features % size) and not self.weight.is_meta:
             self.weight.copy_(to_sparse(self.dense_weight()[None], layout, size))  # No overhang.
+
+    @torch.no_grad()
+    def prune(self, density: float, optimizer: Optimizer | None = None) -> None:
+        """Drops the blocks of the smallest norm, until `density` of the whole grid is left.
+
+        `weight` stays the same object. Its gradient, and its state in `optimizer`, keep the blocks
+        that stay. Call it anywhere but between a forward and its backward.
+        """
+        density, old = _pruning.read_density(density), self.layout
+        _pruning.check_prunable("this layer", self, optimizer)
+        new = _pruning.largest_blocks(self.dense_weight(), old.block_size, density, old)
+        if new == old:
+            return
+        weight, grad = self.weight, self.weight.grad
+        kept = new.to_mask()[old.to_mask()]
+        _pruning.resize(weight, weight[kept])
+        weight.grad = None if grad is None else grad[kept]
+        if optimizer is not None:
+            _pruning.carry_state(optimizer, weight, weight, lambda state: state[kept])
+        self.layout = new
 
     def dense_weight(self) -> Tensor:
         """(out_features, in_features), as nn.Linear has it."""
@@ -157,14 +179,27 @@ class BlockSparseLinear(nn.Module):
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
     ) -> None:
-        if prefix + "_extra_state" in state:  # Where release 0.1 has the pattern.
-            state[prefix + "pattern"] = mask = state.pop(prefix + "_extra_state")
-            state[prefix + "dense_shape"] = mask.new_empty(self.dense_shape.shape)
+        self._upgrade_state(state, prefix)
         layout = self._check_state(state, prefix)
+        if self._is_resized_by(state, prefix):
+            blocks = self.weight.new_empty(layout.compressed_shape)
+            if metadata.get("assign_to_params_buffers"):
+                self.weight = nn.Parameter(blocks, self.weight.requires_grad)
+            else:
+                _pruning.resize(self.weight, blocks)
         super()._load_from_state_dict(state, prefix, metadata, *others)
         self._layout = layout
         if metadata.get("assign_to_params_buffers"):
             self._move_buffers_to(next(self.parameters()))
+
+    def _upgrade_state(self, state: dict[str, Any], prefix: str) -> None:
+        if prefix + "_extra_state" in state:  # Where release 0.1 has the pattern.
+            state[prefix + "pattern"] = mask = state.pop(prefix + "_extra_state")
+            state[prefix + "dense_shape"] = mask.new_empty(self.dense_shape.shape)
+
+    def _is_resized_by(self, state: dict[str, Any], prefix: str) -> bool:
+        own, given = self._parameters.get("weight"), state.get(prefix + "weight")
+        return own is not None and isinstance(given, Tensor) and given.shape != own.shape
 
     def _check_state(self, state: dict[str, Any], prefix: str) -> Layout:
         """Gives its layout. PyTorch would load the tensors that fit before it refused the rest."""
@@ -182,18 +217,29 @@ class BlockSparseLinear(nn.Module):
             layout = self._read(prefix + "pattern", given["pattern"])
         else:
             layout = self.layout
-        if layout.block_count != self._layout.block_count:
+        shapes = {name: x.shape for name, x in self._parameters.items() if x is not None}
+        if "weight" in given and "weight" in shapes:
+            shapes["weight"] = torch.Size(layout.compressed_shape)
+        elif layout.block_count != self._layout.block_count:
             raise ValueError(
-                f"the state of {prefix}weight has {layout.block_count} blocks, but must have this "
-                f"module's {self._layout.block_count}"
+                f"the state of {prefix}pattern has {layout.block_count} blocks, but without "
+                f"{prefix}weight it must have this module's {self._layout.block_count}"
             )
-        for name, own in self._parameters.items():
-            if name in given and own is not None and given[name].shape != own.shape:
+        for name, shape in shapes.items():
+            if name in given and given[name].shape != shape:
                 raise ValueError(
                     f"the state of {prefix}{name} has the shape {tuple(given[name].shape)}, but "
-                    f"must have this module's {tuple(own.shape)}"
+                    f"must have this module's {tuple(shape)}"
+                    + (f" for a pattern of {shape[0]} blocks" if name == "weight" else "")
                 )
+        if self._is_resized_by(state, prefix):
+            _pruning.check_unsharded(prefix + "weight", self)
         return layout
+
+
+def blocks_of(matrix: Tensor, layout: Layout) -> Tensor:
+    """In memory of their own, which `to_sparse` does not promise."""
+    return to_sparse(matrix[None], layout, layout.block_size).as_subclass(Tensor).clone()
 
 
 @never_compiled_alone
