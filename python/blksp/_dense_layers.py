@@ -17,8 +17,10 @@ _REPARAMETRIZATIONS = (BasePruningMethod, SpectralNorm, WeightNorm)
 
 
 def _linear_class(layer: nn.Module) -> type[nn.Module] | None:
+    if isinstance(layer, nn.Linear):
+        return nn.Linear
     conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", None)
-    return next((kind for kind in (nn.Linear, conv1d) if kind and isinstance(layer, kind)), None)
+    return conv1d if conv1d is not None and isinstance(layer, conv1d) else None
 
 
 def is_linear(layer: nn.Module) -> bool:

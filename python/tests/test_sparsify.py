@@ -143,6 +143,14 @@ def test_a_weight_that_a_module_reads_stays_dense(device, use, pruned):
     assert_close(model(x), twin(x))
 
 
+def test_a_layer_that_is_handed_to_a_reader_stays_dense(device):
+    head = type("Head", (nn.Module,), {"forward": lambda self, layer, x: project(layer, x)})
+    model = type("Model", (nn.Module,), {"forward": lambda self, x: self.head(self.a, x)})()
+    model.head, model.a, model.inner = head(), nn.Linear(32, 32), nn.Module()
+    model.inner.b = nn.Linear(32, 32)
+    assert sparsify(model.to(device), S, 0.5) == ["inner.b"]
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
 @pytest.mark.parametrize("is_training", [False, True])
 def test_pytorchs_encoder(device, is_training):
@@ -327,6 +335,7 @@ def run_as_a_rank(store, rank):
     twin = copy.deepcopy(model)
     for module in (model[0], model, other):
         fully_shard(module, mesh=mesh)
+        module.set_force_sum_reduction_for_comms(True)  # In PyTorch 2.8, gloo's average is a sum.
     optimizers = [torch.optim.SGD(m.parameters(), 0.1, momentum=0.9) for m in (model, twin)]
     for x in torch.randn(3, 2, 4, 40):
         model(x[rank]).sin().mean().backward()

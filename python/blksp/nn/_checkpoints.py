@@ -56,6 +56,8 @@ def _layer_for(state: State, layer: nn.Module, names: list[str], obstacle: str |
     if obstacle:
         raise ValueError(f"{names[0] or 'model'} cannot take blocks of {size}, since {obstacle}")
     _pruning.check_unsharded(names[0], layer)
+    old: Tensor
+    bias: Tensor | None
     if isinstance(layer, BlockSparseLinear):
         old, bias, shape = layer.weight, layer.bias, layer.layout.shape
     else:

@@ -31,7 +31,7 @@ def sparsify(
     exists must be passed: it goes on with the state of the blocks that stay.
 
     Returns the names of the pruned layers. A layer is left as it is if its weight is tied or read
-    by a module above it, or if it has hooks or a forward of its own.
+    by another module, or if it has hooks or a forward of its own.
     """
     size, density = _numbers.block_size(block_size, "block_size"), _pruning.read_density(density)
     layers = _included(_replacement.linear_layers(model), include)
@@ -71,8 +71,9 @@ def _included(layers: dict[nn.Module, list[str]], include: Include) -> dict[nn.M
     if callable(include):
         return {m: names for m, names in layers.items() if any(include(n, m) for n in names)}
     chosen = set()
-    is_many = isinstance(include, Iterable) and not isinstance(include, str)
-    for pattern in include if is_many else [include]:
+    is_one = isinstance(include, str) or not isinstance(include, Iterable)
+    patterns: Iterable[object] = [include] if is_one else include
+    for pattern in patterns:
         if not isinstance(pattern, str):
             raise TypeError(f"include has {pattern!r}, but must be name patterns or a function")
         found = {m for m, names in layers.items() if any(fnmatchcase(n, pattern) for n in names)}

@@ -39,15 +39,19 @@ class _Reads:
 
 
 def read_layers(model: nn.Module) -> dict[nn.Module, str]:
-    """The submodules whose weight a module above them may read, each with that one's class."""
+    """The submodules whose weight another module may read, each with that one's class."""
     reads = {kind: _reads_of(kind) for kind in {type(module) for module in model.modules()}}
-    return {
-        layer: type(module).__name__
-        for module in model.modules()
-        if (found := reads[type(module)]).owners or found.has_unknown_owner
-        for layer, name, depth in _descendants(module)
-        if found.may_reach(name, depth == 1)
-    }
+    found: dict[nn.Module, str] = {}
+    for module in model.modules():
+        below = list(_descendants(module))
+        children = [child for child, _, depth in below if depth == 1]
+        for child in children:
+            if reads[type(child)].has_unknown_owner:  # It may be handed a sibling.
+                found |= dict.fromkeys(children, type(child).__name__)
+        for layer, name, depth in below:
+            if reads[type(module)].may_reach(name, depth == 1):
+                found[layer] = type(module).__name__
+    return found
 
 
 def _descendants(
@@ -69,7 +73,8 @@ def _reads_of(kind: type) -> _Reads:
     classes = [vars(base) for base in kind.__mro__ if base not in (nn.Module, object)]
     own = [members for members in classes if "forward" in members] + classes[:1]
     pending = [item for members in own for item in members.items()]
-    reads, seen = _Reads(), set(_FUSED)
+    reads = _Reads()
+    seen: set[object] = set(_FUSED)
     while pending:
         name, member = pending.pop()
         function = _function_of(member)
