@@ -6,7 +6,7 @@ blksp_status bsp_check_pools(const bsp_attention_call *call) {
     if (!call->given[BSP_PAGE_TABLE])
         return BLKSP_OK;
     if (call->is_backward)
-        return BSP_INVALID("page_table is given, but it serves the forward alone");
+        return BSP_INVALID("page_table is given to a backward, but it serves the forward alone");
     BSP_TRY(require_dtype(call, BSP_PAGE_TABLE, ONE_OF(BLKSP_I32), "i32"));
     BSP_TRY(require_dense(call, BSP_PAGE_TABLE, 2, 2, "(sequences, pages of a sequence)"));
     BSP_TRY(require_dense(call, BSP_Q, 4, 4, "(batch, heads, tokens, features) with a page_table"));
