@@ -25,6 +25,7 @@
 #include "blksp/dtype.h"
 #include "blksp/elementwise.h"
 #include "blksp/event.h"
+#include "blksp/experts.h"
 #include "blksp/index.h"
 #include "blksp/layout.h"
 #include "blksp/layout_algebra.h"

@@ -29,7 +29,7 @@ typedef struct blksp_bad_index {
     int64_t value;
     int64_t extent;             // Of the indexed tensor along the axis.
     int64_t batch, row, column; // Its position in `operand`.
-    // "index", or a field of blksp_attention_tensors, for which `axis` and `extent` are 0.
+    // "index", "ends", or a field of blksp_attention_tensors, for which `axis` and `extent` are 0.
     const char *operand;
 } blksp_bad_index;
 

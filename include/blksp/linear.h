@@ -1,8 +1,8 @@
-// A linear layer, y = x·weightᵀ + bias, and its gradients.
+// A linear layer, y = activation(x·weightᵀ + bias), and its gradients.
 #ifndef BLKSP_LINEAR_H
 #define BLKSP_LINEAR_H
 
-#include "blksp/tensor.h"
+#include "blksp/elementwise.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -19,8 +19,10 @@ extern "C" {
 // not overlap any other tensor of the call. Results repeat bit for bit.
 typedef struct blksp_linear_options {
     size_t struct_size;
-    bool allow_tf32; // As in blksp_matmul_options, like the next.
+    bool allow_tf32; // As in blksp_matmul_options, like the rest.
     blksp_tier tier;
+    blksp_activation activation; // The backward refuses one, as blksp_matmul_backward() does.
+    const blksp_tensor *preactivation;
 } blksp_linear_options;
 
 // The layout of y for an x on `layout` and N = `out_features`: every block if there is a bias, and

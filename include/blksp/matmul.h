@@ -2,7 +2,7 @@
 #ifndef BLKSP_MATMUL_H
 #define BLKSP_MATMUL_H
 
-#include "blksp/tensor.h"
+#include "blksp/elementwise.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -29,6 +29,12 @@ typedef struct blksp_matmul_options {
     // Overrides tile parameters, as in "width=128,stages=3", and sets the tuning rules aside.
     // See docs/tuning.md.
     const char *tile;
+
+    // The epilogue: C = activation(Z), where Z = alpha·op(A)·op(B) + bias + beta·C is not rounded.
+    const blksp_tensor *bias;    // NULL, or N dense elements of C's dtype.
+    blksp_activation activation; // 0 for none.
+    // If not NULL, it gets Z. It has C's shape, dtype, and layout or strides, and overlaps nothing.
+    const blksp_tensor *preactivation;
 } blksp_matmul_options;
 
 // Plans and runs. The context remembers its latest plans, so a repeated call only
@@ -43,6 +49,8 @@ BLKSP_API blksp_status blksp_matmul(blksp_context *context, double alpha, const 
 // for f16 and bf16. The same dtypes suit `grad_c`, but an f32 gradient of 16-bit operands runs on
 // the portable tier. A gradient is dense, or has any pattern of blocks: its block size must be that
 // of `grad_c` and of the other operand, where these are compressed.
+//
+// `grad_c` is the gradient of Z, so an activation is refused: blksp_activate_backward() gives it.
 //
 // Each gradient is a product of another shape. One that cannot use `options.tile` gets the default
 // tile, keeping only "split=0". A forced tier may decline a gradient although it accepted C.
@@ -68,6 +76,13 @@ BLKSP_API void blksp_matmul_plan_destroy(blksp_matmul_plan *plan);
 BLKSP_API blksp_status blksp_matmul_plan_run(blksp_matmul_plan *plan, double alpha,
                                              const blksp_tensor *a, const blksp_tensor *b,
                                              double beta, const blksp_tensor *c);
+
+// The same for a plan that was made with a bias or a preactivation. What it lacked is NULL.
+BLKSP_API blksp_status blksp_matmul_plan_run_fused(blksp_matmul_plan *plan, double alpha,
+                                                   const blksp_tensor *a, const blksp_tensor *b,
+                                                   double beta, const blksp_tensor *c,
+                                                   const blksp_tensor *bias,
+                                                   const blksp_tensor *preactivation);
 
 // Owned by the plan.
 typedef struct blksp_matmul_plan_info {

@@ -1,33 +1,24 @@
-// Elements of the floating DTYPE as `real` values, which are double for f64 and float otherwise.
-// They move one at a time, or by units of UNIT_BYTES: a power of two from one element to 16 bytes.
-// Offsets are in bytes, and narrowing rounds to nearest even.
+// Elements of the floating DTYPE as `real` values. They move one at a time, or by units of
+// UNIT_BYTES: a power of two from one element to 16 bytes. Offsets are in bytes, and narrowing
+// rounds to nearest even.
 #ifndef COMMON_FLOATS_H
 #define COMMON_FLOATS_H
 
-#include "kernels/common/half.h"
+#include "kernels/common/real.h"
 #include "kernels/common/unit.h"
 
-// REAL(0.1) is a literal of that type.
 #if DTYPE == DTYPE_F64
-typedef double real;
 typedef double stored_element;
-#define REAL(literal) literal
 #define ELEMENT_BYTES 8
 #elif DTYPE == DTYPE_F32
-typedef float real;
 typedef float stored_element;
-#define REAL(literal) literal##f
 #define ELEMENT_BYTES 4
 #else
-typedef float real;
 typedef u16 stored_element;
-#define REAL(literal) literal##f
 #define ELEMENT_BYTES 2
 #endif
 
 #define UNIT_ELEMENTS (UNIT_BYTES / ELEMENT_BYTES)
-#define REAL_INFINITY ((real)as_float(0x7f800000u))
-#define REAL_NAN ((real)as_float(0x7fc00000u))
 
 // Index it only in unrolled loops, so that it stays in registers.
 typedef struct real_unit {

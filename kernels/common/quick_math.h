@@ -3,8 +3,8 @@
 #ifndef COMMON_QUICK_MATH_H
 #define COMMON_QUICK_MATH_H
 
-#include "kernels/common/floats.h"
 #include "kernels/common/native_math.h"
+#include "kernels/common/real.h"
 
 #define HAS_QUICK_MATH (NVIDIA_SM && DTYPE != DTYPE_F64)
 

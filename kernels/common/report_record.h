@@ -8,6 +8,7 @@
 #define OPERAND_QUERY_DOCUMENTS 3
 #define OPERAND_KEY_DOCUMENTS 4
 #define OPERAND_PAGE_TABLE 5
+#define OPERAND_ENDS 6
 
 typedef struct bad_index_record {
     i32 found, operand;

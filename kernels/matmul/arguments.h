@@ -46,6 +46,32 @@
 // lie PARTIAL_STRIDE apart.
 #define PARTIAL_STRIDE TILE_PARTIAL
 
+// A grouped product cuts one axis of dense operands into groups, whose ends are device memory. A
+// tile's batch is its group, which picks a matrix of the one operand that has several.
+#define GROUPED_ROWS 1  // Of X and C. Each group has its own Y.
+#define GROUPED_DEPTH 2 // Each group has its own C.
+// schedule.cl writes its schedule into scratch, with no list of steps: TILE_FIRST_STEP is a tile's
+// first k. The tiles follow a header.
+#define TILE_GROUP_END(segments) TILE_C_BLOCK(segments, 0)
+#define HEADER_WORDS 4
+#define HEADER_TILES (-1)
+#define HEADER_REDUCTIONS (-2)
+#define HEADER_IS_BAD (-3) // The ends are out of order, so all of C becomes NaN.
+
+// What schedule.cl is told.
+typedef struct grouping_task {
+    i64 ends_origin, ends_stride;
+    i32 grouping, groups;
+    i32 extent;       // Of the grouped axis.
+    i32 has_rest;     // Whether the rows after the last group get tiles, without steps.
+    i32 down, across; // The tiles of a band of rows, or of a group's C.
+    i32 panel;        // In tiles.
+    i32 height, segment, segments, step_depth;
+    i32 steps;        // Of the whole depth.
+    i32 longest_part; // Of the depth. A longer group gets split-K.
+    i32 tiles_at, reductions_at, unused;
+} grouping_task;
+
 // How the matrix tier reads an input.
 #define READ_ELEMENTS 0 // One by one, at any strides.
 #define READ_ALIGNED 1  // In runs of 16 bytes.
@@ -56,6 +82,7 @@
 // so that one formula serves dense and compressed storage. A sparse operand has no outer strides.
 typedef struct matmul_operand {
     i64 origin, batch, line_outer, line_inner, depth_outer, depth_inner;
+    i64 up;          // With gating, from a gate's element to its partner's: in Y, or in C's copy.
     i64 span;        // From its first element to just past its last.
     i32 streams;     // Whether it is too large to stay in the cache.
     i32 depth_major; // Whether neighbours in memory lie along the depth.
@@ -63,20 +90,22 @@ typedef struct matmul_operand {
     i32 compact;     // Whether it is aligned, and spans fewer than 2^33 elements.
 } matmul_operand;
 
-// A bias is a vector of C's dtype that is added to every batch of C.
+// A bias is a vector of C's dtype that is added to every batch of C, or one for each group.
 #define BIAS_NONE 0
 #define BIAS_PER_ROW 1
 #define BIAS_PER_COLUMN 2
 
 typedef struct matmul_bias {
-    i64 origin, stride; // In elements.
-    i32 axis;           // One of the BIAS_ values.
-    i32 aligned;        // Whether it is contiguous, and starts on 16 bytes.
+    i64 origin, stride, batch, up; // In elements, as for an operand.
+    i32 axis;                      // One of the BIAS_ values.
+    i32 aligned;                   // Whether it is contiguous, and starts on 16 bytes.
 } matmul_bias;
 
 typedef struct matmul_arguments {
     matmul_operand x, y, c;
     matmul_bias bias;
+    i64 copy_shift;    // From an element's offset in C to that in the copy.
+    i64 x_rows_origin; // Of the list of rows that X gathers.
     i32 rows, columns, depth;
     i32 stored_rows, stored_columns; // Of C, with the overhang of its edge blocks.
     i32 block_shift;
@@ -84,7 +113,14 @@ typedef struct matmul_arguments {
     i32 tiles_at, reductions_at; // In words of the schedule.
     i32 tile_lists_at;           // Work-group g runs the tiles from word g here up to word g + 1.
     i32 step_limit;              // 0 when alpha is, so that X and Y stay unread.
+    i32 grouping;                // 0, or one of the GROUPED_ values.
+    i32 gathers;                 // Along the grouped axis, X is the rows that a list names.
+    i32 is_gated, activation, keeps_copy, unused; // See epilogue.h.
 } matmul_arguments;
+
+// The tensor map of an operand that is cut into groups has this many rows, which slide over the
+// matrix in its third dimension. So a box can end with its group.
+#define WINDOW_ROWS 256
 
 // How a position in an operand becomes the coordinates of its tensor map.
 typedef struct matmul_map_axes {

@@ -4,7 +4,7 @@
 //
 // Options:
 //   X_DTYPE, Y_DTYPE, C_DTYPE  The operands' dtypes.
-#include "kernels/matmul/output.h"
+#include "kernels/matmul/inputs.h"
 
 #define SIDE 64
 #define LANES 16
@@ -78,26 +78,32 @@ FUNCTION void clear_panel(real *panel, int rows, int columns) {
             vstore16((lanes)0, 0, panel + r * SIDE + n);
 }
 
-KERNEL(1) matmul_cpu(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y) {
-    int at = shape.tiles_at + group_id() * TILE_WORDS(shape.width / shape.segment);
-    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, shape.width,
-                             shape.segment);
-    int shift = shape.block_shift;
+FUNCTION run read_sums(const real *first, int stride) {
+    return make_run(first[0], first[stride], first[2 * stride], first[3 * stride]);
+}
 
-    // Columns ascend, so those within the shape come first.
+KERNEL(1) matmul_cpu(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y) {
+    if (is_spare_tile(shape, schedule))
+        return;
+    int at = shape.tiles_at + group_id() * TILE_WORDS(shape.width / shape.segment);
+    output out = open_output(OUTPUT_ARGUMENTS, at, shape.width, shape.segment);
+    if (GROUPING)
+        shape = shape_of_group(shape, out);
+
+    // Columns ascend, so those within the shape come first, unless gating has them twice.
     i64 x_lines[SIDE], y_lines[SIDE], x_depths[SIDE], y_depths[SIDE];
     int rows = clamp_to(shape.rows - out.row, shape.height), columns = 0;
     for (int r = 0; r < rows; r++)
-        x_lines[r] = line_offset(shape.x, out.row + r, shift);
+        x_lines[r] = line_part(shape, out, true, out.row + r, r);
     for (; columns < shape.width; columns++) {
         int column = tile_column(out.tile, out.segment_shift, columns);
-        if (column >= shape.columns)
+        if (column >= shape.columns && !GATED)
             break;
-        y_lines[columns] = line_offset(shape.y, column, shift);
+        y_lines[columns] = line_part(shape, out, false, min(column, shape.columns - 1), columns);
     }
     for (int k = 0; k < shape.step_depth; k++) {
-        x_depths[k] = depth_offset(shape.x, k, shift);
-        y_depths[k] = depth_offset(shape.y, k, shift);
+        x_depths[k] = depth_offset(shape.x, k, shape.block_shift);
+        y_depths[k] = depth_offset(shape.y, k, shape.block_shift);
     }
     int x_contiguous = find_contiguous(x_depths, shape.step_depth);
     int y_contiguous = find_contiguous(y_lines, columns);
@@ -109,27 +115,33 @@ KERNEL(1) matmul_cpu(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y) 
     clear_panel(y_panel, shape.step_depth, max(shape.width, 2 * LANES));
     clear_panel(sums, shape.height, max(shape.width, 2 * LANES));
 
-    GLOBAL const int *step = schedule + out.tile[TILE_FIRST_STEP] * (STEP_X_BLOCK + 1);
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
-    for (int i = 0; i < count; i++, step += STEP_X_BLOCK + 1) {
-        int k = step[STEP_K], batch = out.batch + step[STEP_BATCH];
-        int depth = min(shape.depth - k, shape.step_depth);
-        pack(X_DTYPE, x, step_offset(shape.x, batch, step[STEP_X_BLOCK], k, shift), x_lines, rows,
-             x_depths, depth, x_contiguous, x_panel);
-        pack(Y_DTYPE, y, step_offset(shape.y, batch, step[STEP_Y_BLOCK], k, shift), y_depths, depth,
-             y_lines, columns, y_contiguous, y_panel);
+    for (int i = 0; i < count; i++) {
+        int4 step = tile_step(shape, out, schedule, i);
+        int depth = min(shape.depth - step.x, shape.step_depth);
+        if (gathers_depth(shape, true)) {
+            for (int k = 0; k < depth; k++)
+                x_depths[k] = depth_part(shape, out, true, step.x, k);
+            x_contiguous = 0;
+        }
+        pack(X_DTYPE, x, step_start(shape, out, true, step), x_lines, rows, x_depths, depth,
+             x_contiguous, x_panel);
+        pack(Y_DTYPE, y, step_start(shape, out, false, step), y_depths, depth, y_lines, columns,
+             y_contiguous, y_panel);
         for (int n = 0; n < columns; n += 2 * LANES)
             for (int r = 0; r < rows; r += STRIP_ROWS)
                 multiply_strip(x_panel + r * SIDE, y_panel + n, depth, sums + r * SIDE + n);
     }
 
     bool along_row = shape.c.depth_major;
-    int stride = along_row ? 1 : SIDE;
     for (int r = 0; r < shape.height; r += along_row ? 1 : 4) {
-        for (int n = 0; n < shape.width; n += along_row ? 4 : 1) {
+        for (int n = 0; n < shape.width >> GATED; n += along_row ? 4 : 1) {
             const real *first = sums + r * SIDE + n;
-            store_run(shape, out, r, n,
-                      make_run(first[0], first[stride], first[2 * stride], first[3 * stride]));
+            if (GATED)
+                store_gated_run(shape, out, r, n, read_sums(first, 1),
+                                read_sums(first + shape.width / 2, 1));
+            else
+                store_run(shape, out, r, n, read_sums(first, along_row ? 1 : SIDE));
         }
     }
 }

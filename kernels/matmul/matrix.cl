@@ -2,9 +2,8 @@
 // waves a rectangle of 16 x 16 fragments. Steps are copied into a ring of STAGES in local memory,
 // ahead of their products.
 //
-// Options:
+// Options: those of epilogue.h, and
 //   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
-//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SEGMENT                       Columns of the tile that are neighbours in C.
@@ -23,11 +22,11 @@
 
 // Waves interleave their rows of fragments, so that each row of them is one strip of the tile.
 #define STRIP_ROWS (DOWN * 16)
+#define FETCHES_ROWS (GATHERS && GROUPING == GROUPED_DEPTH && X_READING == READ_ALIGNED)
 
 FUNCTION void copy_panel(matmul_arguments shape, input in, output out, const unit_source *sources,
                          int4 step, LOCAL u8 *target) {
-    i64 start = step_offset(in.access, out.batch + step.y, in.is_x ? step.w : step.z, step.x,
-                            shape.block_shift);
+    i64 start = step_start(shape, out, in.is_x, step);
     int depth_left = shape.depth - step.x;
     if (in.reading == READ_ALIGNED)
         copy_aligned(in, sources, in.memory + opaque_wide(start * INPUT_BYTES), depth_left, target);
@@ -80,16 +79,28 @@ FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
     if (column == NO_COLUMN)
         return;
     int row = out.row + strip * STRIP_ROWS + r;
-    i64 first = step_offset(shape.c, out.batch, tile_c_block(out, n), column, shape.block_shift) +
-                line_offset(shape.c, row, shape.block_shift);
+    i64 first =
+        step_offset(shape.c, out.batch, tile_c_block(shape, out, n), column, shape.block_shift) +
+        line_offset(shape.c, row, shape.block_shift);
     run bias;
     UNROLL
     for (int down = 0; down < STRIP_ROWS; down += (THREADS + WIDTH / 4 - 1) / (WIDTH / 4)) {
         if (down == 0 || bias_axis(shape) == BIAS_PER_ROW)
             bias = load_bias_run(shape, out.finish, true, row + down, column, 4);
-        store_aligned_run(
-            C_DTYPE, out.c, first + line_offset(shape.c, down, shape.block_shift),
+        store_whole_run(
+            shape, out.finish, out.c, first + line_offset(shape.c, down, shape.block_shift),
             results_of(shape, out.finish, read_buffer(buffer, true, r + down, n), bias));
+    }
+}
+
+FUNCTION void store_gated_strip(matmul_arguments shape, output out, int strip,
+                                LOCAL const float *buffer) {
+    NO_UNROLL
+    for (int index = local_id(); index < STRIP_ROWS * WIDTH / 8; index += THREADS) {
+        int r = run_row(true, index, STRIP_ROWS, WIDTH / 2);
+        int n = run_column(true, index, STRIP_ROWS, WIDTH / 2);
+        store_gated_run(shape, out, strip * STRIP_ROWS + r, n, read_buffer(buffer, true, r, n),
+                        read_buffer(buffer, true, r, n + WIDTH / 2));
     }
 }
 
@@ -98,7 +109,9 @@ FUNCTION void store_strip(matmul_arguments shape, output out, int strip, const f
     group_barrier();
     buffer_fragments(sums, buffer + wave_row() * PITCH + wave_column());
     group_barrier();
-    if (is_plain_strip(shape, out, strip))
+    if (GATED)
+        store_gated_strip(shape, out, strip, buffer);
+    else if (is_plain_strip(shape, out, strip))
         store_plain_strip(shape, out, strip, buffer);
     else
         store_any_strip(shape, out, strip, buffer);
@@ -109,16 +122,22 @@ matmul_matrix(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
               GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_POOL(pool, POOL_BYTES);
     WAVE_EXCHANGE(exchange, THREADS, FRAGMENTS_DOWN + FRAGMENTS_ACROSS);
-    input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
+    if (is_spare_tile(shape, schedule))
+        return;
     int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
-    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, SEGMENT);
-    GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
+    output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, SEGMENT);
+    if (GROUPING)
+        shape = shape_of_group(shape, out);
+    input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
-    int4 step = count > 0 ? steps[0] : make_int4(0, 0, 0, 0);
+    int4 step = count > 0 ? tile_step(shape, out, schedule, 0) : make_int4(0, 0, 0, 0);
 
     unit_source x_sources[OWN_UNITS(HEIGHT)], y_sources[OWN_UNITS(WIDTH)];
     find_units(shape, x, out, x_sources);
     find_units(shape, y, out, y_sources);
+    int rows[OWN_UNITS(HEIGHT)];
+    if (FETCHES_ROWS && count > 0)
+        fetch_rows(shape, x, out, step.x, rows);
     float sums[SUMS];
     UNROLL
     for (int i = 0; i < SUMS; i++)
@@ -130,9 +149,15 @@ matmul_matrix(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
         WAIT_FOR_COPIES(STAGES - 2);
         group_barrier(); // The oldest stage has arrived, and the one before it has been read.
         if (i < count) {
-            copy_panel(shape, x, out, x_sources, step, pool + stage * STAGE_BYTES);
-            copy_panel(shape, y, out, y_sources, step, pool + stage * STAGE_BYTES + X_BYTES);
-            step = steps[min(i + 1, count - 1)];
+            LOCAL u8 *target = pool + stage * STAGE_BYTES;
+            if (FETCHES_ROWS)
+                copy_gathered(x, x_sources, rows, shape.depth - step.x, target);
+            else
+                copy_panel(shape, x, out, x_sources, step, target);
+            copy_panel(shape, y, out, y_sources, step, target + X_BYTES);
+            step = tile_step(shape, out, schedule, min(i + 1, count - 1));
+            if (FETCHES_ROWS)
+                fetch_rows(shape, x, out, step.x, rows);
         }
         commit_copies();
         stage = stage + 1 == STAGES ? 0 : stage + 1;

@@ -2,9 +2,8 @@
 // HEIGHT x WIDTH tile. Its SLICES waves take the steps in turn (sliced-K), each through a ring of
 // its own, and their sums are added at the end. Both inputs are aligned.
 //
-// Options:
+// Options: those of epilogue.h, and
 //   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
-//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SEGMENT                       Columns of the tile that are neighbours in C.
@@ -64,7 +63,7 @@ matmul_matrix_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     WAVE_EXCHANGE(exchange, THREADS, FRAGMENTS_DOWN + FRAGMENTS_ACROSS);
     input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int at = shape.tiles_at + group_id() * TILE_WORDS(1);
-    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, WIDTH);
+    output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, WIDTH);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int4 first = read_step(shape, steps, count, local_id());

@@ -3,14 +3,17 @@
 #ifndef MATMUL_OPERANDS_H
 #define MATMUL_OPERANDS_H
 
-#include "kernels/common/half.h"
+#define DTYPE C_DTYPE
+#include "kernels/common/real.h"
 #include "kernels/matmul/arguments.h"
 
-// The type of sums.
-#if C_DTYPE == DTYPE_F64
-typedef double real;
-#else
-typedef float real;
+// A kernel that is not specialised on one of these takes it from the `shape` in scope.
+#ifndef GROUPING
+#define GROUPING shape.grouping
+#define GATHERS shape.gathers
+#define GATED shape.is_gated
+#define ACTIVATION shape.activation
+#define KEEPS_COPY shape.keeps_copy
 #endif
 
 #define ELEMENT_BYTES(dtype) ((dtype) == DTYPE_F64 ? 8 : (dtype) == DTYPE_F32 ? 4 : 2)

@@ -6,15 +6,17 @@
 #include "kernels/matmul/epilogue.h"
 
 // What every matmul kernel's parameters begin with.
-#define OUTPUT_PARAMETERS                                                                     \
-    const matmul_arguments shape, GLOBAL const int *RESTRICT schedule, real alpha, real beta, \
-        GLOBAL real *RESTRICT partials, GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias
+#define OUTPUT_PARAMETERS                                                                      \
+    matmul_arguments shape, GLOBAL const int *RESTRICT schedule, real alpha, real beta,        \
+        GLOBAL real *RESTRICT partials, GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias, \
+        GLOBAL u8 *RESTRICT copy, GLOBAL const int *RESTRICT x_rows
+#define OUTPUT_ARGUMENTS shape, schedule, alpha, beta, partials, c, bias, copy, x_rows
 
 // A tile's share of C.
 typedef struct output {
     GLOBAL u8 *c;
     GLOBAL real *partial; // Takes the sums as they are, with split-K.
-    GLOBAL const int *tile;
+    GLOBAL const int *tile, *x_rows;
     epilogue finish;
     int row, batch, width, segment_shift;
     bool is_split_k;
@@ -26,7 +28,8 @@ FUNCTION output open_output(OUTPUT_PARAMETERS, int tile_at, int width, int segme
     output result = {c,
                      partials + (i64)max(number, 0) * shape.height * width,
                      tile,
-                     {alpha, beta, bias},
+                     x_rows,
+                     open_epilogue(shape, schedule, alpha, beta, bias, copy),
                      tile[TILE_ROW],
                      tile[TILE_BATCH],
                      width,
@@ -44,7 +47,9 @@ FUNCTION int tile_column(GLOBAL const int *tile, int segment_shift, int n) {
     return first < 0 ? NO_COLUMN : first + (n & ((1 << segment_shift) - 1));
 }
 
-FUNCTION int tile_c_block(output out, int n) {
+FUNCTION int tile_c_block(matmul_arguments shape, output out, int n) {
+    if (GROUPING)
+        return 0;
     return out.tile[TILE_C_BLOCK(out.width >> out.segment_shift, n >> out.segment_shift)];
 }
 
@@ -64,8 +69,9 @@ FUNCTION void store_biased_run(matmul_arguments shape, output out, int r, int n,
     int row = out.row + r, column = tile_column(out.tile, out.segment_shift, n);
     if (row >= shape.stored_rows || column >= shape.stored_columns)
         return;
-    i64 offset = step_offset(shape.c, out.batch, tile_c_block(out, n), column, shape.block_shift) +
-                 line_offset(shape.c, row, shape.block_shift);
+    i64 offset =
+        step_offset(shape.c, out.batch, tile_c_block(shape, out, n), column, shape.block_shift) +
+        line_offset(shape.c, row, shape.block_shift);
     int rows = shape.rows - row, columns = shape.columns - column;
     int valid = min(rows, columns) <= 0 ? 0 : along_row ? columns : rows;
     if (!has_bias)
@@ -73,16 +79,46 @@ FUNCTION void store_biased_run(matmul_arguments shape, output out, int r, int n,
     run results = results_of(shape, out.finish, sums, bias);
     if (valid < 4 || !shape.c.aligned) {
         int stored = along_row ? shape.stored_columns - column : shape.stored_rows - row;
-        store_some_results(out.finish, out.c, offset,
+        store_some_results(shape, out.finish, out.c, offset,
                            along_row ? shape.c.depth_inner : shape.c.line_inner, valid,
                            min(stored, 4), results);
         return;
     }
-    store_whole_results(out.finish, out.c, offset, results);
+    store_whole_results(shape, out.finish, out.c, offset, results);
 }
 
 FUNCTION void store_run(matmul_arguments shape, output out, int r, int n, run sums) {
     store_biased_run(shape, out, r, n, sums, false, make_run(0, 0, 0, 0));
+}
+
+FUNCTION void store_row_run(matmul_arguments shape, GLOBAL u8 *memory, i64 offset, int valid,
+                            run values) {
+    if (shape.c.aligned && valid >= 4) {
+        store_aligned_run(C_DTYPE, memory, offset, values);
+        return;
+    }
+    NO_UNROLL
+    for (int i = 0; i < min(valid, 4); i++, values = make_run(values.y, values.z, values.w, 0))
+        store_element(C_DTYPE, memory, offset + i, values.x);
+}
+
+// The run lies in the first segment, and `up` at the same place in the second.
+FUNCTION void store_gated_run(matmul_arguments shape, output out, int r, int n, run gate, run up) {
+    int row = out.row + r, column = out.tile[TILE_COLUMN(0)] + n, valid = shape.columns - column;
+    if (row >= shape.rows || valid <= 0)
+        return;
+    i64 offset = shape.c.origin + row * shape.c.line_inner + column;
+    epilogue e = out.finish;
+    gate = results_of(shape, e, gate, load_bias_run(shape, e, true, row, column, valid));
+    shape.bias.origin += shape.bias.up;
+    up = results_of(shape, e, up, load_bias_run(shape, e, true, row, column, valid));
+    if (KEEPS_COPY) {
+        store_row_run(shape, e.copy, offset + shape.copy_shift, valid, gate);
+        store_row_run(shape, e.copy, offset + shape.copy_shift + shape.c.up, valid, up);
+    }
+    gate = activate_run(shape, gate);
+    store_row_run(shape, out.c, offset, valid,
+                  make_run(gate.x * up.x, gate.y * up.y, gate.z * up.z, gate.w * up.w));
 }
 
 // Where run `index` of a `height` x `width` area starts. Neighbours are neighbours in memory.

@@ -3,7 +3,7 @@
 #ifndef MATMUL_PANEL_COPY_H
 #define MATMUL_PANEL_COPY_H
 
-#include "kernels/matmul/output.h"
+#include "kernels/matmul/inputs.h"
 #include "kernels/tile/tile.h"
 
 #define INPUT_BYTES ELEMENT_BYTES(X_DTYPE)
@@ -93,8 +93,10 @@ FUNCTION void find_units(matmul_arguments shape, input in, output out, unit_sour
     UNROLL
     for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
         int line = unit_line(in, out, i), k = item_k(in.shape, unit_index(in, i), UNIT);
-        i64 offset = line_offset(in.access, line < in.extent ? line : 0, shape.block_shift) +
-                     depth_offset(in.access, k, shape.block_shift);
+        i64 offset = line_part(shape, out, in.is_x, line < in.extent ? line : 0,
+                               item_line(in.shape, unit_index(in, i), UNIT));
+        if (!gathers_depth(shape, in.is_x))
+            offset += depth_offset(in.access, k, shape.block_shift);
         sources[i].offset = opaque((u32)((u64)offset / (in.reading == READ_ALIGNED ? UNIT : 1)));
         sources[i].bytes = clamp_to(in.extent - line, UNIT) * INPUT_BYTES;
     }
@@ -133,6 +135,26 @@ FUNCTION void copy_aligned(input in, const unit_source *sources, GLOBAL const u8
         else if (has_units(in))
             start_copy(place, source, bytes);
     }
+}
+
+// An X that is gathered along the depth has other rows in each step. They are fetched a step ahead.
+FUNCTION void fetch_rows(matmul_arguments shape, input x, output out, int first_k, int *rows) {
+    UNROLL
+    for (int i = 0; i < OWN_UNITS(HEIGHT); i++) {
+        int k = item_k(x.shape, unit_index(x, i), UNIT);
+        rows[i] = gathered_row(shape, out, first_k + min(k, shape.depth - first_k));
+    }
+}
+
+FUNCTION void copy_gathered(input x, const unit_source *sources, const int *rows, int depth_left,
+                            LOCAL u8 *target) {
+    unit_source moved[OWN_UNITS(HEIGHT)];
+    UNROLL
+    for (int i = 0; i < OWN_UNITS(HEIGHT); i++) {
+        moved[i] = sources[i];
+        moved[i].offset += (u32)rows[i] * (u32)((u64)x.access.depth_inner / UNIT);
+    }
+    copy_aligned(x, moved, x.memory + x.access.origin * INPUT_BYTES, depth_left, target);
 }
 
 FUNCTION void copy_element(LOCAL u8 *target, GLOBAL const u8 *source, bool inside) {
@@ -210,8 +232,8 @@ FUNCTION void copy_elements(matmul_arguments shape, input in, output out, i64 st
                              index += COPIERS) {
         int place = item_line(in.shape, index, 1), k = item_k(in.shape, index, 1);
         int line = source_line(in, out, place);
-        i64 offset = start + line_offset(in.access, line, shape.block_shift) +
-                     depth_offset(in.access, k, shape.block_shift);
+        i64 offset = start + line_part(shape, out, in.is_x, line, place) +
+                     depth_part(shape, out, in.is_x, shape.depth - depth_left, k);
         copy_element(target + panel_offset(in.shape, place, k), in.memory + offset * INPUT_BYTES,
                      line < in.extent && k < depth_left);
     }

@@ -2,15 +2,14 @@
 // DOWN x ACROSS threads a grid of 4 x 4 squares spread over it. While one step is multiplied out of
 // local memory, where k is the slow axis, the next is on its way into registers.
 //
-// Options:
+// Options: those of epilogue.h, and
 //   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
-//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SEGMENT                       Columns of the tile that are neighbours in C.
 //   DOWN, ACROSS                  Threads down and across the tile.
 //   OCCUPANCY                     Work-groups that must fit a compute unit.
-#include "kernels/matmul/output.h"
+#include "kernels/matmul/inputs.h"
 #include "kernels/matmul/square.h"
 
 #define THREADS (DOWN * ACROSS)
@@ -50,16 +49,14 @@ FUNCTION int source_line(input in, output out, int index) {
     return in.is_x ? out.row + line : tile_column(out.tile, out.segment_shift, line);
 }
 
-// Where a run starts within a step. An unused segment's sums are dropped, so it may read any line.
-FUNCTION i64 run_offset(matmul_arguments shape, input in, output out, int index) {
+// Where a run starts within the step from `first_k`. The sums of an unused segment are dropped, and
+// so are those past a group of rows, so they may read any line.
+FUNCTION i64 run_offset(matmul_arguments shape, input in, output out, int first_k, int index) {
     int line = source_line(in, out, index);
-    return line_offset(in.access, line == NO_COLUMN ? 0 : line, shape.block_shift) +
-           depth_offset(in.access, k_of_run(in, index), shape.block_shift);
-}
-
-FUNCTION i64 step_start(matmul_arguments shape, input in, output out, int4 step) {
-    return step_offset(in.access, out.batch + step.y, in.is_x ? step.w : step.z, step.x,
-                       shape.block_shift);
+    if (in.is_x && in.depth_major && GROUPING == GROUPED_ROWS)
+        line = min(line, in.extent - 1);
+    return line_part(shape, out, in.is_x, line == NO_COLUMN ? 0 : line, line_of_run(in, index)) +
+           depth_part(shape, out, in.is_x, first_k, k_of_run(in, index));
 }
 
 // Aligned runs start on multiples of this many elements.
@@ -68,29 +65,32 @@ FUNCTION i64 step_start(matmul_arguments shape, input in, output out, int4 step)
 // Counted in granules, and cut to 32 bits.
 FUNCTION void find_runs(matmul_arguments shape, input in, output out, u32 *offsets) {
     UNROLL
-    for (int i = 0; i < OWN_RUNS(in.lines); i++)
-        offsets[i] = opaque((u32)((u64)run_offset(shape, in, out, own_run(in, i)) / GRANULE));
+    for (int i = 0; i < OWN_RUNS(in.lines) && !gathers_depth(shape, in.is_x); i++)
+        offsets[i] = opaque((u32)((u64)run_offset(shape, in, out, 0, own_run(in, i)) / GRANULE));
 }
 
 // For a step that is aligned and lies within the shape.
 FUNCTION void fetch_whole(matmul_arguments shape, input in, output out, int4 step,
                           const u32 *offsets, run *runs) {
     GLOBAL const u8 *first =
-        in.memory + opaque_wide(step_start(shape, in, out, step) * ELEMENT_BYTES(in.dtype));
+        in.memory + opaque_wide(step_start(shape, out, in.is_x, step) * ELEMENT_BYTES(in.dtype));
     UNROLL
     for (int i = 0; i < OWN_RUNS(in.lines); i++)
-        runs[i] = load_aligned_run(in.dtype, first, (i64)offsets[i] * GRANULE);
+        runs[i] = load_aligned_run(in.dtype, first,
+                                   gathers_depth(shape, in.is_x)
+                                       ? run_offset(shape, in, out, step.x, own_run(in, i))
+                                       : (i64)offsets[i] * GRANULE);
 }
 
 FUNCTION void fetch_any(matmul_arguments shape, input in, output out, int4 step, run *runs) {
-    i64 start = step_start(shape, in, out, step);
+    i64 start = step_start(shape, out, in.is_x, step);
     UNROLL
     for (int i = 0; i < OWN_RUNS(in.lines); i++) {
         // Kept, so that none of this is computed ahead of the loop to crowd the usual case.
         int index = (int)opaque(own_run(in, i));
         int lines = in.extent - source_line(in, out, index);
         int depth = shape.depth - step.x - k_of_run(in, index);
-        runs[i] = load_run(in.dtype, in.memory, start + run_offset(shape, in, out, index),
+        runs[i] = load_run(in.dtype, in.memory, start + run_offset(shape, in, out, step.x, index),
                            in.depth_major ? in.access.depth_inner : in.access.line_inner,
                            min(lines, depth) <= 0 ? 0
                            : in.depth_major       ? depth
@@ -123,7 +123,8 @@ FUNCTION void stash_runs(input in, const run *runs) {
 }
 
 FUNCTION bool is_whole_tile(matmul_arguments shape, output out) {
-    bool whole = shape.x.compact && shape.y.compact && shape.rows - out.row >= HEIGHT;
+    bool whole = shape.x.compact && shape.y.compact &&
+                 (GROUPING == GROUPED_ROWS || shape.rows - out.row >= HEIGHT);
     for (int s = 0; s < WIDTH / SEGMENT; s++)
         whole = whole && shape.columns - out.tile[TILE_COLUMN(s)] >= SEGMENT;
     return whole;
@@ -140,16 +141,26 @@ FUNCTION void store_square(matmul_arguments shape, output out, int r, int n, con
         store_run(shape, out, along_row ? r + i : r, along_row ? n : n + i, a);
 }
 
+FUNCTION void store_gated_square(matmul_arguments shape, output out, int r, int n,
+                                 const run gate[4], const run up[4]) {
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        store_gated_run(shape, out, r + i, n, gate[i], up[i]);
+}
+
 OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                 GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, x_panel, DEPTH * PITCH(HEIGHT));
     LOCAL_ARRAY(real, y_panel, DEPTH * PITCH(WIDTH));
+    if (is_spare_tile(shape, schedule))
+        return;
+    int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
+    output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, SEGMENT);
+    if (GROUPING)
+        shape = shape_of_group(shape, out);
     input x = {X_DTYPE, HEIGHT, true, X_DEPTH_MAJOR, shape.rows, shape.x, x_memory, x_panel};
     input y = {Y_DTYPE, WIDTH, false, Y_DEPTH_MAJOR, shape.columns, shape.y, y_memory, y_panel};
-    int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
-    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, SEGMENT);
-    GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     bool whole = is_whole_tile(shape, out);
     int first_row = (local_id() % NEAR_ROWS + local_id() / (NEAR_ROWS * ACROSS) * NEAR_ROWS) * 4;
@@ -166,7 +177,7 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
 
     // Round i fetches step i and multiplies step i - 1.
     run x_runs[OWN_RUNS(HEIGHT)], y_runs[OWN_RUNS(WIDTH)];
-    int4 step = count > 0 ? steps[0] : make_int4(0, 0, 0, 0);
+    int4 step = count > 0 ? tile_step(shape, out, schedule, 0) : make_int4(0, 0, 0, 0);
     for (int i = 0; i <= count; i++) {
         if (i < count) {
             if (whole && shape.depth - step.x >= DEPTH) {
@@ -176,7 +187,7 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                 fetch_any(shape, x, out, step, x_runs);
                 fetch_any(shape, y, out, step, y_runs);
             }
-            step = steps[min(i + 1, count - 1)];
+            step = tile_step(shape, out, schedule, min(i + 1, count - 1));
         }
         if (i > 0) {
             UNROLL_READS
@@ -203,7 +214,11 @@ matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
     UNROLL
     for (int s = 0; s < SQUARES_DOWN * SQUARES_ACROSS; s++) {
         int down = s / SQUARES_ACROSS, across = s % SQUARES_ACROSS;
-        store_square(shape, out, first_row + down * DOWN * 4, first_column + across * ACROSS * 4,
-                     sums[down][across]);
+        int r = first_row + down * DOWN * 4, n = first_column + across * ACROSS * 4;
+        if (!GATED)
+            store_square(shape, out, r, n, sums[down][across]);
+        else if (across < SQUARES_ACROSS / 2)
+            store_gated_square(shape, out, r, n, sums[down][across],
+                               sums[down][across + SQUARES_ACROSS / 2]);
     }
 }

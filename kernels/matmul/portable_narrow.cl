@@ -3,9 +3,8 @@
 // loads one 4 x 4 square of the step's X into registers, the team shares its Y through local
 // memory, and all the threads' sums are added at the end.
 //
-// Options:
+// Options: those of epilogue.h, and
 //   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
-//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
 //   SLICES                        Teams of threads that share out the steps.
@@ -100,7 +99,7 @@ matmul_portable_narrow(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
                        GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, buffer, Y_ELEMENTS > THREADS * 16 ? Y_ELEMENTS : THREADS * 16);
     int at = shape.tiles_at + group_id() * TILE_WORDS(1);
-    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, WIDTH, WIDTH);
+    output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, WIDTH);
     GLOBAL const int4 *steps = (GLOBAL const int4 *)schedule + out.tile[TILE_FIRST_STEP];
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int slice = (int)((u32)local_id() / TEAM), own = (int)((u32)local_id() % TEAM);

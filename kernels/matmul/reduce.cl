@@ -10,11 +10,11 @@ KERNEL(THREADS) matmul_reduce(OUTPUT_PARAMETERS) {
     int area = shape.height * shape.width;
     int groups = (area / 4 + THREADS - 1) / THREADS;
     int index = group_id() % groups * THREADS + local_id();
-    if (index >= area / 4)
+    int entry = group_id() / groups;
+    if (index >= area / 4 || (GROUPING && entry >= schedule[shape.tiles_at + HEADER_REDUCTIONS]))
         return;
-    int at = shape.reductions_at + group_id() / groups * TILE_WORDS(shape.width / shape.segment);
-    output out = open_output(shape, schedule, alpha, beta, partials, c, bias, at, shape.width,
-                             shape.segment);
+    int at = shape.reductions_at + entry * TILE_WORDS(shape.width / shape.segment);
+    output out = open_output(OUTPUT_ARGUMENTS, at, shape.width, shape.segment);
     out.is_split_k = false;
     int r = run_row(shape.c.depth_major, index, shape.height, shape.width);
     int n = run_column(shape.c.depth_major, index, shape.height, shape.width);
@@ -23,7 +23,8 @@ KERNEL(THREADS) matmul_reduce(OUTPUT_PARAMETERS) {
     GLOBAL const real *part =
         partials + (i64)out.tile[TILE_FIRST_STEP] * area + r * shape.width + n;
     run sums = make_run(0, 0, 0, 0);
-    for (int i = 0; i < out.tile[TILE_STEP_COUNT]; i++, part += area * out.tile[PARTIAL_STRIDE])
+    for (int i = 0; i < out.tile[TILE_STEP_COUNT];
+         i++, part += (i64)area * out.tile[PARTIAL_STRIDE])
         sums = add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));
     store_run(shape, out, r, n, sums);
 }

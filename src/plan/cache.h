@@ -25,9 +25,10 @@ typedef struct bsp_plan_recipe {
     const blksp_layout *layouts[BSP_PLAN_LAYOUTS];
 } bsp_plan_recipe;
 
-// The context's plan, valid while it is among the latest BSP_PLANS_IN_USE. Finding one touches no
-// device. Building one destroys those that have lost a layout, and the oldest beyond the limits.
-// One that is given while the context holds plans is exempt from the limits for good.
+// The context's plan, valid while it is among the latest BSP_PLANS_IN_USE, or among the latest
+// BSP_CACHED_PLANS while none of those since holds bytes. Finding one touches no device. Building
+// one destroys those that have lost a layout, and the oldest beyond the limits. One that is given
+// while the context holds plans is exempt from the limits for good.
 blksp_status bsp_plan_cache_get(blksp_context *context, const bsp_plan_recipe *recipe, void **plan);
 
 void bsp_plan_cache_drop_unheld(blksp_context *context);

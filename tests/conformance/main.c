@@ -27,6 +27,9 @@ static void add_cases(case_registry *registry) {
     add_matmul_backward_cases(registry);
     add_matmul_validation_cases(registry);
     add_matmul_far_cases(registry);
+    add_matmul_epilogue_cases(registry);
+    add_grouped_cases(registry);
+    add_experts_cases(registry);
     add_patterns_cases(registry);
     add_attention_cases(registry);
 }

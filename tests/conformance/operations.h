@@ -25,6 +25,9 @@ void add_matmul_plan_cases(case_registry *registry);
 void add_matmul_backward_cases(case_registry *registry);
 void add_matmul_validation_cases(case_registry *registry);
 void add_matmul_far_cases(case_registry *registry);
+void add_matmul_epilogue_cases(case_registry *registry);
+void add_grouped_cases(case_registry *registry);
+void add_experts_cases(case_registry *registry);
 void add_patterns_cases(case_registry *registry);
 void add_attention_cases(case_registry *registry);
 

@@ -6,7 +6,8 @@ BEGIN {
     # The backends implement a table that runtime declares, and know nothing else of it.
     count = split("base runtime/backend.h backends runtime jit layout plan ops/common " \
                   "ops/convert ops/elementwise ops/rearrange ops/broadcast ops/index ops/rows " \
-                  "ops/select ops/attention ops/matmul ops/linear ops/operations.c", order, " ")
+                  "ops/select ops/attention ops/matmul ops/linear ops/experts " \
+                  "ops/operations.c", order, " ")
 }
 function rank(path,    i) {
     sub(/^src\//, "", path)

@@ -28,6 +28,7 @@ FUNCTION int along_bias(tile_position at) {
 FUNCTION bias_bits fetch_bias(const matmul_arguments &shape, epilogue e, int tile, int consumer,
                               int warp) {
     bias_bits bias = {};
+    i64 own_group = GROUPING ? from_lane(tile, TILE_BATCH) * shape.bias.batch : 0;
     UNROLL
     for (int i = 0; i < 2 * BIAS_PAIRS && BIAS_AXIS != BIAS_NONE; i++) {
         int own = BIAS_ALONG_M ? warp * 16 + sum_m(i % 2 * 2) : local_id() % 32 * 2 + i % 2;
@@ -35,7 +36,8 @@ FUNCTION bias_bits fetch_bias(const matmul_arguments &shape, epilogue e, int til
         int index = IS_ROW_BIAS ? row_at(tile, at) : column_at(tile, at);
         if (index < 0 || index >= (IS_ROW_BIAS ? shape.rows : shape.columns))
             continue;
-        i64 offset = bias_offset(shape, index);
+        i64 offset =
+            bias_offset(shape, index) + own_group + (GATED && at >= SEGMENT ? shape.bias.up : 0);
         bias.pairs[i / 2][i % 2] = IS_HALF(C_DTYPE) ? __ldg((const u16 *)e.bias + offset)
                                                     : __ldg((const u32 *)e.bias + offset);
     }

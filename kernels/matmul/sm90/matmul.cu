@@ -3,9 +3,8 @@
 // with TMA; it runs ahead into the next tile. DOWN x ACROSS consumer warpgroups multiply each stage
 // with wgmma.
 //
-// Options:
+// Options: those of epilogue.h, and
 //   X_DTYPE, C_DTYPE              The dtypes of both inputs, and of C.
-//   BIAS_AXIS                     One of the BIAS_ values of arguments.h.
 //   X_SPARSE, Y_SPARSE, C_SPARSE  1 if that operand lacks blocks.
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   C_DEPTH_MAJOR                 1 if C is row-major.
@@ -24,6 +23,7 @@
 //   STAGES                        Steps that the ring in local memory holds.
 //   POOL_BYTES                    Local memory of a work-group.
 //   OCCUPANCY                     Work-groups that must fit a compute unit.
+#include "kernels/matmul/sm90/gather.cuh"
 #include "kernels/matmul/sm90/output.cuh"
 
 // A warp holds 32 steps, one in each lane.
@@ -36,7 +36,9 @@ FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int
     const int *words =
         schedule + (from_lane(tile, TILE_FIRST_STEP) + index) * (STEP_X_BLOCK + X_BLOCKS);
     step own = {};
-    if (index < step_count(shape, tile)) {
+    if (GROUPING) {
+        own.k = (int)((u32)from_lane(tile, TILE_FIRST_STEP) + (u32)index * DEPTH);
+    } else if (index < step_count(shape, tile)) {
         own.k = __ldg(words + STEP_K);
         own.batch = __ldg(words + STEP_BATCH);
         own.y_block_or_mask = __ldg(words + STEP_Y_BLOCK);
@@ -47,14 +49,19 @@ FUNCTION step load_steps(const matmul_arguments &shape, const int *schedule, int
     return own;
 }
 
-// Fills `lines` lines of a panel, from shared address `target`.
+// Fills `lines` lines of a panel, from shared address `target`. `part` is the end of a group along
+// the depth, or 1 for the partners of gates.
 FUNCTION void load_lines(panel p, int lines, u32 target, const tensor_map &map,
                          matmul_map_axes axes, bool sparse, bool multicast, int line, int k,
-                         int matrix, u32 barrier) {
+                         int matrix, int part, u32 barrier) {
     int inner = p.depth_major ? k : line, outer = p.depth_major ? line : k;
     UNROLL
     for (int chunk = 0; chunk < (p.depth_major ? p.depth : lines) / p.span; chunk++) {
         tma_coordinates box = locate(axes, sparse, inner + chunk * p.span, outer, matrix);
+        if (GROUPING == GROUPED_DEPTH)
+            box = cut_at(box, part);
+        else if (GATED)
+            box.at[2] = part;
         if (multicast)
             tma_load_multicast(target + chunk * chunk_bytes(p), &map, box, barrier);
         else
@@ -88,15 +95,15 @@ FUNCTION void load_edge_lines(const matmul_arguments &shape, const operand_maps 
 
 template <bool is_x>
 FUNCTION void load_input(const matmul_arguments &shape, const operand_maps &maps, u32 target,
-                         int line, int k, int matrix, u32 barrier) {
+                         int line, int k, int matrix, int part, u32 barrier) {
     if ((is_x ? X_EDGE_DEPTH : Y_EDGE_DEPTH) > 0 && k + DEPTH > shape.depth)
         load_edge_lines<is_x>(shape, maps, target, line, k, matrix, barrier);
     else if (is_x)
         load_lines(X_PANEL, X_PIECE, target, maps.x, maps.x_axes, X_SPARSE, false, line, k, matrix,
-                   barrier);
+                   part, barrier);
     else
         load_lines(Y_PANEL, SEGMENT, target, maps.y, maps.y_axes, Y_SPARSE, MULTICAST, line, k,
-                   matrix, barrier);
+                   matrix, part, barrier);
 }
 
 // Loads the blocks of X that step `i` lists, each to the position that its bit in `mask` gives. A
@@ -128,15 +135,21 @@ FUNCTION void load_x_blocks(const matmul_arguments &shape, const operand_maps &m
     }
 }
 
+// What a gathered X is read from.
+struct gathered {
+    const u8 *memory;
+    const int *rows;
+};
+
 FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
-                           const operand_maps &maps, u8 *pool, int tile, step steps,
+                           const operand_maps &maps, gathered x, u8 *pool, int tile, step steps,
                            ring &position) {
     const int pieces = HEIGHT / X_PIECE;
     int count = step_count(shape, tile), rows[pieces], x_bytes = 0;
     UNROLL
     for (int p = 0; p < pieces; p++) {
         rows[p] = row_at(tile, p * X_PIECE);
-        x_bytes += p == 0 || rows[p] >= 0 ? X_BYTES / pieces : 0;
+        x_bytes += !GATHERS && (p == 0 || rows[p] >= 0) ? X_BYTES / pieces : 0;
     }
     int first_batch = from_lane(tile, TILE_BATCH), columns[SEGMENTS], y_bytes = 0;
     UNROLL
@@ -144,6 +157,9 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
         columns[s] = from_lane(tile, TILE_COLUMN(s));
         y_bytes += s == 0 || columns[s] >= 0 ? Y_BYTES / SEGMENTS : 0;
     }
+    int end = group_end(tile), part = GROUPING == GROUPED_DEPTH ? end : 0;
+    int first = GROUPING == GROUPED_DEPTH ? from_lane(tile, TILE_FIRST_STEP) : rows[0];
+    lane_rows own_rows = GATHERS ? fetch_rows(x.rows + first, end - first) : lane_rows{};
     for (int from = 0; from < count; from += 32) {
         step later = load_steps(shape, schedule, tile, from + 32);
         for (int i = 0; i < min(32, count - from); i++, advance(position)) {
@@ -164,16 +180,21 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
                     if (loads_y && (s == 0 || columns[s] >= 0))
                         load_input<false>(shape, maps,
                                           stage + panel_offset(Y_PANEL, s * SEGMENT, 0), columns[s],
-                                          k, y_matrix, full);
+                                          k, y_matrix, GATED ? s : part, full);
                 UNROLL
-                for (int p = 0; p < pieces && X_BLOCKS == 1; p++)
+                for (int p = 0; p < pieces && X_BLOCKS == 1 && !GATHERS; p++)
                     if (p == 0 || rows[p] >= 0)
                         load_input<true>(shape, maps,
                                          stage + Y_BYTES + panel_offset(X_PANEL, p * X_PIECE, 0),
-                                         rows[p], k, x_matrix, full);
+                                         rows[p], k, x_matrix, part, full);
             }
             if (X_BLOCKS > 1)
                 load_x_blocks(shape, maps, stage + Y_BYTES, steps, i, mask, k, full);
+            if (GATHERS)
+                gather_panel(shape, x.memory, own_rows, X_DEPTH_MAJOR ? k : rows[0],
+                             stage + Y_BYTES, full);
+            if (GATHERS && GROUPING == GROUPED_DEPTH)
+                own_rows = fetch_rows(x.rows + k + DEPTH, end - k - DEPTH);
         }
         steps = later;
     }
@@ -181,18 +202,20 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
 
 // The schedule is read two tiles ahead, and steps one, so that short tiles never wait for it.
 FUNCTION void produce(const matmul_arguments &shape, const int *schedule, const operand_maps &maps,
-                      u8 *pool, tile_list tiles) {
+                      gathered x, u8 *pool, tile_list tiles) {
     ring position = {0, 0};
     int tile = peek_tile(tiles, 0), next_tile = peek_tile(tiles, 1);
     step steps = load_steps(shape, schedule, tile, 0);
     for (; tiles.left > 0; drop_tile(tiles)) {
         int later_tile = peek_tile(tiles, 2);
         step next_steps = load_steps(shape, schedule, next_tile, 0);
-        produce_tile(shape, schedule, maps, pool, tile, steps, position);
+        produce_tile(shape, schedule, maps, x, pool, tile, steps, position);
         tile = next_tile;
         next_tile = later_tile;
         steps = next_steps;
     }
+    if (GATHERS)
+        wait_for_copies();
 }
 
 // The block at depth `deep` of the tile's block row `g`.
@@ -307,18 +330,19 @@ FUNCTION void consume(writer &out, float *partials, tile_list tiles) {
 #define IN_CLUSTERS
 #endif
 
-// The parameters of every family. C, X and Y are reached through their tensor maps instead.
+// The parameters of every family. Tensor maps stand for C, its copy, Y, and an X that is not
+// gathered.
 OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 IN_CLUSTERS
 matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRICT schedule,
               float alpha, float beta, float *RESTRICT partials, const u8 *c,
-              const u8 *RESTRICT bias, const u8 *x, const u8 *y,
-              const __grid_constant__ operand_maps maps) {
+              const u8 *RESTRICT bias, const u8 *copy, const int *RESTRICT x_rows, const u8 *x,
+              const u8 *y, const __grid_constant__ operand_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
     tile_list tiles = open_tile_list(shape, schedule);
     int warp = from_lane(local_id() / 32, 0);
     if (local_id() < STAGES) {
-        mbarrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), 1);
+        mbarrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), GATHERS ? 1 + 32 : 1);
         mbarrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(),
                       4 * CONSUMERS * (loader_of(local_id()) == cluster_rank() ? CLUSTER : 1));
         if (local_id() < CONSUMERS)
@@ -330,11 +354,17 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
     else
         group_barrier();
     if (warp == 4 * CONSUMERS) {
-        produce(shape, schedule, maps, pool, tiles);
+        produce(shape, schedule, maps, {x, x_rows + shape.x_rows_origin}, pool, tiles);
     } else {
-        writer out = {
-            shape, maps, pool,    {alpha, beta, bias}, CONSUMERS > 1 ? warp / 4 : 0, warp % 4,
-            0,     0,    {-1, -1}};
+        writer out = {shape,
+                      maps,
+                      pool,
+                      open_epilogue(shape, schedule, alpha, beta, bias, nullptr),
+                      CONSUMERS > 1 ? warp / 4 : 0,
+                      warp % 4,
+                      0,
+                      0,
+                      {-1, -1}};
         consume(out, partials, tiles);
     }
     // The other work-group may still arrive at this one's barriers.

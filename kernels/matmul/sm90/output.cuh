@@ -72,10 +72,17 @@ FUNCTION u32 old_c_barrier(const writer &out) {
     return shared_address(out.pool) + OLD_C_AT + 8 * out.consumer;
 }
 
+// Where a subtile goes.
+enum destination {
+    TO_C,
+    TO_COPY,
+    TO_UP_COPY
+};
+
 // Stores this warp's boxes of a subtile, or loads all its boxes from C if `loads`. Run by a whole
 // warp.
 FUNCTION void move_boxes(const writer &out, int tile, tile_position origin, u32 subtile,
-                         bool loads) {
+                         destination to, bool loads) {
     u32 barrier = old_c_barrier(out);
     int bytes = 0;
     UNROLL
@@ -89,6 +96,10 @@ FUNCTION void move_boxes(const writer &out, int tile, tile_position origin, u32 
         int row = row_at(tile, at.r), column = column_at(tile, at.n);
         tma_coordinates place = locate(out.maps.c_axes, C_SPARSE, C_DEPTH_MAJOR ? column : row,
                                        C_DEPTH_MAJOR ? row : column, matrix);
+        if (GROUPING == GROUPED_ROWS)
+            place = cut_at(place, group_end(tile));
+        if (to == TO_UP_COPY)
+            place.at[4] = 1;
         if (row < 0 || column < 0)
             continue;
         bytes += BOX_BYTES;
@@ -97,7 +108,7 @@ FUNCTION void move_boxes(const writer &out, int tile, tile_position origin, u32 
         if (loads)
             tma_load(subtile + box * BOX_BYTES, &out.maps.c, place, barrier);
         else
-            tma_store(&out.maps.c, place, subtile + box * BOX_BYTES);
+            tma_store(to == TO_C ? &out.maps.c : &out.maps.copy, place, subtile + box * BOX_BYTES);
     }
     if (!elect_one())
         return;
@@ -107,10 +118,15 @@ FUNCTION void move_boxes(const writer &out, int tile, tile_position origin, u32 
         commit_bulk_stores();
 }
 
-FUNCTION void add_old_c(writer &out, int tile, tile_position origin, u8 *subtile,
+FUNCTION u8 *free_subtile(const writer &out) {
+    return out.pool + SUBTILES_AT + (out.consumer * EPILOGUE_STAGES + out.subtile) * SUBTILE_BYTES;
+}
+
+FUNCTION void add_old_c(writer &out, int tile, tile_position origin,
                         float (&values)[SUBTILE_SUMS]) {
+    u8 *subtile = free_subtile(out);
     if (out.warp == 0)
-        move_boxes(out, tile, origin, shared_address(subtile), true);
+        move_boxes(out, tile, origin, shared_address(subtile), TO_C, true);
     mbarrier_wait(old_c_barrier(out), out.old_c_parity);
     out.old_c_parity ^= 1;
     UNROLL
@@ -147,16 +163,10 @@ FUNCTION void clear_overhang(const writer &out, int tile, tile_position origin,
     }
 }
 
-FUNCTION void write_subtile(writer &out, int tile, tile_position origin,
-                            float (&values)[SUBTILE_SUMS]) {
-    u8 *subtile =
-        out.pool + SUBTILES_AT + (out.consumer * EPILOGUE_STAGES + out.subtile) * SUBTILE_BYTES;
+FUNCTION void write_subtile(writer &out, int tile, tile_position origin, destination to,
+                            const float (&values)[SUBTILE_SUMS]) {
+    u8 *subtile = free_subtile(out);
     out.subtile = out.subtile + 1 == EPILOGUE_STAGES ? 0 : out.subtile + 1;
-    if (out.finish.beta != 0)
-        add_old_c(out, tile, origin, subtile, values);
-    if (out.shape.rows < out.shape.stored_rows || out.shape.columns < out.shape.stored_columns)
-        clear_overhang(out, tile, origin, values);
-
     UNROLL
     for (int square = 0; square < SUBTILE_N / 16; square++) {
         if (IS_HALF(C_DTYPE)) {
@@ -179,32 +189,58 @@ FUNCTION void write_subtile(writer &out, int tile, tile_position origin,
         WAIT_FOR_BULK_STORES(EPILOGUE_STAGES - 2);
     warpgroup_barrier(out.consumer);
     if (out.warp < STORE_WARPS)
-        move_boxes(out, tile, origin, shared_address(subtile), false);
+        move_boxes(out, tile, origin, shared_address(subtile), to, false);
 }
+
+// Of the subtile from sum `first` of a fragment.
+FUNCTION void take_results(const writer &out, const float (&sums)[FRAGMENTS][FRAGMENT_N / 2],
+                           const bias_bits &bias, int fragment, int first,
+                           float (&values)[SUBTILE_SUMS]) {
+    UNROLL
+    for (int i = 0; i < SUBTILE_SUMS; i += 4) {
+        const float *own = sums[fragment] + first + i;
+        run results = results_of(out.shape, out.finish, make_run(own[0], own[1], own[2], own[3]),
+                                 bias_of_sums(bias, fragment, first + i));
+        values[i] = results.x;
+        values[i + 1] = results.y;
+        values[i + 2] = results.z;
+        values[i + 3] = results.w;
+    }
+}
+
+// With gating, a consumer has whole rows of the tile, so the partners of a thread's sums are its
+// own: these many fragments and sums further on.
+#define UP_FRAGMENTS (GATED && !X_ON_M ? FRAGMENTS / 2 : 0)
+#define UP_SUMS (GATED && X_ON_M ? FRAGMENT_N / 4 : 0)
+static_assert(!GATED || (ACROSS == 1 && WIDTH >= 128), "a thread must have both sums of a pair");
 
 FUNCTION void write_tile(writer &out, int tile, const float (&sums)[FRAGMENTS][FRAGMENT_N / 2],
                          bias_bits bias) {
     pin_bias(bias);
     UNROLL
-    for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
+    for (int fragment = 0; fragment < FRAGMENTS - UP_FRAGMENTS; fragment++) {
         UNROLL
-        for (int first = 0; first < FRAGMENT_N / 2; first += SUBTILE_SUMS) {
+        for (int first = 0; first < FRAGMENT_N / 2 - UP_SUMS; first += SUBTILE_SUMS) {
             tile_position origin = moved(fragment_origin(out.consumer, fragment), 0, 2 * first);
             if (!is_wanted(out, tile, origin.n))
                 continue;
-            float values[SUBTILE_SUMS];
+            float values[SUBTILE_SUMS], up[SUBTILE_SUMS];
+            take_results(out, sums, bias, fragment, first, values);
+            if (!GATED && out.finish.beta != 0)
+                add_old_c(out, tile, origin, values);
+            if (!GROUPING && (out.shape.rows < out.shape.stored_rows ||
+                              out.shape.columns < out.shape.stored_columns))
+                clear_overhang(out, tile, origin, values);
+            if (KEEPS_COPY)
+                write_subtile(out, tile, origin, TO_COPY, values);
+            if (GATED)
+                take_results(out, sums, bias, fragment + UP_FRAGMENTS, first + UP_SUMS, up);
+            if (GATED && KEEPS_COPY)
+                write_subtile(out, tile, origin, TO_UP_COPY, up);
             UNROLL
-            for (int i = 0; i < SUBTILE_SUMS; i += 4) {
-                const float *own = sums[fragment] + first + i;
-                run results =
-                    results_of(out.shape, out.finish, make_run(own[0], own[1], own[2], own[3]),
-                               bias_of_sums(bias, fragment, first + i));
-                values[i] = results.x;
-                values[i + 1] = results.y;
-                values[i + 2] = results.z;
-                values[i + 3] = results.w;
-            }
-            write_subtile(out, tile, origin, values);
+            for (int i = 0; i < SUBTILE_SUMS; i++)
+                values[i] = activate(ACTIVATION, values[i]) * (GATED ? up[i] : 1);
+            write_subtile(out, tile, origin, TO_C, values);
         }
     }
 }

@@ -52,7 +52,7 @@ static_assert(MASKS_AT + 4 * STAGES <= POOL_BYTES, "the host reserves too little
 #define HAS_EDGES (X_EDGE_DEPTH > 0 || Y_EDGE_DEPTH > 0)
 
 struct operand_maps {
-    tensor_map x, y, c;
+    tensor_map x, y, c, copy;
     matmul_map_axes x_axes, y_axes, c_axes;
 #if HAS_EDGES
     tensor_map edges[2][2]; // Of X and of Y: for whole blocks, and for the last.
@@ -76,6 +76,14 @@ FUNCTION tma_coordinates locate(matmul_map_axes axes, bool sparse, int inner, in
     return {{inner - (inner_block << axes.inner_shift), outer - (outer_block << axes.outer_shift),
              sparse ? 0 : outer_block, sparse ? 0 : inner_block,
              sparse ? matrix : matrix * axes.batched}};
+}
+
+// The same box through a map with a window, which then shows no row from `end` on.
+FUNCTION tma_coordinates cut_at(tma_coordinates box, int end) {
+    int shown = clamp_to(end - box.at[1], WINDOW_ROWS);
+    box.at[2] = box.at[1] + shown;
+    box.at[1] = WINDOW_ROWS - shown;
+    return box;
 }
 
 struct ring {
@@ -105,7 +113,17 @@ struct tile_list {
     int left;
 };
 
+// The work-groups take the tiles of a grouped product in turn.
+FUNCTION int tile_pitch() {
+    return (GROUPING ? (int)gridDim.x : CLUSTER) * WORDS;
+}
+
 FUNCTION tile_list open_tile_list(const matmul_arguments &shape, const int *schedule) {
+    if (GROUPING) {
+        int rest = schedule[shape.tiles_at + HEADER_TILES] - group_id();
+        return {schedule + shape.tiles_at + group_id() * WORDS,
+                (rest + (int)gridDim.x - 1) / (int)gridDim.x};
+    }
     const int *bounds = schedule + shape.tile_lists_at + group_id() / CLUSTER;
     return {schedule + shape.tiles_at + (bounds[0] * CLUSTER + cluster_rank()) * WORDS,
             bounds[1] - bounds[0]};
@@ -114,12 +132,11 @@ FUNCTION tile_list open_tile_list(const matmul_arguments &shape, const int *sche
 // Past the end, a tile without steps.
 FUNCTION int peek_tile(tile_list tiles, int ahead) {
     int lane = local_id() % 32;
-    return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * CLUSTER * WORDS + lane)
-                                              : 0;
+    return ahead < tiles.left && lane < WORDS ? __ldg(tiles.next + ahead * tile_pitch() + lane) : 0;
 }
 
 FUNCTION void drop_tile(tile_list &tiles) {
-    tiles.next += CLUSTER * WORDS;
+    tiles.next += tile_pitch();
     tiles.left--;
 }
 
@@ -136,6 +153,10 @@ FUNCTION int row_at(int tile, int r) {
 FUNCTION int column_at(int tile, int n) {
     int first = from_lane(tile, TILE_COLUMN(n / SEGMENT));
     return first < 0 ? -1 : first + n % SEGMENT;
+}
+
+FUNCTION int group_end(int tile) {
+    return GROUPING ? from_lane(tile, TILE_GROUP_END(SEGMENTS)) : 0;
 }
 
 FUNCTION int step_count(const matmul_arguments &shape, int tile) {

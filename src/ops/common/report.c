@@ -74,8 +74,9 @@ blksp_status blksp_index_report_take(blksp_context *context, blksp_index_report 
     bsp_memory memory;
     BSP_TRY(bsp_index_report_memory(context, report, &memory));
     const bsp_device *device = context->device;
-    static const char *const operands[] = {"index",           "query_lengths", "key_lengths",
-                                           "query_documents", "key_documents", "page_table"};
+    static const char *const operands[] = {
+        "index",         "query_lengths", "key_lengths", "query_documents",
+        "key_documents", "page_table",    "ends"};
     bad_index_record record;
     BSP_TRY(
         device->backend->read(device->native, context->queue, memory, 0, &record, sizeof record));

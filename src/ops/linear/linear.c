@@ -41,10 +41,12 @@ static blksp_status read_product(const blksp_context *context, const blksp_tenso
     BSP_REQUIRE(context);
     blksp_linear_options chosen;
     BSP_TRY(bsp_read_struct("options", options, &chosen, sizeof chosen));
-    if ((unsigned)chosen.tier >= BSP_TIER_COUNT)
-        return BSP_INVALID("options.tier is %d, which is no tier", (int)chosen.tier);
-    *out = (bsp_matmul_call){
-        .options = {.transpose_b = true, .allow_tf32 = chosen.allow_tf32, .tier = chosen.tier}};
+    BSP_TRY(bsp_matmul_check_options(chosen.tier, chosen.activation));
+    *out = (bsp_matmul_call){.options = {.transpose_b = true,
+                                         .allow_tf32 = chosen.allow_tf32,
+                                         .tier = chosen.tier,
+                                         .activation = chosen.activation,
+                                         .preactivation = chosen.preactivation}};
     BSP_TRY(bsp_read_floats(context, x, "x", BSP_INPUT, &out->a));
     BSP_TRY(bsp_read_floats(context, weight, "weight", BSP_INPUT, &out->b));
     BSP_TRY(bsp_read_floats(context, result, name, flags, &out->c));
@@ -53,30 +55,13 @@ static blksp_status read_product(const blksp_context *context, const blksp_tenso
     return check_shapes(&out->a, &out->b, &out->c);
 }
 
-// The bias or its gradient.
-static blksp_status read_row(const blksp_context *context, const blksp_tensor *tensor,
-                             const char *name, unsigned flags, int64_t columns, bsp_matrix *out) {
-    return bsp_vectors_from_tensor(context, tensor, name, flags, 1, columns,
-                                   "an element for each output feature", out);
-}
-
-static blksp_status read_bias(const blksp_context *context, const blksp_tensor *tensor,
-                              const bsp_matrix *y, bsp_matrix *out) {
-    BSP_TRY(read_row(context, tensor, "bias", BSP_INPUT, y->columns, out));
-    BSP_TRY(bsp_require_same_dtype(out, y));
-    return bsp_require_disjoint(y, out);
-}
-
 blksp_status blksp_linear(blksp_context *context, const blksp_tensor *x, const blksp_tensor *weight,
                           const blksp_tensor *bias, const blksp_tensor *y,
                           const blksp_linear_options *options) {
     bsp_matmul_work work = {.count = 1};
     bsp_matmul_call *product = &work.calls[0];
     BSP_TRY(read_product(context, x, weight, y, "y", BSP_OUTPUT, options, product));
-    BSP_TRY(bsp_require_disjoint(&product->c, &product->a));
-    BSP_TRY(bsp_require_disjoint(&product->c, &product->b));
-    if (bias)
-        BSP_TRY(read_bias(context, bias, &product->c, &product->bias));
+    BSP_TRY(bsp_matmul_read_epilogue(context, bias, product->options.preactivation, 0, product));
     BSP_TRY(bsp_matmul_prepare(context, &work));
     return bsp_matmul_finish(context, &work, BLKSP_OK, 1, 0);
 }
@@ -84,7 +69,8 @@ blksp_status blksp_linear(blksp_context *context, const blksp_tensor *x, const b
 static blksp_status read_bias_gradient(const blksp_context *context, const blksp_tensor *tensor,
                                        const bsp_matmul_call *forward, const bsp_matmul_work *work,
                                        bsp_matrix *out) {
-    BSP_TRY(read_row(context, tensor, "grad_bias", BSP_OUTPUT, forward->c.columns, out));
+    BSP_TRY(bsp_vectors_from_tensor(context, tensor, "grad_bias", BSP_OUTPUT, 1, forward->c.columns,
+                                    "an element for each output feature", out));
     BSP_TRY(bsp_matmul_check_result(&forward->a, out));
     const bsp_matrix *inputs[] = {&forward->a, &forward->b, &forward->c};
     for (size_t i = 0; i < BSP_COUNT(inputs); i++)

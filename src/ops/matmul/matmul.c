@@ -41,9 +41,9 @@ blksp_status blksp_matmul(blksp_context *context, double alpha, const blksp_tens
     return bsp_matmul_finish(context, &work, BLKSP_OK, alpha, beta);
 }
 
-static blksp_status read_gradient(const blksp_context *context, const blksp_tensor *tensor,
-                                  const char *name, const bsp_matrix *operand,
-                                  const bsp_matmul_call *forward, bsp_matrix *out) {
+blksp_status bsp_matmul_read_gradient(const blksp_context *context, const blksp_tensor *tensor,
+                                      const char *name, const bsp_matrix *operand,
+                                      const bsp_matmul_call *forward, bsp_matrix *out) {
     BSP_TRY(bsp_matrix_from_tensor(context, tensor, name, BSP_OUTPUT, out));
     BSP_TRY(bsp_matmul_check_result(operand, out));
     if (out->batch != operand->batch || out->rows != operand->rows ||
@@ -74,17 +74,20 @@ blksp_status bsp_matmul_read_gradients(const blksp_context *context, const bsp_m
                                        const blksp_tensor *grad_b, const char *grad_b_name,
                                        bsp_matmul_work *out) {
     bsp_matmul_problem problem;
+    BSP_TRY(bsp_matmul_refuse_activation(forward->options.activation));
     BSP_TRY(bsp_matmul_describe(forward, &problem));
     bool transpose_a = forward->options.transpose_a, transpose_b = forward->options.transpose_b;
     *out = (bsp_matmul_work){.calls = {*forward, *forward}};
     if (grad_a) {
         bsp_matmul_call *call = &out->calls[out->count++];
-        BSP_TRY(read_gradient(context, grad_a, grad_a_name, &forward->a, forward, &call->c));
+        BSP_TRY(
+            bsp_matmul_read_gradient(context, grad_a, grad_a_name, &forward->a, forward, &call->c));
         set_factors(call, &forward->c, false, &forward->b, !transpose_b, transpose_a);
     }
     if (grad_b) {
         bsp_matmul_call *call = &out->calls[out->count++];
-        BSP_TRY(read_gradient(context, grad_b, grad_b_name, &forward->b, forward, &call->c));
+        BSP_TRY(
+            bsp_matmul_read_gradient(context, grad_b, grad_b_name, &forward->b, forward, &call->c));
         set_factors(call, &forward->a, !transpose_a, &forward->c, false, transpose_b);
     }
     return grad_a && grad_b ? bsp_require_disjoint(&out->calls[0].c, &out->calls[1].c) : BLKSP_OK;

@@ -13,6 +13,11 @@ typedef struct bsp_matmul_work {
     bsp_scratch scratch;
 } bsp_matmul_work;
 
+// The gradient of `operand`, which is A or B of a `forward` as below.
+blksp_status bsp_matmul_read_gradient(const blksp_context *context, const blksp_tensor *tensor,
+                                      const char *name, const bsp_matrix *operand,
+                                      const bsp_matmul_call *forward, bsp_matrix *out);
+
 // Checks `forward`, which has the gradient of C in place of C, and the gradients that are not NULL.
 blksp_status bsp_matmul_read_gradients(const blksp_context *context, const bsp_matmul_call *forward,
                                        const blksp_tensor *grad_a, const char *grad_a_name,

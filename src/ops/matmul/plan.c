@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/matmul/families/families.h"
-#include "ops/matmul/schedule/schedule.h"
 
 #include <stdlib.h>
 
@@ -22,7 +21,12 @@ matmul_arguments bsp_matmul_shape(const bsp_run *run) {
     shape.c.origin = run->origin[BSP_OPERAND_C];
     shape.bias.origin = run->origin[BSP_OPERAND_BIAS];
     shape.bias.stride = call->bias.column_stride;
-    shape.bias.aligned = shape.bias.stride == 1 && call->bias.alignment == 16;
+    shape.bias.batch = call->bias.row_stride;
+    shape.bias.up = shape.is_gated ? call->grouping.bias_up : 0;
+    shape.bias.aligned = shape.bias.stride == 1 && call->bias.alignment == 16 &&
+                         (shape.bias.batch | shape.bias.up) % BSP_RUN == 0;
+    shape.copy_shift = run->origin[BSP_OPERAND_COPY] - shape.c.origin;
+    shape.x_rows_origin = run->origin[BSP_OPERAND_X_ROWS];
     bool is_zero = call->c.dtype == BLKSP_F64 ? call->alpha == 0 : (float)call->alpha == 0;
     shape.step_limit = is_zero ? 0 : INT32_MAX;
     return shape;
@@ -39,12 +43,14 @@ blksp_status bsp_matmul_launch(const bsp_run *run, const bsp_command *command,
     bool doubles = call->c.dtype == BLKSP_F64;
     const bsp_argument arguments[] = {
         BSP_ARGUMENT(shape),
-        BSP_ARGUMENT(state->schedule),
+        shape.grouping ? BSP_ARGUMENT(run->scratch) : BSP_ARGUMENT(state->schedule),
         doubles ? BSP_ARGUMENT(call->alpha) : BSP_ARGUMENT(alpha),
         doubles ? BSP_ARGUMENT(call->beta) : BSP_ARGUMENT(beta),
         BSP_ARGUMENT(run->scratch),
         BSP_ARGUMENT(run->memory[BSP_OPERAND_C]),
         BSP_ARGUMENT(run->memory[BSP_OPERAND_BIAS]),
+        BSP_ARGUMENT(run->memory[BSP_OPERAND_COPY]),
+        BSP_ARGUMENT(run->memory[BSP_OPERAND_X_ROWS]),
         BSP_ARGUMENT(run->memory[BSP_OPERAND_X]),
         state->is_packed ? BSP_ARGUMENT(run->scratch) : BSP_ARGUMENT(run->memory[BSP_OPERAND_Y]),
         extra ? *extra : (bsp_argument){0},
@@ -67,8 +73,8 @@ bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
 
 // A gradient has the tile of the forward product, which need not suit it. A ban on scratch memory
 // suits any product, and a rule is meant for this very one.
-static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits, int pass,
-                                     bsp_choice *out) {
+blksp_status bsp_matmul_choose(const bsp_planner *planner, const bsp_traits *traits, int pass,
+                               bsp_choice *out) {
     const bsp_matmul_call *call = planner->call;
     blksp_status status = bsp_choose(traits, &planner->request, pass, out);
     if (status != BLKSP_ERROR_UNSUPPORTED || !call->is_gradient || planner->is_rule)
@@ -95,7 +101,7 @@ static blksp_status check_buffers_can_exist(const bsp_traits *traits, const bsp_
 // What is too large is refused before anything is compiled.
 static blksp_status choose(const bsp_planner *planner, const bsp_traits *traits, int pass,
                            bsp_choice *out) {
-    BSP_TRY(choose_leniently(planner, traits, pass, out));
+    BSP_TRY(bsp_matmul_choose(planner, traits, pass, out));
     BSP_TRY(bsp_schedule_check_size(planner->request.problem, bsp_tile_of(out),
                                     traits->info.max_buffer_bytes));
     return check_buffers_can_exist(traits, planner->call);
@@ -121,27 +127,33 @@ static matmul_arguments make_arguments(const bsp_matmul_problem *problem, const 
         .tiles_at = schedule->tiles_at,
         .reductions_at = schedule->reductions_at,
         .tile_lists_at = schedule->tile_lists_at,
+        .grouping = problem->grouping,
+        .gathers = problem->gathers,
+        .is_gated = problem->is_gated,
+        .activation = problem->activation,
+        .keeps_copy = problem->keeps_copy,
     };
 }
 
-static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem *problem,
-                                 const bsp_choice *choice, const bsp_kernel *kernel,
-                                 const bsp_schedule *schedule) {
+// The kernels expect them at the start of scratch.
+blksp_status bsp_matmul_reserve_partials(bsp_planner *planner, const bsp_matmul_problem *problem,
+                                         const bsp_tile *tile, int64_t count) {
+    int64_t area = (int64_t)tile->height * bsp_tile_band_rows(tile) * tile->width, at;
+    return bsp_reserve_scratch(planner, count, area, problem->c.dtype == BLKSP_F64 ? 8 : 4, &at);
+}
+
+blksp_status bsp_matmul_add_commands(bsp_planner *planner, const bsp_matmul_problem *problem,
+                                     const bsp_choice *choice, const bsp_kernel *kernel,
+                                     const bsp_schedule *schedule) {
     const bsp_traits *traits = &planner->context->traits;
     const bsp_tile *tile = bsp_tile_of(choice);
     bsp_matmul_state *state = planner->plan->state;
-    *state = (bsp_matmul_state){make_arguments(problem, tile, schedule), .flops = schedule->flops,
-                                .swapped = problem->swapped};
+    state->shape = make_arguments(problem, tile, schedule);
     state->shape.x.streams = problem->x.bytes > traits->info.cache_bytes;
-    BSP_TRY(
-        bsp_plan_upload(planner, schedule->words.data, schedule->words.count, &state->schedule));
+    state->flops = schedule->flops;
+    state->swapped = problem->swapped;
     if (schedule->groups == 0)
         return BLKSP_OK;
-
-    // The kernels expect the partial sums at the start of scratch.
-    int64_t area = (int64_t)tile->height * tile->width, at;
-    BSP_TRY(bsp_reserve_scratch(planner, schedule->partial_count, area * bsp_tile_band_rows(tile),
-                                problem->c.dtype == BLKSP_F64 ? 8 : 4, &at));
     const bsp_command product = {
         enqueue_kernel, kernel, choice->threads, schedule->groups,
         .groups_per_launch =
@@ -150,6 +162,7 @@ static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem 
     if (schedule->reduction_count == 0)
         return BLKSP_OK;
     const bsp_kernel_spec spec = bsp_matmul_reduction_spec(problem->c.dtype);
+    int64_t area = (int64_t)tile->height * tile->width;
     const bsp_command reduction = {
         enqueue_kernel, .subject = REDUCTION, .threads = REDUCTION_THREADS,
         .groups = schedule->reduction_count * bsp_ceil_div(area / 4, REDUCTION_THREADS)};
@@ -173,7 +186,12 @@ blksp_status bsp_matmul_emit(bsp_planner *planner) {
     bsp_schedule schedule;
     blksp_status status = bsp_schedule_build(&problem, tile, choice.workers, &schedule);
     if (status == BLKSP_OK)
-        status = add_commands(planner, &problem, &choice, kernel, &schedule);
+        status = bsp_plan_upload(planner, schedule.words.data, schedule.words.count,
+                                 &((bsp_matmul_state *)plan->state)->schedule);
+    if (status == BLKSP_OK)
+        status = bsp_matmul_reserve_partials(planner, &problem, tile, schedule.partial_count);
+    if (status == BLKSP_OK)
+        status = bsp_matmul_add_commands(planner, &problem, &choice, kernel, &schedule);
     free(schedule.words.data);
     return status;
 }

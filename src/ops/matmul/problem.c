@@ -8,7 +8,6 @@
 #include <math.h>
 
 enum {
-    LARGEST_BLOCK = 1024,
     NARROW_EXTENT = 128, // Below this, the columns of a dense product suit a tile's short side.
 };
 
@@ -47,11 +46,11 @@ blksp_status bsp_matmul_check_factors(const bsp_matrix *input, double alpha, dou
 blksp_status bsp_matmul_read_inputs(const blksp_context *context, const blksp_tensor *a,
                                     const blksp_tensor *b, const blksp_matmul_options *options,
                                     unsigned flags, bsp_matmul_call *out) {
-    out->bias = (bsp_matrix){0};
+    out->bias = out->copy = (bsp_matrix){0};
+    out->grouping.axis = 0;
     out->is_gradient = false;
     BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
-    if ((unsigned)out->options.tier >= BSP_TIER_COUNT)
-        return BSP_INVALID("options.tier is %d, which is no tier", (int)out->options.tier);
+    BSP_TRY(bsp_matmul_check_options(out->options.tier, out->options.activation));
     BSP_TRY(bsp_matrix_from_tensor(context, a, "a", BSP_INPUT | flags, &out->a));
     BSP_TRY(bsp_matrix_from_tensor(context, b, "b", BSP_INPUT | flags, &out->b));
     return check_inputs(&out->a, &out->b);
@@ -64,16 +63,14 @@ blksp_status bsp_matmul_read_call(const blksp_context *context, const blksp_tens
     BSP_TRY(bsp_matmul_read_inputs(context, a, b, options, flags, out));
     BSP_TRY(bsp_matrix_from_tensor(context, c, "c", BSP_OUTPUT | flags, &out->c));
     BSP_TRY(bsp_matmul_check_result(&out->a, &out->c));
-    if (flags & BSP_BUFFER_OPTIONAL)
-        return BLKSP_OK;
-    BSP_TRY(bsp_require_disjoint(&out->c, &out->a));
-    return bsp_require_disjoint(&out->c, &out->b);
+    return bsp_matmul_read_epilogue(context, out->options.bias, out->options.preactivation, flags,
+                                    out);
 }
 
 static blksp_status find_block(const bsp_matmul_call *call, int *block) {
     const bsp_matrix *matrices[] = {&call->a, &call->b, &call->c};
     const bsp_matrix *first = NULL;
-    *block = LARGEST_BLOCK;
+    *block = BSP_LARGEST_BLOCK;
     for (size_t i = 0; i < BSP_COUNT(matrices); i++) {
         if (!matrices[i]->layout)
             continue;
@@ -194,8 +191,15 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
                            " columns, but the product's shape is %" PRId64 " x %" PRId64,
                            call->c.name, call->c.rows, call->c.columns, a.lines, b.lines);
     BSP_TRY(find_batch(call, &batch));
+    bsp_matmul_orient(call, block, should_swap(&a, &b, call->c.layout), out);
+    out->batch = batch;
+    return BLKSP_OK;
+}
 
-    bool swapped = should_swap(&a, &b, call->c.layout);
+void bsp_matmul_orient(const bsp_matmul_call *call, int block, bool swapped,
+                       bsp_matmul_problem *out) {
+    bsp_operand a = describe_operand(&call->a, call->options.transpose_a, block);
+    bsp_operand b = describe_operand(&call->b, !call->options.transpose_b, block);
     *out = (bsp_matmul_problem){
         .x = swapped ? b : a,
         .y = swapped ? a : b,
@@ -203,8 +207,9 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
         .swapped = swapped,
         .allow_tf32 = call->options.allow_tf32,
         .sum_batches = call->options.sum_batches,
-        .has_bias = call->bias.memory != NULL,
-        .batch = batch,
+        .has_bias = call->bias.name != NULL,
+        .keeps_copy = call->copy.name != NULL,
+        .activation = (int)call->options.activation,
         .depth = a.depth,
         .block = block,
     };
@@ -213,7 +218,8 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
     out->columns = out->y.lines;
     out->stored_rows = bsp_ceil_div(out->rows, granule) * granule;
     out->stored_columns = bsp_ceil_div(out->columns, granule) * granule;
-    return BLKSP_OK;
+    if (out->keeps_copy && call->copy.alignment != 16)
+        out->c.access.aligned = false;
 }
 
 static bsp_operand transposed(bsp_operand operand) {

@@ -40,10 +40,18 @@ void blksp_matmul_plan_destroy(blksp_matmul_plan *plan) {
 
 blksp_status blksp_matmul_plan_run(blksp_matmul_plan *plan, double alpha, const blksp_tensor *a,
                                    const blksp_tensor *b, double beta, const blksp_tensor *c) {
+    return blksp_matmul_plan_run_fused(plan, alpha, a, b, beta, c, NULL, NULL);
+}
+
+blksp_status blksp_matmul_plan_run_fused(blksp_matmul_plan *plan, double alpha,
+                                         const blksp_tensor *a, const blksp_tensor *b, double beta,
+                                         const blksp_tensor *c, const blksp_tensor *bias,
+                                         const blksp_tensor *preactivation) {
     BSP_REQUIRE(plan);
+    const blksp_matmul_options options = {.bias = bias, .preactivation = preactivation};
     const bsp_held_plan *held = &plan->held;
     bsp_matmul_call checked;
-    BSP_TRY(bsp_matmul_read_call(held->context, a, b, c, NULL, 0, &checked));
+    BSP_TRY(bsp_matmul_read_call(held->context, a, b, c, &options, 0, &checked));
     checked.alpha = alpha;
     checked.beta = beta;
     bsp_call call;

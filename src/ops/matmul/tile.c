@@ -28,7 +28,7 @@ blksp_status bsp_tile_check_sides(const bsp_matmul_problem *problem, const bsp_t
                                   bsp_sides least, bsp_sides most) {
     most = bsp_tile_limit_sides(problem, most);
     BSP_TRY(bsp_tile_require("height", tile->height, least.height, most.height));
-    BSP_TRY(bsp_tile_require("width", tile->width, least.width, most.width));
+    BSP_TRY(bsp_tile_require("width", tile->width, least.width << problem->is_gated, most.width));
     return bsp_tile_require("depth", tile->depth, least.depth, most.depth);
 }
 
@@ -41,9 +41,18 @@ int bsp_fit_side(int least, int most, int64_t extent) {
 void bsp_tile_default_sides(const bsp_matmul_problem *problem, bsp_sides least, bsp_sides modest,
                             bsp_sides most, int workers, bsp_tile *tile) {
     most = bsp_tile_limit_sides(problem, most);
-    int height = bsp_fit_side(least.height, most.height, problem->rows);
-    int width = bsp_fit_side(least.width, most.width, problem->columns);
-    double outputs = bsp_stored_outputs(problem);
+    int gated = problem->is_gated;
+    modest.width <<= gated;
+    int64_t groups =
+        problem->grouping == GROUPED_ROWS ? bsp_min(problem->groups, problem->rows) : 0;
+    // Groups differ, and one that needs a second tile loads its Y again.
+    int height = bsp_fit_side(least.height, most.height,
+                              groups > 1 ? 2 * problem->rows / groups : problem->rows);
+    int width = bsp_fit_side(least.width << gated, most.width, problem->columns << gated);
+    // Each group leaves about half a tile unused.
+    double outputs =
+        (bsp_stored_outputs(problem) + (double)(groups * height * problem->columns) / 2) *
+        (1 + gated);
     while (outputs < LEAST_BUSY_SHARE * workers * height * width) {
         if (width > modest.width && (width >= height || height <= modest.height))
             width /= 2;
@@ -76,7 +85,8 @@ blksp_status bsp_tile_complete_schedule(const bsp_traits *traits, const bsp_matm
 }
 
 int bsp_tile_segment(const bsp_matmul_problem *problem, const bsp_tile *tile) {
-    return problem->c.sparse ? (int)bsp_min(tile->width, problem->block) : tile->width;
+    return problem->c.sparse ? (int)bsp_min(tile->width, problem->block)
+                             : tile->width >> problem->is_gated;
 }
 
 int bsp_tile_c_rows(const bsp_matmul_problem *problem, const bsp_tile *tile) {

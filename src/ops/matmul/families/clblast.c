@@ -32,6 +32,8 @@ blksp_status bsp_gemm_describe(const bsp_traits *traits, const bsp_matmul_proble
     if (bsp_min(bsp_min(problem->rows, problem->columns),
                 bsp_min(problem->depth, problem->batch)) == 0)
         return BSP_UNSUPPORTED("CLBlast takes no empty product");
+    if (problem->grouping)
+        return BSP_UNSUPPORTED("CLBlast takes no groups");
     if (problem->batch != problem->c.batch)
         return BSP_UNSUPPORTED("CLBlast does not sum over batches");
     *out = (bsp_gemm){.doubles = dtype == BLKSP_F64,
@@ -82,8 +84,9 @@ static blksp_status enqueue_gemm(bsp_run *run, const bsp_command *command) {
                                  run->memory[BSP_OPERAND_C]};
     bool has_run;
     BSP_TRY(bsp_gemm_launch(run->context, gemm, call->c.batch, &shape, memory, &has_run));
-    run->is_finished = has_run && shape.bias.axis == BIAS_NONE;
-    // CLBlast has no epilogue, so the plan's kernel adds a bias to its result.
+    run->is_finished =
+        has_run && shape.bias.axis == BIAS_NONE && !shape.activation && !shape.keeps_copy;
+    // CLBlast has no epilogue, so the plan's kernel applies one to its result.
     if (has_run) {
         call->alpha = 0;
         call->beta = 1;

@@ -7,6 +7,9 @@ const bsp_family *const bsp_matmul_families[] = {
     &bsp_matmul_portable,      &bsp_matmul_cpu,         NULL,
 };
 
+const bsp_family *const bsp_grouped_families[] = {&bsp_matmul_sm90, &bsp_matmul_matrix,
+                                                  &bsp_matmul_portable, &bsp_matmul_cpu, NULL};
+
 bsp_kernel_spec bsp_matmul_spec(const char *file, const char *entry,
                                 const bsp_matmul_problem *problem) {
     bsp_kernel_spec spec = {.file = file, .entry = entry};
@@ -29,4 +32,9 @@ void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem 
     bsp_define(spec, "X_DEPTH_MAJOR", problem->x.access.depth_major);
     bsp_define(spec, "Y_DEPTH_MAJOR", problem->y.access.depth_major);
     bsp_define(spec, "BIAS_AXIS", bsp_bias_axis(problem));
+    bsp_define(spec, "ACTIVATION", problem->activation);
+    bsp_define(spec, "KEEPS_COPY", problem->keeps_copy);
+    bsp_define(spec, "GATED", problem->is_gated);
+    bsp_define(spec, "GROUPING", problem->grouping);
+    bsp_define(spec, "GATHERS", problem->gathers);
 }

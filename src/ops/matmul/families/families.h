@@ -8,7 +8,7 @@
 extern const bsp_family bsp_matmul_sm90, bsp_matmul_matrix, bsp_matmul_matrix_narrow,
     bsp_matmul_portable, bsp_matmul_portable_narrow, bsp_matmul_cpu, bsp_matmul_clblast_gpu,
     bsp_matmul_clblast_cpu;
-extern const bsp_family *const bsp_matmul_families[];
+extern const bsp_family *const bsp_matmul_families[], *const bsp_grouped_families[];
 
 static inline const bsp_tile *bsp_tile_of(const bsp_choice *choice) {
     return (const bsp_tile *)&choice->tile;

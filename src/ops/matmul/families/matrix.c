@@ -53,17 +53,19 @@ static int span_of(const bsp_matmul_problem *problem, const bsp_operand *operand
     return operand->layout && small ? (int)bsp_min(inner, problem->block) : inner;
 }
 
-static int reading_of(const bsp_operand *operand) {
+static int reading_of(const bsp_matmul_problem *problem, const bsp_operand *operand) {
     const matmul_operand *access = &operand->access;
     if (access->compact)
         return READ_ALIGNED;
-    if (!bsp_is_contiguous(access) || access->span > INT32_MAX)
+    bool is_gathered = problem->gathers && operand == &problem->x;
+    if (is_gathered || !bsp_is_contiguous(access) || access->span > INT32_MAX)
         return READ_ELEMENTS;
     return operand->has_gaps ? READ_GAPPED : READ_SKEWED;
 }
 
 static bool is_skewed(const bsp_matmul_problem *problem) {
-    return reading_of(&problem->x) >= READ_SKEWED || reading_of(&problem->y) >= READ_SKEWED;
+    return reading_of(problem, &problem->x) >= READ_SKEWED ||
+           reading_of(problem, &problem->y) >= READ_SKEWED;
 }
 
 void bsp_matrix_define_loads(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -74,8 +76,8 @@ void bsp_matrix_define_loads(const bsp_traits *traits, const bsp_matmul_problem 
     bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
     bsp_define(spec, "X_SPAN", span_of(problem, &problem->x, tile->height, tile->depth));
     bsp_define(spec, "Y_SPAN", span_of(problem, &problem->y, tile->width, tile->depth));
-    bsp_define(spec, "X_READING", reading_of(&problem->x));
-    bsp_define(spec, "Y_READING", reading_of(&problem->y));
+    bsp_define(spec, "X_READING", reading_of(problem, &problem->x));
+    bsp_define(spec, "Y_READING", reading_of(problem, &problem->y));
     bsp_matrix_unit_define(traits, spec);
 }
 

@@ -88,8 +88,9 @@ static void default_gpu_tile(const bsp_traits *traits, const bsp_matmul_problem 
         most.height = 64;
     bsp_tile_default_sides(problem, smallest, modest, most, 2 * traits->info.compute_units, tile);
     bool large = !doubles && (int64_t)tile->height * tile->width >= 4096;
-    int columns = large ? 2 * BSP_RUN : BSP_RUN,
-        rows = traits->has_few_registers ? BSP_RUN : columns;
+    // With gating, a thread has a square in each segment.
+    int columns = large || problem->is_gated ? 2 * BSP_RUN : BSP_RUN;
+    int rows = large && !traits->has_few_registers ? 2 * BSP_RUN : BSP_RUN;
     bsp_default(&own->down, bsp_max(1, tile->height / rows));
     bsp_default(&own->across, bsp_max(1, tile->width / columns));
     int64_t threads = bsp_max(32, (int64_t)own->down * own->across);
@@ -107,8 +108,9 @@ static blksp_status complete_gpu(const bsp_query *query, bsp_choice *choice) {
                                  (bsp_sides){.height = 128, .width = 512, .depth = 32}));
     BSP_TRY(bsp_tile_require("down", own->down, bsp_max(1, tile->height / (4 * BSP_RUN)),
                              tile->height / BSP_RUN));
-    BSP_TRY(bsp_tile_require("across", own->across, bsp_max(1, tile->width / (4 * BSP_RUN)),
-                             bsp_min(tile->width / BSP_RUN, BSP_PORTABLE_THREADS / own->down)));
+    BSP_TRY(bsp_tile_require(
+        "across", own->across, bsp_max(1, tile->width / (4 * BSP_RUN)),
+        bsp_min(tile->width / BSP_RUN >> problem->is_gated, BSP_PORTABLE_THREADS / own->down)));
     BSP_TRY(bsp_tile_require_range("residents", own->occupancy, 1, 16));
     int local_bytes = (tile->height + tile->width + 2 * BSP_RUN) * tile->depth *
                       (problem->x.dtype == BLKSP_F64 ? 8 : 4);

@@ -86,7 +86,7 @@ int bsp_sm90_candidates(const bsp_query *query, const void *given,
     bsp_tile plain = list.given->tile;
     bool has_open_rows = plain.height == BSP_UNSET && plain.band_rows == BSP_UNSET;
     bsp_sm90_default_sides(query, &plain);
-    if (problem->c.bytes == 0)
+    if (problem->c.bytes == 0 || problem->grouping)
         return 0;
     if (bsp_may_band(problem, &plain)) {
         add_band(&list, &plain);

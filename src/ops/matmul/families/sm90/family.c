@@ -57,6 +57,12 @@ static blksp_status accept(const bsp_query *query) {
     if (problem->c.bytes > 0 && inner * (int64_t)blksp_dtype_size(problem->c.dtype) % 16 != 0)
         return BSP_UNSUPPORTED("the contiguous axis of %s is not a multiple of 16 bytes long",
                                problem->c.name);
+    const matmul_operand *x = &problem->x.access;
+    if (problem->gathers && ((x->depth_major ? problem->depth : problem->rows) % 8 != 0 ||
+                             bsp_max(x->line_inner, x->depth_inner) > INT32_MAX))
+        return BSP_UNSUPPORTED("the rows of %s must be a multiple of 16 bytes long, and less than "
+                               "2^32 bytes apart",
+                               problem->x.name);
     return BLKSP_OK;
 }
 
@@ -123,7 +129,7 @@ static blksp_status complete_shape(const bsp_query *query, bsp_sm90_tile *own) {
     bsp_default(&own->across, 1 + least_across);
     BSP_TRY(bsp_tile_require("down", own->down, down, down));
     return bsp_tile_require("across", own->across, 1 + least_across,
-                            bsp_min(2 / down, tile->width / BSP_WGMMA_M));
+                            problem->is_gated ? 1 : bsp_min(2 / down, tile->width / BSP_WGMMA_M));
 }
 
 // The tiles of two sparse inputs and of a short SDDMM have few steps, so they spend their time on
@@ -180,7 +186,8 @@ static blksp_status complete_pipeline(const bsp_query *query, bsp_sm90_tile *own
 }
 
 static blksp_status complete_sharing(const bsp_matmul_problem *problem, bsp_tile *tile) {
-    bool is_tall = bsp_tile_c_rows(problem, tile) > 1, may_pair = !is_tall && !problem->x.sparse;
+    bool is_tall = bsp_tile_c_rows(problem, tile) > 1,
+         may_pair = !is_tall && !problem->x.sparse && !problem->grouping;
     bsp_default(&tile->reorder, tile->band_rows > 1 && !problem->sum_batches);
     BSP_TRY(bsp_tile_require_range("reorder", tile->reorder, 0, tile->band_rows > 1 || is_tall));
     bsp_default(&tile->multicast, 0);

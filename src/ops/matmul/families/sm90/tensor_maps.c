@@ -105,6 +105,29 @@ static void describe_edges(const bsp_matmul_problem *problem, const bsp_operand 
     edges[1].extents[depth_major ? 0 : 1] = (uint64_t)(problem->depth % problem->block);
 }
 
+// Row r of the window at position p is row r + p - WINDOW_ROWS of the matrix. The kernel asks only
+// for rows that exist. Gives the map's lead.
+static size_t add_window(bsp_tensor_view *view) {
+    view->extents[2] = view->extents[1] + 1;
+    view->extents[1] = WINDOW_ROWS;
+    view->strides[2] = view->strides[1];
+    return WINDOW_ROWS * view->strides[1];
+}
+
+static void describe_groups(const bsp_matmul_problem *problem, bsp_matmul_maps *out) {
+    bsp_tensor_view *views = out->views;
+    if (problem->grouping == GROUPED_DEPTH) {
+        out->leads[BSP_OPERAND_X] = add_window(&views[BSP_OPERAND_X]);
+        out->leads[BSP_OPERAND_Y] = add_window(&views[BSP_OPERAND_Y]);
+    } else {
+        out->leads[BSP_OPERAND_C] = add_window(&views[BSP_OPERAND_C]);
+    }
+    if (problem->is_gated)
+        set_dimension(&views[BSP_OPERAND_Y], 2, 2, problem->y.access.up, 1);
+    if (problem->gathers)
+        views[BSP_OPERAND_X] = (bsp_tensor_view){0};
+}
+
 void bsp_matmul_maps_describe(const bsp_matmul_problem *problem, const bsp_sm90_tile *own,
                               bsp_matmul_maps *out) {
     bsp_boxes all = bsp_matmul_boxes(problem, own);
@@ -124,6 +147,14 @@ void bsp_matmul_maps_describe(const bsp_matmul_problem *problem, const bsp_sm90_
         if (operands[i]->bytes == 0)
             *view = (bsp_tensor_view){0};
     }
+    if (problem->grouping)
+        describe_groups(problem, out);
+    if (problem->keeps_copy) {
+        out->views[BSP_OPERAND_COPY] = out->views[BSP_OPERAND_C];
+        out->leads[BSP_OPERAND_COPY] = out->leads[BSP_OPERAND_C];
+        if (problem->is_gated)
+            set_dimension(&out->views[BSP_OPERAND_COPY], 4, 2, problem->c.access.up, 1);
+    }
     for (size_t i = 0; i < BSP_EDGE_MAPS / 2; i++) {
         int depth = bsp_edge_depth(problem, &own->tile, operands[i]);
         if (depth > 0 && operands[i]->bytes > 0)
@@ -140,7 +171,8 @@ blksp_status bsp_matmul_maps_aim(const bsp_run *run, bsp_matmul_maps *maps, bsp_
         int operand = edge < 0 ? i : edge / 2;
         bsp_tensor_map *map = edge < 0 ? &out->maps[i] : &out->edges[edge];
         const bsp_tensor_view *aimed = &maps->views[i];
-        size_t offset = (size_t)(run->origin[operand] * aimed->element_bytes);
+        size_t offset =
+            (size_t)(run->origin[operand] * aimed->element_bytes) - maps->leads[operand];
         if (aimed->element_bytes == 0 ||
             (aimed->memory == run->memory[operand] && aimed->offset == offset)) {
             memcpy(map, maps->encoded[i], sizeof *map);

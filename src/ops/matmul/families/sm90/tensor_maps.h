@@ -23,7 +23,8 @@ int bsp_edge_depth(const bsp_matmul_problem *problem, const bsp_tile *tile,
                    const bsp_operand *input);
 
 enum {
-    BSP_MAIN_MAPS = 3, // Of X, Y and C.
+    BSP_MAP_AXES = 3,  // Of X, Y and C.
+    BSP_MAIN_MAPS = 4, // Of those, and of the copy, which has the axes of C.
     BSP_EDGE_MAPS = 4, // Two of X, then two of Y: for whole blocks, and for the last.
     BSP_MAPS = BSP_MAIN_MAPS + BSP_EDGE_MAPS
 };
@@ -31,14 +32,15 @@ enum {
 // The kernel's `operand_maps`.
 typedef struct bsp_operand_maps {
     bsp_tensor_map maps[BSP_MAIN_MAPS];
-    matmul_map_axes axes[BSP_MAIN_MAPS];
+    matmul_map_axes axes[BSP_MAP_AXES];
     bsp_tensor_map edges[BSP_EDGE_MAPS];
 } bsp_operand_maps;
 
 // A plan's maps, with what is needed to aim them at other memory.
 typedef struct bsp_matmul_maps {
     bsp_tensor_view views[BSP_MAPS]; // An unused one is zeroed.
-    matmul_map_axes axes[BSP_MAIN_MAPS];
+    size_t leads[BSP_MAIN_MAPS];     // The bytes by which a map starts before its operand.
+    matmul_map_axes axes[BSP_MAP_AXES];
     unsigned char encoded[BSP_MAPS][sizeof(bsp_tensor_map)];
 } bsp_matmul_maps;
 
