@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,12 +12,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from blksp import _numbers
+from blksp._outlines import Outline, of_library_call
 from blksp._runtime import abi
-from blksp._runtime.handles import DIGEST_LENGTH, Handle, registry
+from blksp._runtime.handles import Handle, registry
 from blksp._runtime.library import check, create, lib
 from blksp._runtime.torch_internals import constant_when_traced, untraced
 
 Shape = tuple[int, int, int]
+Recipe = Callable[..., "Layout"]
 
 MOST_DERIVATIONS = 8192
 
@@ -34,8 +37,10 @@ class Layout:
     shape: Shape
     block_size: int
     block_count: int
-    key: str = field(repr=False)
-    _handle: Handle | None = field(default=None, repr=False)  # None if torch.compile made it.
+    heads: int = field(repr=False)  # For attention: the matrices of each sequence, or 0 if unsaid.
+    number: int = field(repr=False)  # Its name in compiled code.
+    _handle: Handle | None = field(default=None, repr=False)  # None if compiled code made it,
+    _keeper: Tensor | None = field(default=None, repr=False)  # and then this may keep it alive.
 
     @staticmethod
     @untraced
@@ -72,7 +77,7 @@ class Layout:
 
     @staticmethod
     def from_key(key: str) -> Layout:
-        """The layout with that `key`, which is how the custom ops name one."""
+        """The layout with that `key`, if it is alive."""
         handle = registry.find(key)
         if handle is None:
             raise ValueError(f"key is {key!r}, but must be that of a layout that is alive")
@@ -80,12 +85,11 @@ class Layout:
 
     @property
     def handle(self) -> Handle:
-        return self._handle or Layout.from_key(self.key).handle
+        return self._handle or find_handle(self.number)
 
     @property
-    def heads(self) -> int:
-        """For attention: the matrices of each sequence, or 0 if nothing says so."""
-        return int(self.key[DIGEST_LENGTH:] or "0")
+    def key(self) -> str:
+        return self.handle.key
 
     @property
     def grid(self) -> Shape:
@@ -110,7 +114,7 @@ class Layout:
 
     def is_row_striped(self) -> bool:
         """Whether each block row is full or empty."""
-        return _is_row_striped(self.key)
+        return _is_row_striped(operator.index(self.number))
 
     def with_heads(self, heads: int) -> Layout:
         """An equal layout whose batch attention reads as sequences of `heads` matrices each.
@@ -145,10 +149,10 @@ class Layout:
     __or__, __and__, __sub__, __matmul__ = union, intersection, difference, product
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self.key[:DIGEST_LENGTH] == other.key[:DIGEST_LENGTH]
+        return isinstance(other, Layout) and self.number - self.heads == other.number - other.heads
 
     def __hash__(self) -> int:
-        return hash(self.key[:DIGEST_LENGTH])
+        return self.number - self.heads
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Layout:
         return self
@@ -177,14 +181,16 @@ def _unpickle(
 
 
 @constant_when_traced
-def _is_row_striped(key: str) -> bool:
-    return bool(lib.layout_is_row_striped(Layout.from_key(key).handle.pointer))
+def _is_row_striped(number: int) -> bool:
+    return bool(lib.layout_is_row_striped(find_handle(number).pointer))
 
 
 def _from_handle(handle: Handle) -> Layout:
-    return Layout(
-        handle.shape, handle.info.shape.block, handle.info.block_count, handle.key, handle
-    )
+    return Layout(*handle.fields, handle)
+
+
+def from_number(number: int) -> Layout:
+    return _from_handle(find_handle(number))
 
 
 def adopt(pointer: int) -> Layout:
@@ -258,47 +264,74 @@ def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = 
     return build(lib.layout_from_mask, whole, bits.data_ptr())
 
 
-_derived: dict[tuple[Any, ...], str] = {}
+_derived: dict[tuple[Any, ...], int] = {}
+_origins: dict[int, tuple[Any, ...]] = {}
+RECIPES: dict[str, tuple[Recipe, Callable[..., Outline]]] = {}
 
 
-def derive(recipe: Callable[..., Layout], *arguments: Any) -> Layout:
-    """recipe(*arguments), remembered while the result lives, and a constant to torch.compile.
+def derive(recipe: Recipe, *arguments: Any) -> Layout:
+    """recipe(*arguments), remembered while the result lives.
 
-    The arguments are layouts and hashable constants.
+    The arguments are layouts, None, strings, integers and tuples of integers. torch.compile takes
+    the result of a recipe that is not `outlined` as a constant, and so compiles for each.
     """
     if is_dynamo_compiling():
-        keys = tuple([item.key if isinstance(item, Layout) else None for item in arguments])
-        others = tuple([None if isinstance(item, Layout) else item for item in arguments])
-        key, *numbers = _derive_constant(recipe, keys, others).split()
-        batch, rows, columns, size, count = [int(number) for number in numbers]
-        return Layout((batch, rows, columns), size, count, key)
-    name = (recipe, *[item.key if isinstance(item, Layout) else item for item in arguments])
-    if handle := registry.find(_derived.get(name, "")):
+        return _derive_traced(recipe, arguments)
+    name = (recipe, *[item.number if isinstance(item, Layout) else item for item in arguments])
+    try:
+        number = _derived.get(name, -1)
+    except TypeError:  # A tracer's symbols have no hash.
+        return _derive_traced(recipe, arguments)
+    if handle := registry.find_number(number):
         return _from_handle(registry.touch(handle))
     layout = recipe(*arguments)
     if len(_derived) >= MOST_DERIVATIONS:
         _derived.clear()
-    _derived[name] = layout.key
+        _origins.clear()
+    _derived[name] = layout.number
+    loose = [
+        replace(x, _handle=None, _keeper=None) if isinstance(x, Layout) else x for x in arguments
+    ]
+    _origins.setdefault(layout.number, (recipe, *loose))
     return layout
 
 
-@constant_when_traced
-def _derive_constant(
-    recipe: Callable[..., Layout], keys: tuple[str | None, ...], others: tuple[Any, ...]
-) -> str:
-    """The layout as text, since the compiler cannot use the items of a constant tuple freely."""
-    pairs = zip(keys, others, strict=True)
-    layout = derive(recipe, *[Layout.from_key(key) if key else other for key, other in pairs])
-    registry.pin(layout.handle)
-    return " ".join(map(str, (layout.key, *layout.shape, layout.block_size, layout.block_count)))
+def _derive_traced(recipe: Recipe, arguments: tuple[Any, ...]) -> Layout:
+    from blksp import _traced_layouts  # Which imports this module.
+
+    return _traced_layouts.derive(recipe, arguments)
 
 
+def find_handle(number: int) -> Handle:
+    """Compiled code holds no layout that varies, so one that it derived may have to be remade."""
+    if handle := registry.find_number(number):
+        return handle
+    if origin := _origins.pop(number, None):
+        return derive(*origin).handle
+    raise RuntimeError(
+        "a Layout that compiled code needs is gone: keep a reference to each that you pass, until "
+        "the backward has run"
+    )
+
+
+def outlined(outline: Callable[..., Outline]) -> Callable[[Recipe], Recipe]:
+    """Lets compiled code run a recipe. `outline` takes its arguments, and tells of its result."""
+
+    def register(recipe: Recipe) -> Recipe:
+        RECIPES[recipe.__name__] = recipe, outline
+        return recipe
+
+    return register
+
+
+@outlined(of_library_call)
 def call_library(function: str, *arguments: Any) -> Layout:
     """The recipe for a function that takes layouts, integers, and tuples of int64."""
     passed = [abi.int64_array(item) if isinstance(item, tuple) else item for item in arguments]
     return build(getattr(lib, function), *passed)
 
 
+@outlined(Outline)
 def _full(shape: Shape, size: int) -> Layout:
     return build(lib.layout_full, layout_shape(shape, size))
 
@@ -316,6 +349,7 @@ def with_shape(layout: Layout, shape: Shape, size: int) -> Layout:
     return derive(_reshape, layout, shape, size)
 
 
+@outlined(lambda layout, shape, size: Outline(shape, size))
 def _reshape(layout: Layout, shape: Shape, size: int) -> Layout:
     info = layout.handle.info
     arrays = info.block_count, info.row_offsets, info.column_indices

@@ -5,20 +5,25 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
-from torch import Tensor
+from torch import SymInt, Tensor
 
 BLOCK_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 MOST_INT32 = 2**31 - 1
 
 
 def _is_integer(value: object) -> bool:
-    return isinstance(value, (int, Integral)) and not isinstance(value, bool)
+    return isinstance(value, (int, Integral, SymInt)) and not isinstance(value, bool)
+
+
+def _index(value: Any) -> Any:
+    """operator.index would make a constant of a length that the compiler lets vary."""
+    return value if type(value) is int or isinstance(value, SymInt) else operator.index(value)
 
 
 def integer(name: str, value: Any, least: int = 0, most: int = MOST_INT32) -> int:
     if not (type(value) is int or _is_integer(value)):
         raise TypeError(f"{name} is {value!r}, but must be an integer")
-    number = operator.index(value)
+    number: int = value if type(value) is int else _index(value)
     if not least <= number <= most:
         kind = {0: "a non-negative integer, ", 1: "a positive integer, "}.get(least, "")
         raise ValueError(f"{name} is {number}, but must be {kind}from {least} to {most}")
@@ -42,7 +47,7 @@ def integers(name: str, values: Any, length: int | None = None, least: int = 0) 
                 f"{name} holds {item}, but must contain {kind}integers, "
                 f"from {least} to {MOST_INT32}"
             )
-    return tuple([operator.index(item) for item in items])
+    return tuple([item if type(item) is int else _index(item) for item in items])
 
 
 def real(name: str, value: Any) -> float:

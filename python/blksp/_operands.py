@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -14,11 +14,13 @@ from blksp._layout import Layout
 from blksp._layout_tensors import AnyLayout, read_layout
 from blksp._runtime import abi
 from blksp._runtime.torch_internals import (
+    expect,
     ignore_subclasses,
     is_any_autocast_on,
     never_compiled_alone,
 )
 from blksp._switches import switches
+from blksp._traced_layouts import as_data
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -60,7 +62,9 @@ def public(
             keywords["layout_cache"] = keywords.pop("lut")
         with ignore_subclasses():
             if is_dynamo_compiling():
-                return function(*arguments, **keywords)
+                traced: Any = function
+                named = {name: as_data(item) for name, item in keywords.items()}
+                return cast(R, traced(*[as_data(item) for item in arguments], **named))
             return _speculation.run(
                 function, arguments, keywords, read_by_host(arguments, keywords)
             )
@@ -184,6 +188,8 @@ def compressed(
     """Checks a compressed tensor, and gives its layout."""
     check_tensor(name, x, dtypes)
     layout = read_layout(layout_name, given, block_size, x)
+    if is_dynamo_compiling():
+        expect(x.shape[0] == layout.block_count)
     if x.shape != layout.compressed_shape:
         check_divisible(name, x.shape, layout.block_size)
         raise ValueError(

@@ -64,7 +64,7 @@ def check_compiled(buffer: Tensor, layout: Layout) -> None:
         update_layers(buffer)
         raise RuntimeError(
             "a layer's pattern was overwritten after this code had been compiled for it: call "
-            "again, which compiles anew, or change patterns with load_state_dict"
+            "again, or change patterns with load_state_dict. An exported program keeps its own"
         )
 
 

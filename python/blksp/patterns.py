@@ -13,8 +13,9 @@ from typing import Any
 from torch import Tensor
 
 from blksp import _numbers
-from blksp._layout import Layout, build, derive, layout_shape
+from blksp._layout import Layout, build, derive, layout_shape, outlined
 from blksp._operands import public
+from blksp._outlines import Outline
 from blksp._runtime import abi
 from blksp._runtime.library import lib
 
@@ -24,7 +25,10 @@ Tokens = int | Sequence[int]
 Integers = Tensor | Sequence[int]
 
 
-def _recipe(
+@outlined(
+    lambda function, shape, size, *_: Outline(shape, size, int(function == "layout_documents"))
+)
+def _build_pattern(
     function: str, shape: tuple[int, ...], size: int, options: tuple[int, ...], *arguments: Any
 ) -> Layout:
     passed = [abi.int32_array(item) if isinstance(item, tuple) else item for item in arguments]
@@ -51,7 +55,7 @@ def _pattern(
         _numbers.integer("sink_tokens", sinks),
     )
     size = _numbers.block_size(block_size, "block_size")
-    return derive(_recipe, function, shape, size, checked, *arguments)
+    return derive(_build_pattern, function, shape, size, checked, *arguments)
 
 
 @public

@@ -1,6 +1,9 @@
 """The custom ops, under torch.compile and the other users of PyTorch's dispatcher."""
 
+import gc
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -9,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import blksp as bs
+from blksp._runtime import handles
 from support import S, as_layout, assert_close, assert_equal, blocks, expand, plain, random_layout
 
 ops, misc = bs.ops, bs.ops.misc
@@ -59,18 +63,115 @@ def assert_compiles_alike(function, compiled, *arguments):
     assert_close(*(torch.autograd.grad(y.sin().sum(), arguments[0])[0] for y in results))
 
 
-def test_layout_objects_compile_to_one_graph_for_each_pattern(device):
+def test_layout_objects_are_constants_until_they_change_and_then_data(device):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(every_operation, backend=counter, fullgraph=True)
-    first, second = (as_layout(random_layout(device, 2, 3, 4)) for _ in range(2))
-    for layout in (first, second, as_layout(first.to_mask())):
+    layouts = [as_layout(random_layout(device, 2, 3, 4, density=n / 8)) for n in (3, 7, 5, 6)]
+    first = layouts[0]
+    assert len({layout.block_count for layout in layouts}) > 2
+    for number, layout in enumerate([first, as_layout(first.to_mask()), *layouts[1:]]):
         assert_compiles_alike(every_operation, compiled, *arguments_for(device, layout))
-    assert counter.frame_count == 2
+        assert counter.frame_count == (1 if number < 2 else 2)
 
     arguments = arguments_for(device, first)
     arguments[2][0, 0, 0] = 64
     with pytest.raises(IndexError, match="holds 64"):
         compiled(*arguments)
+
+
+def derived_layouts(a, b, tokens):
+    by_head, wide = a.with_heads(2), ops.repeat(blocks_on(a), a, (1, 1, 2), S)[1]
+    return [
+        *(a.transpose(), a.adapt(32), a.union(b), b.intersection(by_head), a.difference(b)),
+        *(by_head, b.with_heads(1), by_head.product(b.transpose()), wide),
+        ops.repeat_interleave(blocks_on(a), by_head, 3, S)[1],
+        ops.split(blocks_on(wide), wide, 2, 2, S)[1],
+        ops.merge(blocks_on(a), by_head, 2, 1, S)[1],
+        misc.row_wise_sum(blocks_on(a), by_head, S)[1],
+        bs.Layout.full((2, tokens, 20), S),
+        bs.patterns.documents(tokens, S, [[0, 5, tokens], [0, 20, tokens]]),
+        bs.patterns.bigbird(tokens, S, 9, [0], 1, seed=2**64 - 1),
+    ]
+
+
+def described(layout):
+    return layout.shape, layout.block_size, layout.block_count, layout.heads, layout.key
+
+
+def blocks_on(layout):
+    return torch.empty(layout.compressed_shape, device="meta")
+
+
+def test_layouts_derived_in_compiled_code_are_right_and_stay_alive(monkeypatch):
+    monkeypatch.setattr(handles, "MOST_RECENT_HANDLES", 1)
+    counter = CompileCounterWithBackend("eager")
+    compiled = torch.compile(derived_layouts, backend=counter, fullgraph=True, dynamic=True)
+    for rows in (5, 6, 7):
+        masks = [random_layout("cpu", batch, rows, 9) for batch in (2, 1)]
+        found = compiled(*map(as_layout, masks), 10 * rows)
+        gc.collect()
+        found = [described(layout) for layout in found]
+        wanted = derived_layouts(*map(as_layout, masks), 10 * rows)
+        assert found == [described(layout) for layout in wanted]
+    assert counter.frame_count == 1
+
+
+class Windowed(torch.nn.Module):
+    """It has a layout of its own, and makes another for each length."""
+
+    def __init__(self, device):
+        super().__init__()
+        layout = as_layout(torch.tensor([[[1, 0], [1, 1]]]))
+        self.linear, self.near = bs.nn.BlockSparseLinear(layout, device=device), None
+
+    def forward(self, x):
+        q = self.linear(x)
+        layout = bs.patterns.sliding_window(q.shape[2], S, 20, causal=True)
+        return bs.attention(q, q, q, layout.union(self.near) if self.near else layout, causal=True)
+
+
+def test_a_new_length_and_pattern_in_each_step_compile_once_more(device, monkeypatch):
+    monkeypatch.setattr(handles, "MOST_RECENT_HANDLES", 1)  # The backward must remake its layout.
+    counter, model = CompileCounterWithBackend("aot_eager"), Windowed(device)
+    compiled = torch.compile(model, backend=counter)
+    for tokens in range(40, 160, 10):
+        model.near = bs.patterns.bigbird(tokens, S, 1, [], 1)
+        x = torch.randn(1, 2, tokens, 32, device=device, requires_grad=True)
+        y = compiled(x)
+        bs.Layout.full((1, tokens, 3), S)
+        assert_close(y, model(x))
+        assert_close(*(torch.autograd.grad(z.sin().sum(), x)[0] for z in (y, model(x))))
+    assert counter.frame_count == 2
+
+
+def test_a_layout_that_is_dropped_before_the_backward_is_an_error(device, monkeypatch):
+    monkeypatch.setattr(handles, "MOST_RECENT_HANDLES", 1)
+    compiled = torch.compile(lambda *x: ops.to_sparse(*x, S), backend="aot_eager", dynamic=True)
+    x = torch.randn(2, 112, 144, device=device, requires_grad=True)
+    for _ in range(2):  # The compiler itself may hold the first.
+        y = compiled(x, as_layout(random_layout("cpu", 2, 7, 9)))
+    as_layout(random_layout("cpu", 2, 7, 9))
+    gc.collect()
+    with pytest.raises(RuntimeError, match="keep a reference"):
+        y.sum().backward()
+
+
+def test_exported_programs_run_in_another_process(device, tmp_path):
+    model, x = Windowed(device), torch.randn(1, 2, 70, 32, device=device)
+    lengths = [{2: torch.export.Dim("tokens", min=2, max=4096)}]
+    example = x[:, :, :40].contiguous()
+    torch.export.save(
+        torch.export.export(model, (example,), dynamic_shapes=lengths), tmp_path / "0.pt2"
+    )
+    torch.export.save(torch.export.export(model, (x,), strict=True), tmp_path / "1.pt2")
+    torch.save(x, tmp_path / "x.pt")
+    script = (
+        "import torch, blksp; x = torch.load('x.pt'); "
+        "torch.save([torch.export.load(f'{n}.pt2').module()(x) for n in range(2)], 'y.pt')"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    for y in torch.load(tmp_path / "y.pt"):
+        assert_close(y, model(x))
 
 
 def test_compiled_code_follows_autocast_and_the_validation_switch(device):
@@ -148,6 +249,7 @@ def test_each_custom_op_keeps_its_schema_and_its_fake_form(device):
         ops.adapt_layout(blocks(mask), layout, S, 32, layout.adapt(32))
         bs.layouting.build_sparsity_layout(expand(blocks(mask), mask), S)
         bs.select_blocks(*torch.randn(2, 1, 2, 48, 32, device=device), block=(S, S), top=2)
+        torch.ops.blksp.derive("_full", "((1, 16, 16), 16)", [], "")
     registered = {name for name in dir(torch.ops.blksp) if not name.startswith(("_", "name"))}
     assert {op.__name__.split(".")[0] for op in recorder.calls} == registered
     for op, arguments in recorder.calls.items():

@@ -58,7 +58,7 @@ class Device:
         return None
 
     def layout(self, layout: Layout | None) -> int | None:
-        return layout.handle.pointer if layout else None
+        return layout.handle.pointer if layout and self.computes else None
 
     def call(self, function: Callable[..., int], *arguments: Any) -> None:
         """Calls a function of the library whose first parameter is the context."""

@@ -14,16 +14,22 @@ import torch
 
 from blksp._runtime import abi
 from blksp._runtime.library import lib
+from blksp._runtime.torch_internals import sizes_only
 
 # Handles that nobody refers to are kept within these limits, in case the pattern comes again.
 MOST_RECENT_HANDLES = 1024
 MOST_RECENT_BYTES = 256 << 20
-DIGEST_LENGTH = 32
 _BYTES_PER_ENTRY = 64  # Of a block or a line: a rough sum of the host's and the device's tables.
 
 
 class Handle:
-    """Owns a blksp_layout. `key` is a digest of its blocks, then its heads, in every process."""
+    """Owns a blksp_layout. `key` is a digest of its blocks, then its heads, in every process.
+
+    `number` says the same as an int64, by which compiled code names the layout.
+    """
+
+    # torch.compile lets a tensor's sizes vary wherever it finds it, but not a module's ints.
+    sizes: torch.Tensor
 
     def __init__(self, pointer: int) -> None:
         release = weakref.finalize(self, _release, pointer, os.getpid())
@@ -34,7 +40,9 @@ class Handle:
         digest = hashlib.sha256(repr((self.shape, info.shape.block)).encode())
         for name in ("row_offsets", "column_indices"):
             digest.update(self.table(name))
-        self.key = digest.hexdigest()[:DIGEST_LENGTH] + (str(info.heads) if info.heads else "")
+        self.key = digest.hexdigest()[:32] + (str(info.heads) if info.heads else "")
+        self.number: int = (int(self.key[:16], 16) >> 2) + info.heads
+        self.fields = self.shape, info.shape.block, info.block_count, info.heads, self.number
         self.masks: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
         lines = info.shape.batch * (info.block_rows + info.block_columns)
         self.bytes: int = _BYTES_PER_ENTRY * (info.block_count + lines)
@@ -55,6 +63,7 @@ def _release(pointer: int, owner: int) -> None:
 class Registry:
     def __init__(self) -> None:
         self._alive: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
+        self._numbered: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
         self._recent: OrderedDict[str, tuple[Handle, int]] = OrderedDict()
         self._recent_bytes = 0
         self._pinned: set[Handle] = set()
@@ -67,10 +76,17 @@ class Registry:
         """Takes over a new blksp_layout, and gives the handle of its pattern."""
         new = Handle(pointer)
         with self._lock:
-            return self.touch(self._alive.setdefault(new.key, new))
+            handle = self._alive.get(new.key)
+            if handle is None:
+                new.sizes = sizes_only(new.number, new.info.block_count, *new.shape)
+                handle = self._alive[new.key] = self._numbered[new.number] = new
+            return self.touch(handle)
 
     def find(self, key: str) -> Handle | None:
         return self._alive.get(key)
+
+    def find_number(self, number: int) -> Handle | None:
+        return self._numbered.get(number)
 
     def touch(self, handle: Handle) -> Handle:
         """Makes it the most recent, at its present size."""

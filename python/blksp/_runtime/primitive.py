@@ -1,8 +1,8 @@
 """An operation of the library as PyTorch sees it: a custom op with a gradient.
 
 One definition serves three paths. Tracers and dispatch modes get the custom op `blksp::NAME`, in
-which a layout is its key. Eager calls skip the dispatcher, which costs more than a small kernel,
-and go through an autograd.Function only if they need a gradient.
+which a layout is a list of integers (see `_traced_layouts`). Eager calls skip the dispatcher, which
+costs more than a small kernel, and go through an autograd.Function only if they need a gradient.
 """
 
 import inspect
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from blksp import _traced_layouts
 from blksp._layout import Layout
 from blksp._runtime.devices import SHAPES_ONLY, device_for
 from blksp._runtime.handles import registry
@@ -35,8 +36,9 @@ _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, BlksprsTensor})
 _SCHEMA_TYPES: dict[Any, str] = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",
-    Layout: "str",
-    Layout | None: "str?",
+    Layout: "SymInt[]",
+    Layout | None: "SymInt[]",
+    str: "str",
     bool: "bool",
     int: "int",
     float: "float",
@@ -62,7 +64,7 @@ class Primitive:
         types = {name: _SCHEMA_TYPES[kind] for name, kind in _parameters(signature).items()}
         self._names = list(types)
         self._tensors = [i for i, kind in enumerate(types.values()) if kind.startswith("Tensor")]
-        self._layouts = [i for i, kind in enumerate(types.values()) if kind.startswith("str")]
+        self._layouts = [i for i, kind in enumerate(types.values()) if kind == "SymInt[]"]
         self._beside_first = [i for i in self._tensors[1:] if self._names[i] != "seed"]
         self._formula: Formula | None = None
         self._kept: list[int] = []
@@ -72,7 +74,7 @@ class Primitive:
         parameters = ", ".join(f"{kind} {name}" for name, kind in types.items())
         result = signature.return_annotation
         results = ", ".join(["Tensor"] * (len(get_args(result)) if get_origin(result) else 1))
-        self._register(f"({parameters}) -> ({results})")
+        self._register(f"({parameters}, str saved_layouts) -> ({results})")
         self._op = getattr(torch.ops.blksp, self._name).default
 
     def gradient(self, *keep: str) -> Callable[[Formula], Formula]:
@@ -113,13 +115,17 @@ class Primitive:
         return device_for(device).run(self._function, arguments)
 
     def _dispatch(self, arguments: Sequence[Any]) -> Any:
-        return self._op(*[item.key if isinstance(item, Layout) else item for item in arguments])
+        encoded = list(arguments)
+        for position in self._layouts:
+            encoded[position] = _traced_layouts.encode(arguments[position])
+        saved = _traced_layouts.save([arguments[position] for position in self._layouts])
+        return self._op(*encoded, saved)
 
     def _with_layouts(self, arguments: Sequence[Any]) -> list[Any]:
-        decoded = list(arguments)
+        *decoded, saved = arguments
         for position in self._layouts:
-            if arguments[position] is not None:
-                decoded[position] = Layout.from_key(arguments[position])
+            integers = arguments[position]
+            decoded[position] = _traced_layouts.decode(integers, saved) if integers else None
         return decoded
 
     def _register(self, schema: str) -> None:
@@ -130,18 +136,22 @@ class Primitive:
         def trace(*arguments: Any) -> Any:
             decoded = self._with_layouts(arguments)
             for layout in filter(None, (decoded[position] for position in self._layouts)):
-                registry.pin(layout.handle)
+                if not isinstance(layout.number, torch.SymInt):
+                    registry.pin(layout.handle)
             with ignore_subclasses():
                 return _without_none(self._function(SHAPES_ONLY, *decoded), arguments[0])
 
         def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
             self._save(ctx, self._with_layouts(inputs), output)
 
+        def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+            return (*self._backward(ctx, *gradients), None)
+
         op = torch.library.custom_op(
             f"blksp::{self._name}", compute, mutates_args=(), schema=schema
         )
         op.register_fake(trace)
-        op.register_autograd(self._backward, setup_context=setup_context)
+        op.register_autograd(backward, setup_context=setup_context)
 
     def _make_autograd_function(self) -> Any:
         def forward(ctx: Any, *arguments: Any) -> Any:

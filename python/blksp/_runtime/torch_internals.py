@@ -21,7 +21,7 @@ ignore_subclasses: Callable[[], Any] = torch._C.DisableTorchFunctionSubclass
 is_any_autocast_on: Callable[[], bool] = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_jit_tracing = torch._C._is_tracing
+is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 # The flattened tensors in one, without a step in Python for each.
@@ -40,7 +40,7 @@ current_stream: Callable[[int], int] = getattr(
 
 def is_dispatcher_watched() -> bool:
     """Whether a tracer or a dispatch mode needs to see each operation."""
-    return _count_dispatch_modes() > 0 or _is_jit_tracing()
+    return _count_dispatch_modes() > 0 or is_jit_tracing()
 
 
 def are_saved_tensors_watched() -> bool:
@@ -121,6 +121,35 @@ def constant_when_traced(function: Callable[P, R]) -> Callable[P, R]:
     """torch.compiler.assume_constant_result, which would load the compiler on import."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def sizes_only(*sizes: int, device: str = "meta") -> torch.Tensor:
+    """A tensor of the shape (0, *sizes), whose product may be beyond an int64."""
+    with unobserved(), torch.inference_mode(False):
+        return torch.empty_strided((0, *sizes), (0,) * (1 + len(sizes)), device=device)
+
+
+def new_unknown_size() -> Any:
+    """For a fake kernel. The public `new_dynamic_size` breaks the graph unless `fullgraph`."""
+    shape_env: Any = torch.library.get_ctx()._shape_env
+    size = shape_env.create_unbacked_symint()
+    torch.fx.experimental.symbolic_shapes._constrain_range_for_size(size)
+    return size
+
+
+def is_constant(number: int | torch.SymInt) -> bool:
+    """Whether it is no symbol of the compiler's. Like the next, it loads the compiler."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return has_static_value(number)
+
+
+def expect(condition: bool) -> None:
+    """If the compiler cannot decide the condition, its code assumes it and checks it as it runs."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_true
+
+    if guard_or_true(condition):
+        torch._check(condition)
 
 
 def register_container(

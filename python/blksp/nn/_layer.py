@@ -18,6 +18,7 @@ from blksp._runtime.torch_internals import (
     is_dispatcher_watched,
     never_compiled_alone,
 )
+from blksp._traced_layouts import as_data
 from blksp.layouting._from_data import block_mask
 from blksp.nn import _pruning
 from blksp.ops import _linear, to_dense, to_sparse
@@ -83,7 +84,7 @@ class BlockSparseLinear(nn.Module):
     def layout(self) -> Layout:
         if is_dynamo_compiling():
             _pattern_buffers.update_layers(self.pattern)
-            return self._layout
+            return as_data(self._layout)
         pattern: Any = self._buffers["pattern"]
         if has_values(pattern) and not _pattern_buffers.holds(pattern, self._layout):
             self._layout = self._read("pattern", pattern)

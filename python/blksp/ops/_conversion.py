@@ -4,6 +4,7 @@ import struct
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from blksp import _numbers
 from blksp._layout import Layout
@@ -77,7 +78,7 @@ def to_sparse(
     """Copies the present blocks out of the dense x, (batch, rows, columns)."""
     layout = dense("x", x, "sparsity_layout", sparsity_layout, sparsity_block_size)
     fill_cache(layout_cache, layout)
-    if layout.shape == layout.compressed_shape:
+    if not is_dynamo_compiling() and layout.shape == layout.compressed_shape:
         return BlksprsTensor.wrap(x.contiguous())
     return wrap_new(_to_sparse(x, layout))
 
@@ -96,7 +97,7 @@ def to_dense(
     if not isinstance(fill, int):
         fill = _numbers.real("fill_value", fill)
     fill_cache(layout_cache, layout)
-    if layout.shape == layout.compressed_shape:
+    if not is_dynamo_compiling() and layout.shape == layout.compressed_shape:
         return x.contiguous().view(layout.shape)
     y: Tensor = _to_dense(x, layout, fill)
     return y
@@ -174,6 +175,6 @@ def adapt_layout(
             )
         if type(sparsity_layout_to) is not Tensor:  # A returned layout is never a subclass.
             sparsity_layout_to = in_form_of(sparsity_layout_to, target)
-    if target == source:
+    if not is_dynamo_compiling() and target == source:
         return BlksprsTensor.wrap(without_overhang(x, source).contiguous()), sparsity_layout_to
     return wrap_new(_adapt_layout(x, source, target)), sparsity_layout_to

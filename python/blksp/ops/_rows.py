@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from blksp._layout import Layout, call_library, derive
 from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of
@@ -15,6 +16,7 @@ from blksp._operands import FLOATS, check_same_dtype, check_tensor, compressed, 
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
+from blksp._runtime.torch_internals import expect
 from blksp._tensor import BlksprsTensor, wrap_new
 from blksp.ops._conversion import without_overhang
 
@@ -133,6 +135,8 @@ def _add_to_rows(
     check_tensor("y", y, FLOATS)
     check_same_dtype("y", y, "x", x)
     rows = derive(call_library, "layout_reduce_rows", layout)
+    if is_dynamo_compiling():
+        expect(y.shape[0] == rows.block_count)
     slices = (rows.block_count, rows.block_size, 1)
     if y.shape != slices and y.shape != rows.compressed_shape:
         raise ValueError(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from blksp._dense_layers import weight_and_bias
-from blksp._layout import Layout, call_library, derive
+from blksp._layout import Layout, call_library, derive, outlined
 from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of
 from blksp._operands import (
     FLOATS,
@@ -17,6 +17,7 @@ from blksp._operands import (
     fill_cache,
     public,
 )
+from blksp._outlines import Outline
 from blksp._speculation import once
 from blksp._tensor import BlksprsTensor, wrap_new
 from blksp.ops import _linear, to_dense, to_sparse
@@ -66,9 +67,10 @@ def apply_torch_linear(
     return apply_torch_linear_cached(x, sparsity_layout, sparsity_block_size, linear, bias)
 
 
+@outlined(lambda layout: Outline((1, None, layout.shape[2]), layout.block_size))
 def _stacked_rows(layout: Layout) -> Layout:
     if layout.block_count > 0:
-        return derive(call_library, "layout_without_empty_rows", layout)
+        return call_library("layout_without_empty_rows", layout)
     batch, block_rows, _ = layout.grid
     shape = (1, batch * block_rows * layout.block_size, layout.shape[2])
     everything = Layout.full(shape, layout.block_size)
@@ -78,7 +80,7 @@ def _stacked_rows(layout: Layout) -> Layout:
 @public
 def _stack_rows(x: Tensor, given: AnyLayout, block_size: int) -> tuple[Tensor, Layout, Layout]:
     source = compressed("x", x, "sparsity_layout", given, block_size)
-    layout = _stacked_rows(source)  # In which the overhang of a last block row is rows.
+    layout = derive(_stacked_rows, source)  # In which the overhang of a last block row is rows.
     return to_dense(without_overhang(x, source), layout, block_size), layout, source
 
 
