@@ -6,6 +6,8 @@ from blksp._runtime.library import lib as _lib
 from blksp._selection import Selection
 from blksp._tensor import BlksprsTensor
 from blksp.ops._dense_attention import attention
+from blksp.ops._experts import experts
+from blksp.ops._grouped_matmul import grouped_matmul
 from blksp.ops._mixed_matmul import matmul
 from blksp.ops._relative_terms import RelativeTerms
 from blksp.ops._select_blocks import select_blocks
@@ -17,6 +19,8 @@ __all__ = [
     "Selection",
     "attention",
     "bsr",
+    "experts",
+    "grouped_matmul",
     "layouting",
     "matmul",
     "nn",

@@ -3,11 +3,20 @@
 Most tests use float32 in blocks of 16, since each other kernel costs PoCL seconds to compile.
 """
 
+from functools import partial
+
 import torch
 
 import blksp as bs
 
 S = 16
+ACTIVATIONS = {
+    None: torch.clone,
+    "relu": torch.relu,
+    "gelu": torch.nn.functional.gelu,
+    "gelu_tanh": partial(torch.nn.functional.gelu, approximate="tanh"),
+    "silu": torch.nn.functional.silu,
+}
 
 
 def random_layout(device, *grid, density=0.6):

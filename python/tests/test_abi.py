@@ -45,10 +45,10 @@ def facts():
     for name, struct in vars(abi).items():
         if hasattr(struct, "_fields_") and struct.__name__ == name:
             c_name = "blksp" + re.sub("([A-Z])", r"_\1", name).lower()
+            yield f"sizeof({c_name})", ctypes.sizeof(struct)
             for field, kind in struct._fields_:
                 yield f"offsetof({c_name}, {field})", getattr(struct, field).offset
                 yield f"sizeof((({c_name} *)0)->{field})", ctypes.sizeof(kind)
-    yield "sizeof(blksp_bad_index)", ctypes.sizeof(abi.BadIndex)
     yield "sizeof(blksp_tensor)", abi.COMPRESSED_TENSOR.size
     yield "sizeof(blksp_tensor)", abi.DENSE_TENSOR.size
     packed = abi.DENSE_TENSOR.pack(*range(1, 14))
@@ -61,6 +61,8 @@ def facts():
     for name in ("INVALID_ARGUMENT", "UNSUPPORTED", "NO_DEVICE", "HOST_MEMORY", "DEVICE_MEMORY"):
         yield f"BLKSP_ERROR_{name}", getattr(abi, name)
     for name in ("OK", "PRODUCT_EXACT", "PRODUCT_FAST", "PRODUCT_OUTER", "MAX_RELATIVE_TERMS"):
+        yield f"BLKSP_{name}", getattr(abi, name)
+    for name in ("RELU", "GELU", "GELU_TANH", "SILU", "UNGATED", "STACKED", "INTERLEAVED"):
         yield f"BLKSP_{name}", getattr(abi, name)
 
 

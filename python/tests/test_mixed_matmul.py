@@ -4,7 +4,16 @@ import pytest
 import torch
 
 import blksp as bs
-from support import S, as_layout, assert_matches, blocks, compress, expand, random_layout
+from support import (
+    ACTIVATIONS,
+    S,
+    as_layout,
+    assert_matches,
+    blocks,
+    compress,
+    expand,
+    random_layout,
+)
 
 
 def product(device, forms, batches, transposes=(False, False)):
@@ -101,3 +110,26 @@ def test_one_compiled_graph_serves_each_batch_under_autocast(device):
 def test_bad_arguments(changes, message):
     with pytest.raises(ValueError, match=message):
         bs.matmul(**{"a": torch.ones(2, 48, 64), "b": torch.ones(2, 64, 32), **changes})
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_bias_and_an_activation(device, activation):
+    mask, out = random_layout(device, 1, 3, 2), random_layout(device, 2, 2, 3)
+    inputs = torch.randn(2, 32, 32, device=device), blocks(mask), torch.randn(48, device=device)
+
+    def fused(x, w, bias):
+        return bs.matmul(x, w, None, mask, out, transpose_b=True, bias=bias, activation=activation)
+
+    def dense(x, w, bias):
+        return compress(ACTIVATIONS[activation](x @ expand(w, mask).mT + bias), out)
+
+    assert_matches(fused, dense, *inputs)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "silu"])
+def test_the_epilogue_has_a_second_derivative(device, activation):
+    def fused(a, b, bias):
+        return bs.matmul(a, b, bias=bias, activation=activation)
+
+    inputs = [torch.randn(shape, device=device).double() for shape in ((3, 2), (2, 4), (4,))]
+    assert torch.autograd.gradgradcheck(fused, [x.requires_grad_() for x in inputs])

@@ -24,6 +24,8 @@ RELEASE = "0.2"  # Whose headers these follow. Structs may differ in any other.
 
 OK, INVALID_ARGUMENT, UNSUPPORTED, NO_DEVICE, HOST_MEMORY, DEVICE_MEMORY = range(6)
 PRODUCT_EXACT, PRODUCT_FAST, PRODUCT_OUTER = range(3)
+RELU, GELU, GELU_TANH, SILU = range(1, 5)
+UNGATED, STACKED, INTERLEAVED = range(3)
 MAX_RANK = 4
 MAX_RELATIVE_TERMS = 8
 REPORT_BYTES = 64
@@ -83,11 +85,47 @@ class MatmulOptions(Structure):
         *_fields(c_bool, "transpose_a transpose_b allow_tf32 sum_batches"),
         ("tier", c_int),
         ("tile", c_char_p),
+        ("bias", TensorPointer),
+        ("activation", c_int),
+        ("preactivation", TensorPointer),
     )
 
 
 class LinearOptions(Structure):
-    _fields_ = (_SIZE, ("allow_tf32", c_bool), ("tier", c_int))
+    _fields_ = (
+        _SIZE,
+        ("allow_tf32", c_bool),
+        *_fields(c_int, "tier activation"),
+        ("preactivation", TensorPointer),
+    )
+
+
+class GroupedOptions(Structure):
+    _fields_ = (
+        _SIZE,
+        *_fields(c_bool, "transpose_b allow_tf32"),
+        ("tier", c_int),
+        ("tile", c_char_p),
+        ("report", c_void_p),
+    )
+
+
+class ExpertsOptions(Structure):
+    _fields_ = (
+        _SIZE,
+        *_fields(c_int, "activation gating"),
+        ("allow_tf32", c_bool),
+        ("tier", c_int),
+        ("tile", c_char_p),
+    )
+
+
+class ExpertsGradients(Structure):
+    _fields_ = (_SIZE, *_fields(TensorPointer, "x w_in w_out bias_in bias_out top_k_weights"))
+
+
+class ExpertsTensors(Structure):
+    _fields_ = (*ExpertsGradients._fields_, *_fields(TensorPointer, "top_k_index preactivation"))
 
 
 class SoftmaxOptions(Structure):
@@ -240,6 +278,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "matmul": (c_int, _P, c_double, _P, _P, c_double, _P, _P),
     "linear": (c_int, _P, _P, _P, _P, _P, _P),
     "linear_backward": (c_int, _P, _P, _P, _P, c_double, _P, _P, _P, _P),
+    "grouped_matmul": (c_int, _P, _P, _P, _P, _P, _P),
+    "grouped_matmul_backward": (c_int, _P, _P, _P, _P, _P, c_double, _P, _P, _P),
+    "experts": (c_int, _P, _P, _P, _P),
+    "experts_backward": (c_int, _P, _P, _P, c_double, _P, _P),
     "softmax": (c_int, _P, c_double, _P, _P, _P),
     "softmax_backward": (c_int, _P, c_double, _P, _P, _P),
     "row_sum": (c_int, _P, _P, _P),

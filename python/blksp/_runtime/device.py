@@ -69,7 +69,7 @@ class Device:
         return self._report
 
     def bounds_report(self) -> int | None:
-        """For attention. A device that does not wait reads it before each later operation."""
+        """For lengths and ends. A device that does not wait reads it before each operation."""
         return self.index_report() if self.computes else None
 
     def _begin(self) -> None:

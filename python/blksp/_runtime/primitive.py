@@ -33,6 +33,7 @@ Gradients = dict[str, Tensor | None]
 Formula = Callable[..., Gradients]
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, BlksprsTensor})
+_RESULTS = {"results": slice(None), "later_results": slice(1, None)}
 _SCHEMA_TYPES: dict[Any, str] = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",
@@ -68,7 +69,7 @@ class Primitive:
         self._beside_first = [i for i in self._tensors[1:] if self._names[i] != "seed"]
         self._formula: Formula | None = None
         self._kept: list[int] = []
-        self._keeps_results = False
+        self._results = slice(0)
 
         self._apply = self._make_autograd_function().apply
         parameters = ", ".join(f"{kind} {name}" for name, kind in types.items())
@@ -78,12 +79,15 @@ class Primitive:
         self._op = getattr(torch.ops.blksp, self._name).default
 
     def gradient(self, *keep: str) -> Callable[[Formula], Formula]:
-        """Decorates `formula(call, *gradients)`. `keep` names tensor arguments, or "results"."""
+        """Decorates `formula(call, *gradients)`. `keep` names tensor arguments, or results.
+
+        "results" keeps them all, and "later_results" all but the first.
+        """
 
         def register(formula: Formula) -> Formula:
             self._formula = formula
-            self._kept = [self._names.index(name) for name in keep if name != "results"]
-            self._keeps_results = "results" in keep
+            self._kept = [self._names.index(name) for name in keep if name not in _RESULTS]
+            self._results = next((_RESULTS[name] for name in keep if name in _RESULTS), slice(0))
             return formula
 
         return register
@@ -165,8 +169,7 @@ class Primitive:
 
     def _save(self, ctx: Any, arguments: Sequence[Any], results: Any) -> None:
         kept = [arguments[position] for position in self._kept]
-        if self._keeps_results:
-            kept += results if isinstance(results, tuple) else [results]
+        kept += (results if isinstance(results, tuple) else (results,))[self._results]
         ctx.save_for_backward(*kept)
         ctx.set_materialize_grads(False)
         ctx.constants = list(arguments)

@@ -37,13 +37,15 @@ def call_indexed(
 
 
 def check_bounds(device: Device, report: int) -> None:
-    """Waits, and raises if attention has met a malformed length, document or page."""
+    """Waits, and raises if a call has met a malformed length, document, page or end."""
     bad = _take(device, report)
     if not bad.found:
         return
     name, place = bad.operand.decode(), f"({bad.row}, {bad.column})"
     if name.endswith("lengths"):
         place, rule = f"{bad.column}", "a length must not be negative"
+    elif name == "ends":
+        place, rule = f"{bad.column}", f"the ends must never decrease, and lie in [0, {bad.extent}]"
     elif name == "page_table":
         rule = "an entry that is used must be a page of k and v"
     else:
@@ -51,4 +53,5 @@ def check_bounds(device: Device, report: int) -> None:
     fault = f"{name} holds {bad.value} at {place}, but {rule}"
     if device.waits:
         raise ValueError(fault)
-    raise EarlierCallError(f"an earlier call of attention gave NaN: its {fault}")
+    function = "grouped_matmul" if name == "ends" else "attention"
+    raise EarlierCallError(f"an earlier call of {function} gave NaN: its {fault}")

@@ -2,6 +2,7 @@
 
 from ctypes import byref
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -52,6 +53,28 @@ def matrix_shape(x: Tensor, layout: Layout | None, transpose: bool = False) -> S
     return (batch, columns, rows) if transpose else (batch, rows, columns)
 
 
+def new_product(
+    x: Operand, y: Operand, layout: Layout | None, transpose_x: bool, transpose_y: bool, sums: bool
+) -> Tensor:
+    if layout:
+        return x[0].new_empty(layout.compressed_shape)
+    left, right = matrix_shape(*x, transpose_x), matrix_shape(*y, transpose_y)
+    batch = right[0] if left[0] == 1 else left[0]
+    return x[0].new_empty((1 if sums else batch, left[1], right[2]))
+
+
+def multiply(device: Device, x: Operand, y: Operand, output: Operand, options: Any) -> None:
+    device.call(
+        lib.matmul,
+        1.0,
+        device.input(x[0] if x[1] else with_a_packed_axis(x[0]), x[1]),
+        device.input(y[0] if y[1] else with_a_packed_axis(y[0]), y[1]),
+        0.0,
+        device.output(*output),
+        options,
+    )
+
+
 @Primitive
 def _matmul(
     device: Device,
@@ -65,21 +88,10 @@ def _matmul(
     sum_batches: bool,
 ) -> Tensor:
     """A tensor without a layout is dense, of rank 3."""
-    if layout_output:
-        output = x.new_empty(layout_output.compressed_shape)
-    else:
-        left, right = matrix_shape(x, layout_x, transpose_x), matrix_shape(y, layout_y, transpose_y)
-        batch = right[0] if left[0] == 1 else left[0]
-        output = x.new_empty((1 if sum_batches else batch, left[1], right[2]))
-    device.call(
-        lib.matmul,
-        1.0,
-        device.input(x if layout_x else with_a_packed_axis(x), layout_x),
-        device.input(y if layout_y else with_a_packed_axis(y), layout_y),
-        0.0,
-        device.output(output, layout_output),
-        _OPTIONS[transpose_x, transpose_y, allows_tf32(x), sum_batches],
-    )
+    left, right = (x, layout_x), (y, layout_y)
+    output = new_product(left, right, layout_output, transpose_x, transpose_y, sum_batches)
+    options = _OPTIONS[transpose_x, transpose_y, allows_tf32(x), sum_batches]
+    multiply(device, left, right, (output, layout_output), options)
     return output
 
 
@@ -93,7 +105,7 @@ def _product_like(
 
 
 @_matmul.gradient("x", "y")
-def _matmul_gradient(call: Call, grad: Tensor) -> Gradients:
+def matmul_gradient(call: Call, grad: Tensor) -> Gradients:
     x, y, g = (call.x, call.layout_x), (call.y, call.layout_y), (grad, call.layout_output)
     found: Gradients = {}
     if "x" in call.needs and call.transpose_x:

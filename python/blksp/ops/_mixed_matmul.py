@@ -15,6 +15,7 @@ from blksp._operands import (
     public,
 )
 from blksp._tensor import wrap_new
+from blksp.ops._epilogue import _fused_matmul, needs_gradient, read_activation
 from blksp.ops._matmul import _matmul, matrix_shape
 
 
@@ -61,6 +62,15 @@ def _check_block_sizes(**layouts: Layout | None) -> None:
             )
 
 
+def _read_bias(bias: Tensor, a: Tensor, columns: int) -> Tensor:
+    bias = autocast(bias)
+    check_tensor("bias", bias, FLOATS, rank=1)
+    check_same_dtype("bias", bias, "a", a)
+    if bias.shape[0] != columns:
+        raise ValueError(f"bias has {bias.shape[0]} elements, but the result has {columns} columns")
+    return bias
+
+
 @public
 def matmul(
     a: Tensor,
@@ -70,6 +80,9 @@ def matmul(
     layout_out: AnyLayout | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    *,
+    bias: Tensor | None = None,
+    activation: str | None = None,
 ) -> Tensor:
     """a @ b, where a, b and the result are each compressed on their layout, or dense without one.
 
@@ -77,6 +90,9 @@ def matmul(
     operand as it is stored, before the transpose, and all have one block size. An operand with a
     batch of 1 is broadcast, also to the batch of `layout_out`. A dense result with a batch of 1
     is a matrix if there are dense operands and all are matrices.
+
+    `bias` has an element for each column. It is added, and `activation` applied as in `experts`,
+    before the product is rounded. The blocks that `layout_out` lacks get neither.
     """
     (x, left), (y, right) = _read_operand("a", a, layout_a), _read_operand("b", b, layout_b)
     check_same_dtype("b", y, "a", x)
@@ -94,7 +110,13 @@ def matmul(
         batch = output.shape[0] if batch == 1 else batch
         check_output_layout("layout_out", output, (batch, shape_a[1], shape_b[2]))
     _check_block_sizes(layout_a=left, layout_b=right, layout_out=output)
-    result: Tensor = _matmul(x, left, y, right, output, *transposes, False)
+    operands = x, left, y, right, output, *transposes
+    if bias is None and activation is None:
+        result: Tensor = _matmul(*operands, False)
+    else:
+        bias = None if bias is None else _read_bias(bias, x, shape_b[2])
+        keeps = activation is not None and needs_gradient(x, y, bias)
+        result = _fused_matmul(*operands, bias, read_activation(activation), keeps)[0]
     if output:
         return wrap_new(result)
     ranks = [operand.dim() for operand, layout in ((a, left), (b, right)) if layout is None]
