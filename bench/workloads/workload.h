@@ -44,8 +44,8 @@ typedef struct family {
 } family;
 
 extern const family matmul_family, convert_family, rearrange_family, rows_family, index_family,
-    broadcast_family, elementwise_family, linear_family, attention_family, select_family,
-    paged_family, select_blocks_family, peak_family, density_family;
+    broadcast_family, elementwise_family, linear_family, experts_family, attention_family,
+    select_family, paged_family, select_blocks_family, peak_family, density_family;
 
 // What the flags describe when no workload is named.
 extern const workload custom_workload;

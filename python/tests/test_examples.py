@@ -28,10 +28,11 @@ def test_the_transformer_follows_its_dense_twin(device, monkeypatch, capsys):
     assert_losses_agree_and_fall(lines)
 
 
-def test_the_transformer_on_two_ranks(device):
+@pytest.mark.parametrize("script", [TRANSFORMER, TRANSFORMER.with_name("train_experts.py")])
+def test_training_on_two_ranks(device, script):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [*launcher, TRANSFORMER, f"--device={device.type}", "--steps=12"]
+    command = [*launcher, script, f"--device={device.type}", "--steps=12"]
     result = subprocess.run(command, text=True, capture_output=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert_losses_agree_and_fall(result.stdout[result.stdout.index("step ") :].splitlines())

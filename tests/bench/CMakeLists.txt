@@ -4,7 +4,7 @@ function(add_bench_test name)
   set_tests_properties(bench_${name} PROPERTIES LABELS bench SKIP_RETURN_CODE 77)
 endfunction()
 
-foreach(part usage run attention selections files sweep tune report record)
+foreach(part usage run attention experts selections files sweep tune report record)
   add_bench_test(command_${part} sh ${CMAKE_CURRENT_SOURCE_DIR}/command_line.sh
                  $<TARGET_FILE:blksp-bench> ${part})
 endforeach()

@@ -159,6 +159,15 @@ test_attention() {
     }
 }
 
+test_experts() {
+    need_device
+    bench 0 run --repeats 1 --json --shape 70x24x40 --batch 12 experts-fine experts-uneven-train
+    has out 2 '-custom".*"status": "ok".*"shape": "12x70x24x40".*"tflops": [0-9]'
+    bench 0 run --repeats 1 --json --size tiny experts-decode --tile nosuch=1 --tile height=8
+    has out 1 '"status": "ok".*"gbs": [0-9]'
+    has out 1 '"status": "skipped".*nosuch'
+}
+
 test_selections() {
     need_device
     # Two sequences of some workloads, and ends within a block and a page.

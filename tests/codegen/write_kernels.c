@@ -5,6 +5,7 @@
 #include "backends/opencl/kernel.h"
 #include "base/host.h"
 #include "base/os.h"
+#include "grouped_problems.h"
 #include "jit/fill.h"
 #include "jit/pool_fallback.h"
 #include "matmul_problems.h"
@@ -12,6 +13,7 @@
 #include "ops/broadcast/broadcast.h"
 #include "ops/common/overhang.h"
 #include "ops/elementwise/map.h"
+#include "ops/experts/call.h"
 #include "ops/index/call.h"
 #include "ops/linear/column_sums.h"
 #include "ops/matmul/families/families.h"
@@ -86,6 +88,11 @@ static void write_small_kernels(writer *out) {
         bsp_norm_reduce_spec(dtype),
         bsp_matmul_reduction_spec(dtype),
         bsp_matmul_pack_spec(dtype),
+        bsp_grouped_schedule_spec(),
+        bsp_experts_sort_spec(),
+        bsp_experts_combine_spec(dtype, BSP_WIDEST_UNIT),
+        bsp_experts_backward_spec(dtype, BSP_WIDEST_UNIT,
+                                  &(blksp_experts_options){0, BLKSP_SILU, .gating = BLKSP_STACKED}),
         BSP_TEAM_SPEC(statistics),
         BSP_TEAM_SPEC(sink_gradient),
         BSP_TEAM_SPEC(bounds_check),
@@ -130,6 +137,15 @@ static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype
     release_problem(&made);
 }
 
+static void write_grouped(writer *out, blksp_dtype dtype) {
+    for (size_t i = 0; i < BSP_COUNT(grouped_specs); i++) {
+        if (!grouped_specs[i].gathers)
+            continue;
+        bsp_choice choice = choose_grouped(&out->traits, grouped_specs[i], dtype);
+        write_kernel(out, &choice.spec, grouped_specs[i].name);
+    }
+}
+
 static void write_attention(writer *out, blksp_dtype dtype, int features, int block) {
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
         attention_spec spec = {dtype, 4, 2, 4096, 4096, .features = features};
@@ -162,6 +178,7 @@ static void write_selected_attention(writer *out) {
 static void write_tiered_kernels(writer *out) {
     write_matmul(out, "a", 128, BLKSP_F32, 8192);
     write_matmul(out, "a", 32, BLKSP_F32, 16);
+    write_grouped(out, BLKSP_F32);
     write_attention(out, BLKSP_F32, 64, 64);
     if (out->traits.info.best_tier == BLKSP_TIER_PORTABLE)
         return;
@@ -170,6 +187,7 @@ static void write_tiered_kernels(writer *out) {
     write_matmul(out, "c", 64, BLKSP_F16, 8192);
     write_matmul(out, "a", 64, BLKSP_BF16, 16);
     write_matmul(out, "a", 64, BLKSP_BF16, 8191);
+    write_grouped(out, BLKSP_BF16);
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);
     write_selected_attention(out);

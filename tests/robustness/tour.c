@@ -121,7 +121,7 @@ static blksp_status hopper_matmul(scene *s, const blksp_tensor *a, const blksp_t
     return blksp_matmul(CONTEXT, 1, a, DENSE, 0, c, &options);
 }
 
-static blksp_status grouped_matmul(scene *s) {
+static blksp_status banded_matmul(scene *s) {
     return hopper_matmul(s, X, DENSE, "group=2");
 }
 
@@ -131,6 +131,36 @@ static blksp_status reordered_tall_matmul(scene *s) {
 
 static blksp_status paired_matmul(scene *s) {
     return hopper_matmul(s, DENSE, X, "multicast=1");
+}
+
+#define MATRIX(rows, columns) dense(s, BLKSP_BF16, 1, rows, columns)
+#define ENDS vector(s, BLKSP_I32, BATCH)
+
+static blksp_experts_tensors expert_layer(scene *s) {
+    blksp_experts_tensors tensors = {sizeof tensors, .x = MATRIX(SIDE, SIDE)};
+    tensors.w_in = DENSE;
+    tensors.w_out = dense(s, BLKSP_BF16, BATCH, SIDE, SIDE / 2);
+    tensors.top_k_weights = MATRIX(SIDE, 1);
+    tensors.top_k_index = dense(s, BLKSP_I64, 1, SIDE, 1);
+    return tensors;
+}
+
+static const blksp_experts_options swiglu = {.activation = BLKSP_SILU, .gating = BLKSP_STACKED};
+
+static blksp_status experts(scene *s) {
+    blksp_experts_tensors tensors = expert_layer(s);
+    tensors.bias_in = MAYBE(LINE);
+    tensors.preactivation = MAYBE(dense(s, BLKSP_BF16, 2, SIDE, SIDE / 2));
+    return blksp_experts(CONTEXT, required(s, &tensors), MATRIX(SIDE, SIDE), &swiglu);
+}
+
+static blksp_status experts_backward(scene *s) {
+    blksp_experts_tensors tensors = expert_layer(s);
+    tensors.preactivation = dense(s, BLKSP_BF16, 2, SIDE, SIDE / 2);
+    blksp_experts_gradients gradients = {sizeof gradients, .x = MAYBE(MATRIX(SIDE, SIDE))};
+    gradients.w_in = MAYBE(DENSE);
+    return blksp_experts_backward(CONTEXT, required(s, &tensors), MATRIX(SIDE, SIDE), 0,
+                                  required(s, &gradients), &swiglu);
 }
 
 static blksp_status matmul_after_self_test(scene *s) {
@@ -279,6 +309,13 @@ static blksp_status planned_attention_backward(scene *s) {
          dense(s, BLKSP_F32, 1, BLOCK, 3), NULL) \
     CALL(matmul_backward, matmul_backward, CONTEXT, 1, X, DENSE, DENSE, 0, MAYBE(X), \
          MAYBE(DENSE), NULL) \
+    CALL(fused_matmul, matmul, CONTEXT, 1, X, DENSE, 0, DENSE, \
+         &(blksp_matmul_options){.bias = WEIGHT, .activation = BLKSP_GELU, \
+                                 .preactivation = MAYBE(DENSE)}) \
+    CALL(grouped, grouped_matmul, CONTEXT, MATRIX(SIDE, SIDE), DENSE, ENDS, MATRIX(SIDE, SIDE), \
+         NULL) \
+    CALL(grouped_backward, grouped_matmul_backward, CONTEXT, MATRIX(4096, SIDE), DENSE, ENDS, \
+         MATRIX(4096, SIDE), 0, MAYBE(MATRIX(4096, SIDE)), MAYBE(DENSE), NULL) \
     CALL(linear, linear, CONTEXT, DENSE, ON(ONE_BATCH), WEIGHT, DENSE, NULL) \
     CALL(linear_backward, linear_backward, CONTEXT, DENSE, ON(ONE_BATCH), DENSE, 0, MAYBE(DENSE), \
          MAYBE(ON(ONE_BATCH)), WEIGHT, NULL) \
@@ -353,9 +390,11 @@ const step tour[] = {
     STEP(take_report),
     STEP(wrap_report),
     STEP(planned_matmul),
-    STEP(grouped_matmul),
+    STEP(banded_matmul),
     STEP(reordered_tall_matmul),
     STEP(paired_matmul),
+    STEP(experts),
+    STEP(experts_backward),
     STEP(decoding),
     STEP(compressed_attention),
     STEP(attention_with_everything),

@@ -177,6 +177,7 @@ void add_experts_cases(case_registry *registry) {
         {"f64",
          {BLKSP_F64, BLKSP_GELU, BLKSP_STACKED, 30, 2, 4, 20, 34, .has_biases = true},
          false},
+        {"tiny", {SWIGLU(BLKSP_F32), 5, 2, 3, 8, 4, .has_biases = true}, false},
         {"one-of-each", {SWIGLU(BLKSP_BF16), 1, 1, 1, 1, 1, .has_biases = true}, false},
         {"no-tokens", {SWIGLU(BLKSP_BF16), 0, 2, 3, 8, 8, .has_biases = true}, false},
         {"no-choices", {SWIGLU(BLKSP_BF16), 5, 0, 3, 8, 8, .has_biases = true}, false},

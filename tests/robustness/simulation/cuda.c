@@ -332,7 +332,12 @@ static unsigned TensorMapEncodeTiled(struct CUtensorMap_st *map, unsigned type, 
         RULE(i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < UINT64_C(1) << 40));
         span += i > 0 ? (extents[i] - 1) * strides[i - 1] : 0;
     }
-    check_range(address, 0, span);
+    // A window that slides over a matrix starts before it, and only the matrix is ever asked for.
+    bool has_window = rank > 2 && extents[2] > 1 && strides[0] == strides[1];
+    uint64_t lead = has_window ? extents[1] * strides[0] : 0;
+    if (has_window)
+        span -= lead;
+    check_range((char *)address + lead, 0, span);
     memset(map, 0, 128);
     return 0;
 }

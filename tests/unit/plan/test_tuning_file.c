@@ -171,7 +171,8 @@ static void other_encodings_and_line_endings_are_named(void **state) {
 static void a_faulty_line_is_named_and_costs_no_sound_rule(void **state) {
     (void)state;
     const char *const faults[][2] = {
-        {"conv -> auto", "the operation is \"conv\", but must be one of matmul, attention"},
+        {"conv -> auto",
+         "the operation is \"conv\", but must be one of matmul, grouped_matmul, attention"},
         {"matmul blok=64 -> auto", "a property is \"blok\""},
         {"matmul dtype=bf16 -> auto", "dtype is \"bf16\", but must be one of half, f32"},
         {"matmul block -> auto", "has no value"},
