@@ -50,7 +50,11 @@ typedef struct blksp_attention_tensors {
     // effect, and their outputs and gradients are 0. Give lengths or documents, not both.
     // A negative length, or starts that do not begin at 0 or that decrease, are malformed: all
     // outputs that the sequence has a share in become NaN, and the fault goes to `report`.
-    const blksp_tensor *query_lengths, *key_lengths; // Rank 1. Either may be left out.
+    //
+    // Lengths have rank 1, and either may be left out. For padding at the front they have rank 2,
+    // with contiguous rows of (first valid token, end). `sink_tokens` then count from that token.
+    // A first token that is negative or beyond its end is malformed.
+    const blksp_tensor *query_lengths, *key_lengths;
     // Rank 2, contiguous rows: where each packed document starts, ascending from 0, and then where
     // the last one ends. Document d of the queries attends to document d of the keys alone, as if
     // the two were a whole sequence. Without `key_documents`, the keys have the queries'.

@@ -56,7 +56,8 @@ typedef struct blksp_select_options {
     double scale;
 
     // Optional. i32 on the device, (1) or (batch), read at run time and clamped to the keys that
-    // exist. Later keys are not valid, and may hold anything.
+    // exist. Later keys are not valid, and may hold anything. At rank 2 its contiguous rows are
+    // (first valid key, end), as in attention.
     const blksp_tensor *key_lengths;
 } blksp_select_options;
 

@@ -26,6 +26,9 @@
 #define ALARM_EXTREME 1
 #define ALARM_WORDS 2
 
+#define FIRST_QUERY 1
+#define FIRST_KEY 2
+
 // A dense tensor. Strides count elements.
 typedef struct attention_view {
     i64 origin, batch, head, token, feature;
@@ -94,7 +97,8 @@ typedef struct attention_arguments {
     i32 items, splits, parts;
     i32 dtype; // For kernels that are not compiled for one.
     float scale, soft_cap;
-    i32 unused; // In place of padding.
+    // The FIRST_ bits of the sides whose first valid token lies in the word before their length.
+    i32 first_tokens;
 } attention_arguments;
 
 #endif

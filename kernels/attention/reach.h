@@ -17,13 +17,19 @@ FUNCTION bool reaches(reach r, int token) {
     return (token >= r.first && token < r.end) || (token >= r.extra_first && token < r.extra_end);
 }
 
-// Empty for padding. Neither `first` nor `end` ever falls from one row to the next.
+// Empty for padding. Neither `first` nor `end` ever falls from one valid row to the next.
 FUNCTION reach reach_of(attention_arguments shape, sequence tokens, int row) {
     reach r = {0, 0, 0, 0, 0, 0};
     if (row >= tokens.own_rows)
         return r;
     int token = (int)((u32)row / pack_of(shape));
     int own_end = tokens.own_count, start = 0, end = tokens.other_count;
+    if (HAS_FIRST_TOKENS) {
+        if (token < tokens.own_first)
+            return r;
+        r.own_start = tokens.own_first;
+        start = tokens.other_first;
+    }
     if (shape.documents && !is_paged(shape)) {
         int low = last_at_most(tokens.own_starts, shape.documents, token), high = low + 1;
         r.own_start = low ? clamp_between(tokens.own_starts[low], 0, token) : 0;
@@ -59,7 +65,7 @@ typedef struct walk {
     int granule_shift, count;
     // Granules are numbered along that list. The walk has two stretches of them.
     int extra_first, extra_count, first;
-    // Every row of the tile that is not padding meets all of these tokens.
+    // Every row of the tile meets all of these tokens, but for the padding at its end.
     int whole_first, whole_end;
 } walk;
 
@@ -105,17 +111,19 @@ FUNCTION walk open_walk(attention_arguments shape, tables t, sequence tokens, in
                         int first_row, int rows, int granule_shift) {
     walk path = {t.schedule, granule_shift, 0, 0, 0, 0, 0, 0};
     int blocks = 0, round_up = (1 << granule_shift) - 1;
-    if (first_row >= tokens.own_rows)
+    int top_row =
+        HAS_FIRST_TOKENS ? max(first_row, tokens.own_first * (int)pack_of(shape)) : first_row;
+    if (top_row >= tokens.own_rows || (HAS_FIRST_TOKENS && top_row - first_row >= rows))
         return path;
     if (shape.layout_map.count) {
         block_list list = list_of(shape, t, slice, first_row);
         path.positions = list.positions;
         blocks = (int)list.count;
     }
-    reach top = reach_of(shape, tokens, first_row);
+    reach top = reach_of(shape, tokens, top_row);
     reach bottom = reach_of(shape, tokens, min(first_row + rows, tokens.own_rows) - 1);
     path.whole_first = bottom.first;
-    path.whole_end = top.end;
+    path.whole_end = top_row > first_row ? 0 : top.end;
     bool has_sink_keys =
         tokens.owns_keys && shape.sink_tokens && first_row - bottom.own_start < shape.sink_tokens;
     int end = has_sink_keys ? bottom.other_end : bottom.end;

@@ -2,6 +2,7 @@
 //
 // Options, each 0 if left out. What is compiled in may still be absent at run time.
 //   HAS_SELECTION, HAS_KEY_COUNTS, HAS_PAGES  Compile each in.
+//   HAS_FIRST_TOKENS                          The same for padding before the valid tokens.
 //   PACKED                                    A tile may pack heads, or have fewer rows than it
 //                                             could hold.
 #ifndef ATTENTION_SEQUENCE_H
@@ -20,6 +21,9 @@
 #endif
 #ifndef HAS_PAGES
 #define HAS_PAGES 0
+#endif
+#ifndef HAS_FIRST_TOKENS
+#define HAS_FIRST_TOKENS 0
 #endif
 #ifndef PACKED
 #define PACKED 0
@@ -108,6 +112,7 @@ typedef struct sequence {
     int own_count, other_count; // The tokens before the padding.
     int own_rows;               // The tile's rows are padding from here on,
     int stored_rows;            // and from here on they are not the tile's to write.
+    int own_first, other_first; // The first valid tokens.
 } sequence;
 
 // `row` is one of the tile's, and `slice` is of the queries.
@@ -141,6 +146,13 @@ FUNCTION sequence open_sequence(attention_arguments shape, tables t, int slice, 
                        owns_keys ? queries : keys,
                        owns_keys ? keys : queries * pack,
                        stored};
+    if (HAS_FIRST_TOKENS) {
+        int query =
+            shape.first_tokens & FIRST_QUERY ? clamp_between(query_bounds[-1], 0, queries) : 0;
+        int key = shape.first_tokens & FIRST_KEY ? clamp_between(key_bounds[-1], 0, keys) : 0;
+        tokens.own_first = owns_keys ? key : query;
+        tokens.other_first = owns_keys ? query : key;
+    }
     if (is_varlen(shape))
         tokens.own_rows = min(tokens.own_rows, stored);
     if (HAS_KEY_COUNTS && shape.key_ends_at && owns_keys)

@@ -26,6 +26,7 @@ typedef struct select_view {
 typedef struct select_side {
     i64 lengths_offset, lengths_stride;
     i32 tokens, block_shift;
+    i32 has_first, unused; // Whether the first valid token comes before each length.
 } select_side;
 
 // What a launch covers: the same lines of some slices, each with `groups` work-groups.

@@ -199,7 +199,8 @@ FUNCTION void write_list(choice_task task, GLOBAL const u32 *scratch, line_state
         for (int i = 0; i < 4; i++)
             if (quad.priority[i] == line.end.rank ? ties++ < line.end.ties
                                                   : quad.priority[i] > line.end.rank)
-                *(GLOBAL i32 *)(list + entry++ * task.indices.strides[3]) = first + i;
+                *(GLOBAL i32 *)(list + entry++ * task.indices.strides[3]) =
+                    line.among.skipped + first + i;
     }
     for (i32 i = HIGH(line.end.above) + line.end.ties + LANE; i < task.room; i += TEAM_SIZE)
         *(GLOBAL i32 *)(list + i * task.indices.strides[3]) = -1;

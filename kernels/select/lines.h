@@ -32,28 +32,38 @@ FUNCTION i64 locate(select_view view, i32 batch, i32 head, i32 row) {
     return view.offset + batch * view.strides[0] + head * view.strides[1] + row * view.strides[2];
 }
 
+typedef struct token_range {
+    i32 first, end;
+} token_range;
+
 // `lengths` may be NULL.
-FUNCTION i32 valid_tokens(select_side side, GLOBAL const u8 *lengths, i32 batch) {
+FUNCTION token_range valid_tokens(select_side side, GLOBAL const u8 *lengths, i32 batch) {
+    token_range valid = {0, side.tokens};
     if (!lengths)
-        return side.tokens;
-    i32 length = *(GLOBAL const i32 *)(lengths + side.lengths_offset + batch * side.lengths_stride);
-    return max(0, min(length, side.tokens));
+        return valid;
+    GLOBAL const i32 *row =
+        (GLOBAL const i32 *)(lengths + side.lengths_offset + batch * side.lengths_stride);
+    valid.end = max(0, min(row[side.has_first], side.tokens));
+    valid.first = side.has_first ? max(0, min(row[0], valid.end)) : 0;
+    return valid;
 }
 
-// The candidates are the first `count` columns.
+// The candidates are `count` columns after the `skipped` ones, which hold padding alone. Ranks and
+// `first_local` count from there.
 typedef struct candidates {
-    i32 count, first_local;
+    i32 count, first_local, skipped, unused;
 } candidates;
 
 FUNCTION candidates candidates_of(choice_task task, GLOBAL const u8 *lengths, i32 line) {
     line_place at = place_of(task.part, line);
-    i32 keys = valid_tokens(task.keys, lengths, at.batch), shift = task.keys.block_shift;
+    token_range valid = valid_tokens(task.keys, lengths, at.batch);
+    i32 shift = task.keys.block_shift, skipped = valid.first >> shift;
+    i32 keys = valid.end - (skipped << shift), padding = valid.first - (skipped << shift);
     i32 first = at.block << task.queries.block_shift;
     i32 queries = min(1 << task.queries.block_shift, task.queries.tokens - first);
     i32 own_key = first - task.queries.tokens + keys;
     i32 end = task.causal ? max(own_key + queries, 0) : keys;
-    candidates found;
-    found.count = (end + (1 << shift) - 1) >> shift;
+    candidates found = {end > padding ? (end + (1 << shift) - 1) >> shift : 0, 0, skipped, 0};
     found.first_local = found.count - task.locals;
     if (!task.causal)
         found.first_local =

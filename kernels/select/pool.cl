@@ -81,9 +81,9 @@ select_pool(const pool_task task, GLOBAL const u8 *RESTRICT x, GLOBAL const u8 *
         OWN(tokens) = 0;
         if (unit < (u32)units && feature < task.features) {
             line_place at = place_of(task.part, unit / (u32)line_units);
-            i32 first = at.block << task.side.block_shift;
-            i32 left = valid_tokens(task.side, lengths, at.batch) - first;
-            OWN(tokens) = min(left, 1 << task.side.block_shift);
+            token_range valid = valid_tokens(task.side, lengths, at.batch);
+            i32 first = max(at.block << task.side.block_shift, valid.first);
+            OWN(tokens) = min(valid.end, (at.block + 1) << task.side.block_shift) - first;
             i64 start =
                 locate(task.x, at.batch, at.head * task.heads, first) + feature * task.x.strides[3];
             sums = sum_share(task, x + start, OWN(tokens), (thread << task.share_shift) / THREADS);

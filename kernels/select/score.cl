@@ -74,14 +74,15 @@ select_score(const choice_task task, GLOBAL const u8 *RESTRICT lengths, GLOBAL f
     i32 first_line = own_group(task.part) / tiles * SCORE_LINES;
     i32 first_column = own_group(task.part) % tiles * SCORE_COLUMNS;
     i32 lines = min(SCORE_LINES, task.part.lines - first_line);
-    i32 columns = candidates_of(task, lengths, first_line + lines - 1).count - first_column;
+    candidates among = candidates_of(task, lengths, first_line + lines - 1);
+    i32 columns = among.count - first_column;
     if (columns <= 0)
         return;
     i64 line = (i64)own_slice(task.part) * task.part.lines + first_line;
     i64 key_slice = (u32)(task.part.first_slice + own_slice(task.part)) % (u32)task.key_slices;
     GLOBAL const float *query_means = scratch + task.means_at + line * task.width;
     GLOBAL const float *key_means =
-        scratch + (key_slice * task.columns + first_column) * task.width;
+        scratch + (key_slice * task.columns + among.skipped + first_column) * task.width;
 
     EACH_THREAD (THREADS) {
         UNROLL

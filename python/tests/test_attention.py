@@ -93,6 +93,17 @@ def test_lengths(device, inputs):
     assert_close(o, dense_attention(*inputs, visible)[0])
 
 
+def test_left_padding(device, inputs):
+    q, k, v = (x[:, :, :QUERIES] for x in inputs)
+    valid = torch.tensor([[0, QUERIES], [19, QUERIES]], device=device)
+    options = {"causal": True, "window": 5, "sink_tokens": 2}
+    o = bs.attention(q, k, v, query_lengths=valid, key_lengths=valid, **options)
+    for i, first in enumerate((0, 19)):
+        unpadded = bs.attention(*(x[i : i + 1, :, first:] for x in (q, k, v)), **options)
+        assert_close(o[i, :, first:], unpadded[0])
+        assert not o[i, :, :first].any()
+
+
 @pytest.mark.parametrize("shape", [(2, 0, 8, 16), (0, 2, 8, 16), (2, 2, 0, 16)])
 def test_lengths_of_empty_tensors(device, shape):
     q = torch.randn(shape, device=device, requires_grad=True)

@@ -239,6 +239,24 @@ def test_select_sinks_and_local_blocks_within_the_lengths(device, inputs):
     ]
 
 
+@pytest.mark.parametrize("causal", [False, True])
+def test_select_after_left_padding(device, inputs, causal):
+    q, k, _ = inputs
+    options = {"causal": causal, "sinks": 1, "local": 1}
+    expected = bs.select_blocks(q, k, (S, S), 3, **options).indices
+    padded = torch.cat([torch.full_like(k[:, :, : 2 * S], torch.nan), k], 2)
+    valid = torch.tensor([[2 * S, 2 * S + KEYS]], device=device)
+    found = bs.select_blocks(q, padded, (S, S), 3, key_lengths=valid, **options).indices
+    assert_equal(found, torch.where(expected < 0, expected, expected + 2))
+
+
+def test_select_by_the_valid_keys_of_a_first_block(device):
+    q, k = torch.ones(1, 1, S, 8, device=device), torch.zeros(1, 1, 3 * S, 8, device=device)
+    k[:, :, : S + 5], k[:, :, S + 5 : 2 * S] = torch.nan, 1
+    valid = torch.tensor([[S + 5, 3 * S]], device=device)
+    assert bs.select_blocks(q, k, (S, S), 1, key_lengths=valid).indices.item() == 1
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

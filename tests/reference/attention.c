@@ -56,6 +56,18 @@ static int64_t document_count(const ref_attention *attention) {
     return attention->query_documents.values ? attention->query_documents.pattern.columns - 1 : 1;
 }
 
+static int64_t length_count(const ref_attention *attention, const ref_matrix *lengths) {
+    return attention->first_tokens ? lengths->pattern.rows : lengths->pattern.columns;
+}
+
+// The first valid token, or the end.
+static double edge_of(const ref_attention *attention, const ref_matrix *lengths, int64_t entry,
+                      bool is_end) {
+    if (attention->first_tokens)
+        return lengths->values[2 * entry + is_end];
+    return is_end ? lengths->values[entry] : 0;
+}
+
 // Where a document starts, or the last one ends. A sequence without documents is a single one.
 static int64_t boundary(const ref_attention *attention, bool of_keys, int64_t slice,
                         int64_t document) {
@@ -67,10 +79,12 @@ static int64_t boundary(const ref_attention *attention, bool of_keys, int64_t sl
     if (starts->values) {
         int64_t row = entry_by_batch(attention, starts->pattern.rows, slice);
         found = starts->values[row * starts->pattern.columns + document];
+    } else if (lengths->values) {
+        found =
+            edge_of(attention, lengths,
+                    entry_by_batch(attention, length_count(attention, lengths), slice), document);
     } else if (document == 0) {
         found = 0;
-    } else if (lengths->values) {
-        found = lengths->values[entry_by_batch(attention, lengths->pattern.columns, slice)];
     }
     return (int64_t)fmin(fmax(found, 0), tokens);
 }
@@ -83,13 +97,23 @@ int64_t ref_attention_valid_keys(const ref_attention *attention, int64_t slice) 
     return boundary(attention, true, slice, document_count(attention));
 }
 
-// The keys of one of the sequences whose queries are packed.
-static int64_t cached_keys(const ref_attention *attention, int64_t sequence) {
+int64_t ref_attention_first_token(const ref_attention *attention, bool of_keys, int64_t slice) {
+    return boundary(attention, of_keys, slice, 0);
+}
+
+// The first valid key or the end of one of the sequences whose queries are packed.
+static int64_t cached_keys(const ref_attention *attention, int64_t sequence, bool is_end) {
     const ref_matrix *lengths = &attention->key_lengths;
     double keys = (double)attention->keys;
-    return (int64_t)(lengths->values
-                         ? fmin(lengths->values[sequence % lengths->pattern.columns], keys)
-                         : keys);
+    if (!lengths->values)
+        return is_end ? attention->keys : 0;
+    return (int64_t)fmin(
+        edge_of(attention, lengths, sequence % length_count(attention, lengths), is_end), keys);
+}
+
+bool ref_attention_is_padding(const ref_attention *attention, int64_t slice, int64_t query) {
+    return query < ref_attention_first_token(attention, false, slice) ||
+           query >= ref_attention_valid_queries(attention, slice);
 }
 
 bool ref_attention_key_is_real(const ref_attention *attention, int64_t key) {
@@ -233,14 +257,15 @@ void ref_attention_open_keys(const ref_attention *attention, int64_t index, int6
                              int64_t end_key, ref_attention_row *row) {
     int64_t slice = index / attention->queries, query = index % attention->queries, document = 0;
     *row = (ref_attention_row){.slice = slice, .query = query, .pairs = row->pairs};
-    if (query >= ref_attention_valid_queries(attention, slice))
+    if (ref_attention_is_padding(attention, slice, query))
         return;
     while (query >= boundary(attention, false, slice, document + 1))
         document++;
     bool is_varlen = attention->page_size && attention->query_documents.values;
     row->sequence = is_varlen ? document : slice / attention->heads;
-    int64_t first = is_varlen ? 0 : boundary(attention, true, slice, document);
-    int64_t end = is_varlen ? cached_keys(attention, document)
+    int64_t first = is_varlen ? cached_keys(attention, document, false)
+                              : boundary(attention, true, slice, document);
+    int64_t end = is_varlen ? cached_keys(attention, document, true)
                             : boundary(attention, true, slice, document + 1);
     int64_t own_key = end - (boundary(attention, false, slice, document + 1) - query);
     int64_t start = first > first_key ? first : first_key, width = attention->selection.key_block;
@@ -339,7 +364,7 @@ static double reopen_row(const ref_attention *attention, ref_attention_row *row,
 
 void ref_attention_backward(const ref_attention *attention, ref_attention_row *row,
                             const ref_attention_gradients *gradients) {
-    if (row->query >= ref_attention_valid_queries(attention, row->slice))
+    if (ref_attention_is_padding(attention, row->slice, row->query))
         return;
     int64_t index = row->slice * attention->queries + row->query, width = attention->value_features;
     row->lse = gradients->lse[index];

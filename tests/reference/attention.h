@@ -24,12 +24,13 @@ typedef struct ref_attention {
     ref_pattern layout; // A block of 0 stands for every pair.
     ref_matrix mask, bias, embeddings;
     int64_t layout_heads, mask_heads, bias_heads; // For each of their sequences.
-    ref_matrix sinks, query_lengths, key_lengths; // One row.
+    ref_matrix sinks, query_lengths, key_lengths; // One row, or see `first_tokens`.
     ref_matrix query_documents, key_documents;    // A batch of 1.
     const int64_t *query_relations, *key_relations;
     const double *query_validity, *key_validity;
     blksp_attention_options options;
     uint64_t seed, offset;
+    bool first_tokens; // The lengths have a row of (first valid token, end) for each entry.
     ref_selection selection;
     // Unless 0, k and v are (pages, key heads, page_size, features), and there is no backward.
     int64_t page_size;
@@ -73,6 +74,9 @@ int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int
 // The tokens before the padding. The keys of packed queries with pages have no such number.
 int64_t ref_attention_valid_queries(const ref_attention *attention, int64_t slice);
 int64_t ref_attention_valid_keys(const ref_attention *attention, int64_t slice);
+
+int64_t ref_attention_first_token(const ref_attention *attention, bool of_keys, int64_t slice);
+bool ref_attention_is_padding(const ref_attention *attention, int64_t slice, int64_t query);
 
 // False if the selection's `key_counts` make it padding.
 bool ref_attention_key_is_real(const ref_attention *attention, int64_t key);

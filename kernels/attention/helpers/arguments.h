@@ -46,7 +46,7 @@ typedef struct bounds_arguments {
     i32 query_operand, key_operand; // For the report.
     i32 heads, documents;
     i32 bias_block_rows; // Of a compressed gradient of the bias, else 0.
-    i32 unused;
+    i32 first_tokens;
 } bounds_arguments;
 
 #endif

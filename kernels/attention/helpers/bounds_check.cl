@@ -8,17 +8,21 @@
 #include "kernels/attention/helpers/reduce.h"
 #include "kernels/common/report.h"
 
-// Checks this thread's share of one side's row, which begins at `first`.
-FUNCTION bool is_malformed(attention_bounds bounds, GLOBAL const int *memory, int slice,
-                           int documents, int first, int operand, GLOBAL bad_index_record *report) {
-    GLOBAL const int *row = bounds_row(bounds, memory, slice);
-    for (int i = first; i <= documents && bounds.map.count; i += THREADS) {
+// Checks one side's row from entry `first`, in steps of `step`.
+FUNCTION bool is_malformed(bounds_arguments shape, bool of_keys, GLOBAL const int *memory,
+                           int slice, int first, int step, GLOBAL bad_index_record *report) {
+    attention_bounds bounds = of_keys ? shape.key_bounds : shape.query_bounds;
+    int documents = of_keys && shape.pages.map.count ? 0 : shape.documents;
+    int before = (shape.first_tokens & (of_keys ? FIRST_KEY : FIRST_QUERY)) != 0;
+    int last = documents + before, operand = of_keys ? shape.key_operand : shape.query_operand;
+    GLOBAL const int *row = bounds_row(bounds, memory, slice) - before;
+    for (int i = first; i <= last && bounds.map.count; i += step) {
         if (i > 0 ? row[i] >= row[i - 1] : documents ? row[0] == 0 : row[0] >= 0)
             continue;
         int entry = entry_of(bounds.map, slice);
         bad_index_record record = {1, operand, row[i]};
-        record.row = documents ? entry : 0;
-        record.column = documents ? i : entry;
+        record.row = last ? entry : 0;
+        record.column = last ? i : entry;
         file_report(report, record);
         return true;
     }
@@ -70,11 +74,10 @@ attention_bounds_check(const bounds_arguments shape, GLOBAL const int *query_bou
                        GLOBAL u8 *grad_bias) {
     LOCAL_ARRAY(int, vote, 1);
     int slice = group_id();
-    bool malformed = is_malformed(shape.query_bounds, query_bounds, slice, shape.documents,
-                                  local_id(), shape.query_operand, report);
+    bool malformed = is_malformed(shape, false, query_bounds, slice, local_id(), THREADS, report);
     int varlen_documents = shape.pages.map.count ? shape.documents : 0;
     for (int d = local_id(); d < varlen_documents; d += THREADS) {
-        if (!is_malformed(shape.key_bounds, key_bounds, d, 0, 0, shape.key_operand, report) &&
+        if (!is_malformed(shape, true, key_bounds, d, 0, 1, report) &&
             !has_bad_page(shape, page_table, scratch, d, report))
             continue;
         GLOBAL const int *start = query_bounds + shape.query_bounds.origin + d;
@@ -82,8 +85,7 @@ attention_bounds_check(const bounds_arguments shape, GLOBAL const int *query_bou
         fill_document(shape.outputs[1], second, shape.heads, slice, start);
     }
     if (!varlen_documents && !malformed)
-        malformed = is_malformed(shape.key_bounds, key_bounds, slice, shape.documents, local_id(),
-                                 shape.key_operand, report) ||
+        malformed = is_malformed(shape, true, key_bounds, slice, local_id(), THREADS, report) ||
                     (shape.pages.map.count &&
                      has_bad_page(shape, page_table, scratch, slice / shape.heads, report));
     if (!any_in_work_group(vote, malformed))

@@ -29,6 +29,9 @@ attention_statistics(const attention_arguments shape, const attention_view o_vie
     if (shape.query_bounds.map.count)
         queries =
             min(bounds_row(shape.query_bounds, query_bounds, slice)[shape.documents], queries);
+    int least = shape.first_tokens & FIRST_QUERY
+                    ? bounds_row(shape.query_bounds, query_bounds, slice)[-1]
+                    : 0;
     token_rows o_rows = open_query_rows(shape, dtype, o, o_view, slice, queries, features);
     token_rows grads =
         open_query_rows(shape, dtype, grad_o, shape.grad_o, slice, queries, features);
@@ -36,7 +39,7 @@ attention_statistics(const attention_arguments shape, const attention_view o_vie
     for (int row = 0; row < STATISTICS_ROWS * LANES / THREADS; row++) {
         int query = first + row;
         float logarithm = MINUS_INFINITY, delta = 0, share = 0;
-        if (query < queries) {
+        if (query >= least && query < queries) {
             logarithm = lse[slice_offset(lse_view, shape.heads, slice) + query * lse_view.token];
             if (grad_lse_view.present)
                 delta = -grad_lse[slice_offset(grad_lse_view, shape.heads, slice) +

@@ -43,7 +43,8 @@ def check_bounds(device: Device, report: int) -> None:
         return
     name, place = bad.operand.decode(), f"({bad.row}, {bad.column})"
     if name.endswith("lengths"):
-        place, rule = f"{bad.column}", "a length must not be negative"
+        place = place if bad.row else f"{bad.column}"
+        rule = "a length must not be negative, nor a first token negative or beyond its end"
     elif name == "page_table":
         rule = "an entry that is used must be a page of k and v"
     else:

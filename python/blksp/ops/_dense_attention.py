@@ -185,6 +185,8 @@ def attention(
     `scale` may be a tensor of one element on q's device, which gets a gradient. It is multiplied
     into q in float32, or into k if there are relative terms, and the product is rounded once.
 
+    Lengths are (batch), or for left padding (batch, 2): the first valid token, and the end.
+
     `layout` may be a `Selection`, and a layout tensor on a GPU is read as one: no call waits.
 
     With `page_table`, (batch, pages of a sequence), k and v are pools of (pages, key heads, page

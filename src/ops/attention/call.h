@@ -77,6 +77,16 @@ static inline bool bsp_is_varlen(const bsp_attention_call *call) {
     return call->given[BSP_PAGE_TABLE] && call->given[BSP_QUERY_DOCUMENTS];
 }
 
+// Whether these lengths are pairs, with a first valid token.
+static inline bool bsp_has_first_tokens(const bsp_attention_call *call, bsp_role lengths) {
+    return call->arrays[lengths].rank == 2;
+}
+
+// The entries of these lengths.
+static inline int64_t bsp_length_count(const bsp_attention_call *call, bsp_role lengths) {
+    return call->arrays[lengths].shape[bsp_has_first_tokens(call, lengths) ? 2 : 3];
+}
+
 const char *bsp_role_name(bsp_role role);
 
 static inline bool bsp_role_is_output(bool is_backward, bsp_role role) {

@@ -71,7 +71,7 @@ bsp_role bsp_attention_bounds_role(const bsp_attention_call *call, bool of_keys)
 
 static attention_bounds bounds_of(const bsp_attention_call *call, bsp_role role) {
     const bsp_array *array = &call->arrays[role];
-    int axis = role == BSP_QUERY_LENGTHS || role == BSP_KEY_LENGTHS ? 3 : 2;
+    int axis = array->rank == 1 ? 3 : 2;
     return (attention_bounds){0, array->strides[axis],
                               map_of(call, array->shape[axis], !bsp_is_varlen(call))};
 }
@@ -81,6 +81,8 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
     double scale =
         options->has_scale ? options->scale : 1 / sqrt((double)bsp_max(call->features, 1));
     bool is_paged = call->given[BSP_PAGE_TABLE];
+    int first_tokens = (bsp_has_first_tokens(call, BSP_QUERY_LENGTHS) ? FIRST_QUERY : 0) |
+                       (bsp_has_first_tokens(call, BSP_KEY_LENGTHS) ? FIRST_KEY : 0);
     return (attention_arguments){
         .q = bsp_attention_view(call, BSP_Q),
         .k = bsp_attention_view(call, BSP_K),
@@ -105,7 +107,7 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .sink_tokens = options->window ? (i32)bsp_min(options->sink_tokens, call->keys) : 0,
         .hides_pairs = (options->causal && call->queries > 1) || options->window ||
                        call->given[BSP_QUERY_DOCUMENTS] || call->given[BSP_MASK] ||
-                       call->given[BSP_BIAS],
+                       call->given[BSP_BIAS] || first_tokens,
         .documents = (i32)bsp_max(call->arrays[BSP_QUERY_DOCUMENTS].shape[3] - 1, 0),
         .sinks_map = map_of(call, call->arrays[BSP_SINKS].shape[3], false),
         .page_shift = is_paged ? bsp_log2(call->arrays[BSP_K].shape[2]) : 0,
@@ -116,6 +118,7 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .dtype = call->arrays[BSP_Q].matrix.dtype,
         .scale = (float)scale,
         .soft_cap = (float)options->soft_cap,
+        .first_tokens = first_tokens,
     };
 }
 

@@ -60,6 +60,14 @@ blksp_status bsp_require_same_shape(const bsp_matrix *a, const bsp_matrix *b) {
     return BLKSP_OK;
 }
 
+blksp_status bsp_require_token_ranges(const bsp_array *lengths) {
+    if (lengths->shape[3] == 2 && lengths->strides[3] == 1)
+        return BLKSP_OK;
+    return BSP_INVALID("%s has rank 2 and rows of %" PRId64 " with a stride of %" PRId64
+                       ", but each must be a contiguous pair: the first valid token and the end",
+                       lengths->matrix.name, lengths->shape[3], lengths->strides[3]);
+}
+
 bool bsp_same_strides(const bsp_matrix *a, const bsp_matrix *b) {
     return a->batch_stride == b->batch_stride && a->row_stride == b->row_stride &&
            a->column_stride == b->column_stride;

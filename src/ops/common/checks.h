@@ -22,6 +22,9 @@ blksp_status bsp_vectors_from_tensor(const blksp_context *context, const blksp_t
 
 blksp_status bsp_require_dense(const bsp_matrix *matrix);
 
+// For lengths of rank 2, whose rows must be contiguous pairs.
+blksp_status bsp_require_token_ranges(const bsp_array *lengths);
+
 // The device can compute in the matrix's dtype, which the second also wants to be floating.
 blksp_status bsp_require_arithmetic(const blksp_context *context, const bsp_matrix *matrix);
 blksp_status bsp_require_floats(const blksp_context *context, const bsp_matrix *matrix);

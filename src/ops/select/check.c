@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "ops/common/checks.h"
 
 enum {
     LARGEST_BLOCK = 1024,
@@ -87,9 +88,13 @@ static blksp_status check_inputs(const blksp_context *context, const blksp_tenso
     const blksp_tensor *lengths = call->options.key_lengths;
     if (!lengths)
         return BLKSP_OK;
-    BSP_TRY(read_array(context, lengths, "options.key_lengths", BSP_INPUT, 1, &call->lengths));
+    bool has_first = lengths->rank == 2;
+    BSP_TRY(read_array(context, lengths, "options.key_lengths", BSP_INPUT, 1 + has_first,
+                       &call->lengths));
     BSP_TRY(require_i32(&call->lengths));
-    return require_batch_or_one(&call->lengths, 3, queries[0]);
+    if (has_first)
+        BSP_TRY(bsp_require_token_ranges(&call->lengths));
+    return require_batch_or_one(&call->lengths, 3 - has_first, queries[0]);
 }
 
 // Strides of 0 let a tensor have more elements than the kernels can count.
@@ -100,7 +105,8 @@ static blksp_status measure(bsp_select_call *call) {
     call->rows = bsp_ceil_div(queries[2], options->query_block);
     call->columns = bsp_ceil_div(keys[2], options->key_block);
     call->slices = queries[0] * keys[1];
-    call->key_slices = keys[0] > 1 || call->lengths.shape[3] > 1 ? call->slices : keys[1];
+    int64_t lengths = call->lengths.shape[call->lengths.rank == 2 ? 2 : 3];
+    call->key_slices = keys[0] > 1 || lengths > 1 ? call->slices : keys[1];
     const struct {
         const char *what;
         int64_t count, limit;

@@ -70,14 +70,15 @@ static i32 padded(int64_t words) {
 static choice_task describe_choice(const bsp_select_call *call) {
     const blksp_select_options *options = &call->options;
     int64_t features = call->q.shape[3], room = call->indices.shape[3];
-    select_view lengths = view_of(&call->lengths, 1);
+    bool has_first = call->lengths.rank == 2;
+    select_view lengths = view_of(&call->lengths, 1 + has_first);
     double scale = options->has_scale ? options->scale : 1 / sqrt((double)bsp_max(features, 1));
     return (choice_task){
         .indices = view_of(&call->indices, 4),
         .counts = view_of(&call->counts, 3),
         .queries = {.tokens = (i32)call->q.shape[2], .block_shift = bsp_log2(options->query_block)},
         .keys = {lengths.offset, lengths.strides[0], (i32)call->k.shape[2],
-                 bsp_log2(options->key_block)},
+                 bsp_log2(options->key_block), has_first},
         .part = {.key_heads = (i32)call->k.shape[1], .members = (i32)call->members},
         .key_slices = (i32)call->key_slices,
         .columns = (i32)call->columns,

@@ -150,7 +150,7 @@ static void bound_sink(const evaluation *e) {
     const ref_attention *attention = e->attention;
     int64_t entry = e->row.slice % attention->sinks.pattern.columns;
     double sink = attention->sinks.values[entry], lse = e->row.lse;
-    if (sink == -INFINITY || e->row.query >= ref_attention_valid_queries(attention, e->row.slice))
+    if (sink == -INFINITY || ref_attention_is_padding(attention, e->row.slice, e->row.query))
         return;
     double relative = (is_exact(e) ? 0 : 4 * LAST_PLACE * (fabs(sink) + fabs(lse))) +
                       sum_error(attention->batch * attention->queries);

@@ -77,7 +77,7 @@ attention_call attention_upload(test_trial *trial, const attention_problem *prob
             shrink_repeats(view, 0, view->rank);
         } else if (operand == K || operand == V) {
             shrink_repeats(view, 0, view->rank == 4);
-        } else if (is_vector(operand)) {
+        } else if (is_vector(operand) && view->rank == 3) {
             view->rank = 1;
             view->shape[0] = view->shape[2];
             view->strides[0] = view->strides[2];

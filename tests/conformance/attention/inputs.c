@@ -20,6 +20,19 @@ static void fill_lengths(host_tensor *tensor, generator *random, int64_t tokens,
     }
 }
 
+// The first range always has padding before it, and is not empty.
+static void fill_ranges(host_tensor *tensor, generator *random, int64_t tokens, int block) {
+    for (int64_t row = 0; row < tensor->pattern.rows; row++) {
+        double a = draw_length(random, tokens, block), b = draw_length(random, tokens, block);
+        if (row == 0 || random_chance(random, 0.5)) {
+            a = (double)random_between(random, tokens > 1, tokens / 2);
+            b = (double)(tokens - random_between(random, 0, tokens / 4));
+        }
+        ref_store(BLKSP_I32, fmin(a, b), host_tensor_at(tensor, 0, row, 0));
+        ref_store(BLKSP_I32, fmax(a, b), host_tensor_at(tensor, 0, row, 1));
+    }
+}
+
 // Some documents are empty, and the last may end before the tokens do, or after.
 static void fill_documents(host_tensor *tensor, generator *random, int64_t tokens) {
     int64_t documents = tensor->pattern.columns - 1, start = 0;
@@ -66,6 +79,8 @@ void attention_fill_inputs(attention_problem *problem, generator *random) {
             fill_reals(tensor, random, recipe->operands[operand].scale);
         else if (tensor->dtype == BLKSP_BOOL)
             fill_truths(tensor, random, operand == MASK ? 0.3 : 0.8);
+        else if (operand <= KEY_LENGTHS && recipe->first_tokens)
+            fill_ranges(tensor, random, tokens, recipe->block);
         else if (operand <= KEY_LENGTHS)
             fill_lengths(tensor, random, tokens, recipe->block);
         else if (operand <= KEY_DOCUMENTS)
@@ -103,7 +118,8 @@ static bool token_is_needed(const attention_problem *problem, int64_t slice, int
     int64_t valid = is_key ? ref_attention_valid_keys(attention, slice)
                            : ref_attention_valid_queries(attention, slice);
     if (nans & NAN_IN_PADDING &&
-        (token >= valid || (is_key && !ref_attention_key_is_real(attention, token))))
+        (token >= valid || token < ref_attention_first_token(attention, is_key, slice) ||
+         (is_key && !ref_attention_key_is_real(attention, token))))
         return false;
     return !(nans & NAN_IN_ABSENT_BLOCKS && attention->layout.block) ||
            layout_reaches(attention, slice, token, is_key);

@@ -19,7 +19,8 @@ typedef struct malformed_problem {
 
 static const fault faults[] = {{QUERY_LENGTHS, 0, 1, -1},  {KEY_LENGTHS, 0, 1, INT32_MIN},
                                {QUERY_DOCUMENTS, 1, 0, 1}, {KEY_DOCUMENTS, 1, 0, -4},
-                               {QUERY_DOCUMENTS, 1, 2, 0}, {KEY_DOCUMENTS, 1, 300, -1}};
+                               {QUERY_DOCUMENTS, 1, 2, 0}, {KEY_DOCUMENTS, 1, 300, -1},
+                               {QUERY_LENGTHS, 1, 0, -1},  {KEY_LENGTHS, 1, 1, -2}};
 
 static void expect_nan(attention_problem *problem, attention_operand output) {
     const host_tensor *tensor = problem->tensors[output];
@@ -43,6 +44,8 @@ static malformed_problem plant(arena *owner, generator *random, const attention_
     attention_operand first = planted.operand <= KEY_LENGTHS ? QUERY_LENGTHS : QUERY_DOCUMENTS;
     if (first == QUERY_DOCUMENTS)
         attention_add_documents(&recipe, random);
+    else if (planted.row > 0)
+        attention_add_first_tokens(&recipe, random);
     recipe.documents = planted.column + 1;
     recipe.operands[first].sharing = recipe.operands[first + 1].sharing = PER_BATCH;
     attention_problem *problem = attention_problem_create(owner, random, &recipe);

@@ -112,7 +112,28 @@ static void add_every_form(case_registry *registry) {
     }
 }
 
+// They are compiled into the fast tiers, so they stay out of the combinations.
+static void add_first_tokens(case_registry *registry) {
+    static const attention_scenario scenarios[] = {
+        {"first-tokens", .changes = {attention_add_first_tokens, attention_add_sinks}},
+        {"first-tokens-causal", .changes = {make_square, attention_add_first_tokens,
+                                            add_causal_sink_tokens, attention_add_groups}},
+        {"first-tokens-window", .changes = {attention_add_first_tokens, attention_add_sink_tokens}},
+        {"first-tokens-decode", .changes = {attention_decode, attention_add_first_tokens,
+                                            add_causal_sink_tokens, attention_add_groups}},
+    };
+    static const attention_scenario varlen[] = {
+        {"first-tokens-varlen", .changes = {attention_add_documents, attention_add_first_tokens,
+                                            add_causal_sink_tokens, attention_add_groups}}};
+    const attention_form forms[] = {PLAIN_FORM,  RICH_FORM,  SINGLE_FORM,
+                                    SELECT_FORM, TOKEN_FORM, PAGED_FORM};
+    for (int i = 0; i < COUNT_OF(forms); i++)
+        ADD_SCENARIOS(registry, scenarios, forms[i], ON_DEVICES);
+    ADD_SCENARIOS(registry, varlen, PAGED_FORM, ON_DEVICES);
+}
+
 void add_attention_option_cases(case_registry *registry) {
+    add_first_tokens(registry);
     add_options(registry, PLAIN_FORM, PLAIN_SCOPE);
     add_options(registry, RICH_FORM, RICH_SCOPE);
     add_options(registry, WIDE_FORM, ON_GPU);

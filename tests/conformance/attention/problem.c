@@ -128,8 +128,10 @@ static ref_pattern shape_of(const attention_recipe *recipe, attention_operand op
         return matrices(1, 1, attention_key_blocks(recipe));
     case PAGE_TABLE:
         return matrices(1, sequence_count(recipe), recipe->keys / recipe->page_size);
+    case QUERY_LENGTHS:
     case KEY_LENGTHS:
-        return matrices(1, 1, attention_is_varlen(recipe) ? recipe->documents : count);
+        count = attention_is_varlen(recipe) ? recipe->documents : count;
+        return recipe->first_tokens ? matrices(1, count, 2) : matrices(1, 1, count);
     default:
         return matrices(1, 1, count);
     }
@@ -158,9 +160,11 @@ static tensor_placement placement_of(const attention_recipe *recipe, attention_o
         placement.heads =
             own->compressed ? 0 : attention_stated_heads(recipe, own->sharing, own->flat);
     else
-        placement.drop_unit_batch = primal == QUERY_DOCUMENTS || primal == KEY_DOCUMENTS ||
-                                    primal == PAGE_TABLE || (primal == LSE && own->flat) ||
-                                    (primal == COUNTS && !selection_heads(recipe));
+        placement.drop_unit_batch =
+            primal == QUERY_DOCUMENTS || primal == KEY_DOCUMENTS ||
+            (recipe->first_tokens && (primal == QUERY_LENGTHS || primal == KEY_LENGTHS)) ||
+            primal == PAGE_TABLE || (primal == LSE && own->flat) ||
+            (primal == COUNTS && !selection_heads(recipe));
     if (primal == INDICES || primal == SELECTION_MASK)
         placement.heads = selection_heads(recipe);
     return placement;
@@ -248,6 +252,7 @@ static ref_attention reference_of(arena *owner, const attention_problem *problem
                            .options = recipe->options,
                            .seed = recipe->seed,
                            .offset = recipe->offset,
+                           .first_tokens = recipe->first_tokens,
                            .selection = selection_of(owner, problem),
                            .page_size = recipe->page_size,
                            .page_table = integers_of(owner, tensors[PAGE_TABLE])};

@@ -96,6 +96,19 @@ static void make_rows_contiguous(tensor_placement *placement) {
     placement->element_gap = 0;
 }
 
+// The repair would hide a fast kernel's faults in the rows that meet a NaN, so only some have any.
+void attention_add_first_tokens(attention_recipe *recipe, generator *random) {
+    if (attention_is_varlen(recipe))
+        recipe->operands[KEY_LENGTHS].sharing = PER_BATCH;
+    else
+        attention_add_lengths(recipe, random);
+    recipe->first_tokens = true;
+    for (attention_operand operand = QUERY_LENGTHS; operand <= KEY_LENGTHS; operand++)
+        make_rows_contiguous(&recipe->operands[operand].placement);
+    if (random_chance(random, 0.7))
+        recipe->nans &= ~(unsigned)(NAN_IN_PADDING | NAN_IN_HIDDEN_TOKENS);
+}
+
 void attention_add_documents(attention_recipe *recipe, generator *random) {
     recipe->documents = random_between(random, 1, random_chance(random, 0.2) ? 40 : 5);
     recipe->operands[QUERY_DOCUMENTS].sharing = sharing_by_batch(random);
@@ -110,7 +123,7 @@ void attention_add_documents(attention_recipe *recipe, generator *random) {
     }
 }
 
-// The repair would hide a fast kernel's faults in the rows that meet a NaN, so only some have any.
+// As for first tokens, only some have NaNs.
 void attention_add_key_counts(attention_recipe *recipe, generator *random) {
     recipe->operands[KEY_COUNTS].sharing = ONE;
     if (random_chance(random, 0.7))

@@ -88,6 +88,7 @@ typedef struct attention_recipe {
     double entries_per_column; // Sets the length of a row of the selection's indices.
     int page_size;       // Unless 0, k and v are pools, and `keys` is rounded up to whole pages.
     int64_t cached_keys; // Unless 0, the length of the first sequence. The next has one more.
+    bool first_tokens;   // The lengths have them.
     generator patterns;  // Apart from that of the values, so that two problems can have the same.
     attention_operand_recipe operands[ATTENTION_OPERANDS];
     blksp_attention_options options;
@@ -139,8 +140,9 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
 // Each of these changes one side of a recipe, and draws the details.
 typedef void attention_change(attention_recipe *recipe, generator *random);
 attention_change attention_add_causality, attention_add_window, attention_add_sink_tokens,
-    attention_add_lengths, attention_add_documents, attention_add_groups, attention_add_sinks,
-    attention_compress, attention_add_key_counts, attention_keep_pairs_dense;
+    attention_add_lengths, attention_add_first_tokens, attention_add_documents,
+    attention_add_groups, attention_add_sinks, attention_compress, attention_add_key_counts,
+    attention_keep_pairs_dense;
 
 // Sets the batch and the heads of all operands, and the tokens.
 void attention_set_extents(attention_recipe *recipe, int64_t batch, int64_t heads, int64_t queries,

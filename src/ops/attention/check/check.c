@@ -240,10 +240,12 @@ static blksp_status check_lengths(const bsp_attention_call *call, bsp_role role)
                            "documents, not both",
                            bsp_role_name(role));
     BSP_TRY(require_dtype(call, role, ONE_OF(BLKSP_I32), "i32"));
-    BSP_TRY(require_dense(call, role, 1, 1, "(1), (batch) or (slices)"));
+    BSP_TRY(require_dense(call, role, 1, 2, "(1, batch or slices), or that by 2"));
+    if (bsp_has_first_tokens(call, role))
+        BSP_TRY(bsp_require_token_ranges(&call->arrays[role]));
     return is_by_document
                ? BLKSP_OK
-               : require_shareable(call, bsp_role_name(role), matrix_of(call, role)->columns, true);
+               : require_shareable(call, bsp_role_name(role), bsp_length_count(call, role), true);
 }
 
 static blksp_status check_documents(const bsp_attention_call *call, bsp_role role) {

@@ -57,7 +57,7 @@ blksp_status bsp_check_page_table(const bsp_attention_call *call) {
     BSP_TRY(require_extent(starts->name, "rows", starts->rows, 1, rule));
     BSP_TRY(
         require_extent("page_table", "rows", rows, starts->columns - 1, "one for each document"));
-    int64_t lengths = call->given[BSP_KEY_LENGTHS] ? matrix_of(call, BSP_KEY_LENGTHS)->columns : 1;
+    int64_t lengths = call->given[BSP_KEY_LENGTHS] ? bsp_length_count(call, BSP_KEY_LENGTHS) : 1;
     return lengths == 1
                ? BLKSP_OK
                : require_extent("key_lengths", "elements", lengths, rows, "one for each document");

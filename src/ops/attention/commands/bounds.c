@@ -51,6 +51,7 @@ static blksp_status enqueue_check(bsp_run *run, const bsp_command *command) {
                               .key_operand = operand_of(call, true),
                               .heads = common.heads,
                               .documents = common.documents,
+                              .first_tokens = common.first_tokens,
                               .bias_block_rows =
                                   bias_layout ? (i32)bias_layout->info.block_rows : 0};
     bsp_argument arguments[7 + MOST_OUTPUTS] = {

@@ -17,8 +17,10 @@ void bsp_place_inputs(const bsp_run *run, attention_arguments *shape) {
     shape->k.origin = run->origin[BSP_K];
     shape->v.origin = run->origin[BSP_V];
     shape->grad_o.origin = run->origin[BSP_GRAD_O];
-    shape->query_bounds.origin = run->origin[bsp_attention_bounds_role(run->call, false)];
-    shape->key_bounds.origin = run->origin[bsp_attention_bounds_role(run->call, true)];
+    shape->query_bounds.origin = run->origin[bsp_attention_bounds_role(run->call, false)] +
+                                 (shape->first_tokens & FIRST_QUERY ? 1 : 0);
+    shape->key_bounds.origin = run->origin[bsp_attention_bounds_role(run->call, true)] +
+                               (shape->first_tokens & FIRST_KEY ? 1 : 0);
     shape->pages.origin = run->origin[BSP_PAGE_TABLE];
     shape->sinks_origin = run->origin[BSP_SINKS];
     shape->statistics_at = bsp_state_of(run->plan)->statistics_at;

@@ -27,9 +27,9 @@ bsp_kernel_spec bsp_repair_spec(int pass, int dtype) {
     bsp_kernel_spec spec = BSP_TEAM_SPEC(repair);
     bsp_define(&spec, "PASS", pass);
     bsp_define(&spec, "DTYPE", dtype);
-    static const char *const features[] = {"HAS_MASK",      "HAS_BIAS",      "HAS_GRAD_BIAS",
-                                           "HAS_DROPOUT",   "HAS_RELATIVE",  "HAS_SOFT_CAP",
-                                           "HAS_SELECTION", "HAS_KEY_COUNTS"};
+    static const char *const features[] = {"HAS_MASK",      "HAS_BIAS",       "HAS_GRAD_BIAS",
+                                           "HAS_DROPOUT",   "HAS_RELATIVE",   "HAS_SOFT_CAP",
+                                           "HAS_SELECTION", "HAS_KEY_COUNTS", "HAS_FIRST_TOKENS"};
     for (size_t i = 0; i < BSP_COUNT(features); i++)
         bsp_define(&spec, features[i], 1);
     bsp_define(&spec, "HAS_PAGES", pass == PASS_FORWARD);

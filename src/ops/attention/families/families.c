@@ -42,6 +42,7 @@ void bsp_attention_define_sequence(const bsp_attention_problem *problem,
     bool has_any_forward = has_all && pass == PASS_FORWARD;
     bsp_define(spec, "HAS_SELECTION", has_all || shape->selected);
     bsp_define(spec, "HAS_KEY_COUNTS", has_all || problem->has_key_counts);
+    bsp_define(spec, "HAS_FIRST_TOKENS", has_all || shape->first_tokens);
     bsp_define(spec, "HAS_PAGES", has_any_forward || bsp_is_paged(shape));
     bsp_define(spec, "PACKED", has_any_forward || shape->pack > 1 || has_short_tiles);
 }
