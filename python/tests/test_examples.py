@@ -37,7 +37,9 @@ def test_the_transformer_on_two_ranks(device):
     assert_losses_agree_and_fall(result.stdout[result.stdout.index("step ") :].splitlines())
 
 
-def test_a_model_from_a_folder_is_pruned_and_reloaded(device, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def small_model(tmp_path):
+    """The arguments that name its folder and a text."""
     transformers = pytest.importorskip("transformers")
     sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
     config = transformers.GPT2Config(vocab_size=16, **sizes)
@@ -45,7 +47,21 @@ def test_a_model_from_a_folder_is_pruned_and_reloaded(device, tmp_path, monkeypa
     letters = {letter: number for number, letter in enumerate("abcdefg")}
     transformers.GPT2Tokenizer(vocab=letters, merges=[]).save_pretrained(tmp_path)
     (tmp_path / "text").write_text("abcdefg" * 40)
-    arguments = [f"--model={tmp_path}", f"--text={tmp_path}/text", f"--output={tmp_path}/pruned"]
+    return [f"--model={tmp_path}", f"--text={tmp_path}/text"]
+
+
+def test_generating_with_each_sparse_setting(device, small_model, monkeypatch, capsys):
+    script = ROOT / "python/examples/generate_sparse.py"
+    arguments = [*small_model, f"--device={device.type}", "--block-size=16", "--new-tokens=2"]
+    for tokens, distinct in ((40, 1), (100, 4)):  # The first prompt fits the window.
+        sizes = "--window=48", f"--tokens={tokens}"
+        lines = run_script(script, monkeypatch, capsys, *arguments, *sizes)
+        losses = [re.search(r"loss (\d\.\d+)", line)[1] for line in lines]
+        assert (len(losses), len(set(losses))) == (4, distinct)
+
+
+def test_a_model_is_pruned_and_reloaded(device, small_model, tmp_path, monkeypatch, capsys):
+    arguments = [*small_model, f"--output={tmp_path}/pruned"]
     arguments += [f"--device={device.type}", "--block-size=16", "--learning-rate=0.01"]
     arguments += ["--steps=6", "--batch=2", "--tokens=8"]
     script = ROOT / "python/examples/prune_pretrained.py"

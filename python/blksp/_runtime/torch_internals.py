@@ -31,6 +31,9 @@ assert_on_device: Callable[[torch.Tensor, str], None] = torch._assert_async
 
 is_marked_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
+# map_instances(kind, function, nested containers)
+map_instances: Callable[..., Any] = _pytree.tree_map_only
+
 current_stream: Callable[[int], int] = getattr(
     torch._C,
     "_cuda_getCurrentRawStream",
