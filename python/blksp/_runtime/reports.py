@@ -37,7 +37,7 @@ def call_indexed(
 
 
 def check_bounds(device: Device, report: int) -> None:
-    """Waits, and raises if attention has met a malformed length, document or page."""
+    """Waits, and raises if a call has met a malformed length, document, page or end."""
     bad = _take(device, report)
     if not bad.found:
         return
@@ -45,6 +45,8 @@ def check_bounds(device: Device, report: int) -> None:
     if name.endswith("lengths"):
         place = place if bad.row else f"{bad.column}"
         rule = "a length must not be negative, nor a first token negative or beyond its end"
+    elif name == "ends":
+        place, rule = f"{bad.column}", f"the ends must never decrease, and lie in [0, {bad.extent}]"
     elif name == "page_table":
         rule = "an entry that is used must be a page of k and v"
     else:
@@ -52,4 +54,5 @@ def check_bounds(device: Device, report: int) -> None:
     fault = f"{name} holds {bad.value} at {place}, but {rule}"
     if device.waits:
         raise ValueError(fault)
-    raise EarlierCallError(f"an earlier call of attention gave NaN: its {fault}")
+    function = "grouped_matmul" if name == "ends" else "attention"
+    raise EarlierCallError(f"an earlier call of {function} gave NaN: its {fault}")
