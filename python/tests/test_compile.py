@@ -249,6 +249,10 @@ def test_each_custom_op_keeps_its_schema_and_its_fake_form(device):
         ops.adapt_layout(blocks(mask), layout, S, 32, layout.adapt(32))
         bs.layouting.build_sparsity_layout(expand(blocks(mask), mask), S)
         bs.select_blocks(*torch.randn(2, 1, 2, 48, 32, device=device), block=(S, S), top=2)
+        x, w = torch.randn(32, 32, device=device), torch.randn(2, 32, 32, device=device)
+        ends, index = torch.tensor([9, 32], device=device), (x[:, :2] > 0).long()
+        y = bs.grouped_matmul(bs.matmul(x, x, activation="relu"), w.requires_grad_(), ends)
+        bs.experts(y, w, w, index, x[:, :2], gated=False).sum().backward()
         torch.ops.blksp.derive("_full", "((1, 16, 16), 16)", [], "")
     registered = {name for name in dir(torch.ops.blksp) if not name.startswith(("_", "name"))}
     assert {op.__name__.split(".")[0] for op in recorder.calls} == registered
