@@ -74,8 +74,9 @@ def test_a_model_is_pruned_and_reloaded(device, small_model, tmp_path, monkeypat
 
 
 @pytest.mark.filterwarnings("ignore:Sparse (BSR|invariant)")
-def test_the_manuals_code_runs(device):
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["python.md", "experts.md"])
+def test_the_manuals_code_runs(device, page):
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert snippets
     exec("\n".join(snippets).replace('"cuda"', repr(device.type)), {})
 

@@ -86,6 +86,9 @@ static void default_gpu_tile(const bsp_traits *traits, const bsp_matmul_problem 
         most = (bsp_sides){.height = 64, .width = short_tiles ? 128 : 64, .depth = 16};
     if (traits->has_few_registers)
         most.height = 64;
+    // A gated tile has half the threads across, which would each load too much of a low one's Y.
+    if (traits->has_few_registers && problem->is_gated)
+        smallest.height = modest.height;
     bsp_tile_default_sides(problem, smallest, modest, most, 2 * traits->info.compute_units, tile);
     bool large = !doubles && (int64_t)tile->height * tile->width >= 4096;
     // With gating, a thread has a square in each segment.
