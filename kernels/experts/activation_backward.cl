@@ -30,7 +30,7 @@ FUNCTION void store_gradients(experts_task task, GLOBAL u8 *first, int column, r
 
 // Gives the lane's share of g·h.
 FUNCTION real pass_row(experts_task task, backward_task own, int row, int lane, real weight,
-                       GLOBAL const u8 *RESTRICT preactivation, GLOBAL u8 *RESTRICT scratch) {
+                       GLOBAL const u8 *preactivation, GLOBAL u8 *scratch) {
     i64 row_at = (i64)row * task.hidden * ELEMENT_BYTES;
     i64 up_at = (i64)task.tokens * task.top * task.hidden * ELEMENT_BYTES;
     real dot = 0;

@@ -82,13 +82,13 @@ FUNCTION run read_sums(const real *first, int stride) {
     return make_run(first[0], first[stride], first[2 * stride], first[3 * stride]);
 }
 
-KERNEL(1) matmul_cpu(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y) {
-    if (is_spare_tile(shape, schedule))
+KERNEL(1)
+matmul_cpu(const matmul_arguments given, OUTPUT_OPERANDS, GLOBAL const u8 *x, GLOBAL const u8 *y) {
+    if (is_spare_tile(given, schedule))
         return;
-    int at = shape.tiles_at + group_id() * TILE_WORDS(shape.width / shape.segment);
+    int at = given.tiles_at + group_id() * TILE_WORDS(given.width / given.segment);
+    const matmul_arguments shape = shape_of_tile(given, schedule + at, given.width / given.segment);
     output out = open_output(OUTPUT_ARGUMENTS, at, shape.width, shape.segment);
-    if (GROUPING)
-        shape = shape_of_group(shape, out);
 
     // Columns ascend, so those within the shape come first, unless gating has them twice.
     i64 x_lines[SIDE], y_lines[SIDE], x_depths[SIDE], y_depths[SIDE];

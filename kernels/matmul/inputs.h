@@ -10,13 +10,14 @@ FUNCTION bool is_spare_tile(matmul_arguments shape, GLOBAL const int *schedule) 
 }
 
 // To a tile of a grouped product, the matrix ends where its group does.
-FUNCTION matmul_arguments shape_of_group(matmul_arguments shape, output out) {
-    int end = out.tile[TILE_GROUP_END(out.width >> out.segment_shift)];
-    if (GROUPING == GROUPED_ROWS)
-        shape.rows = shape.stored_rows = end;
-    else
-        shape.depth = end;
-    shape.bias.origin += out.batch * shape.bias.batch;
+FUNCTION matmul_arguments shape_of_tile(matmul_arguments shape, GLOBAL const int *tile,
+                                        int segments) {
+    if (GROUPING == GROUPED_ROWS) {
+        shape.rows = shape.stored_rows = tile[TILE_GROUP_END(segments)];
+        shape.bias.origin += tile[TILE_BATCH] * shape.bias.batch;
+    } else if (GROUPING == GROUPED_DEPTH) {
+        shape.depth = tile[TILE_GROUP_END(segments)];
+    }
     return shape;
 }
 

@@ -118,16 +118,15 @@ FUNCTION void store_strip(matmul_arguments shape, output out, int strip, const f
 }
 
 MATRIX_KERNEL(THREADS, OCCUPANCY)
-matmul_matrix(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
+matmul_matrix(const matmul_arguments given, OUTPUT_OPERANDS, GLOBAL const u8 *RESTRICT x_memory,
               GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_POOL(pool, POOL_BYTES);
     WAVE_EXCHANGE(exchange, THREADS, FRAGMENTS_DOWN + FRAGMENTS_ACROSS);
-    if (is_spare_tile(shape, schedule))
+    if (is_spare_tile(given, schedule))
         return;
-    int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
+    int at = given.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
+    const matmul_arguments shape = shape_of_tile(given, schedule + at, WIDTH / SEGMENT);
     output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, SEGMENT);
-    if (GROUPING)
-        shape = shape_of_group(shape, out);
     input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
     int4 step = count > 0 ? tile_step(shape, out, schedule, 0) : make_int4(0, 0, 0, 0);

@@ -6,10 +6,11 @@
 #include "kernels/matmul/epilogue.h"
 
 // What every matmul kernel's parameters begin with.
-#define OUTPUT_PARAMETERS                                                                      \
-    matmul_arguments shape, GLOBAL const int *RESTRICT schedule, real alpha, real beta,        \
-        GLOBAL real *RESTRICT partials, GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias, \
-        GLOBAL u8 *RESTRICT copy, GLOBAL const int *RESTRICT x_rows
+#define OUTPUT_PARAMETERS const matmul_arguments shape, OUTPUT_OPERANDS
+#define OUTPUT_OPERANDS                                                                         \
+    GLOBAL const int *RESTRICT schedule, real alpha, real beta, GLOBAL real *RESTRICT partials, \
+        GLOBAL u8 *RESTRICT c, GLOBAL const u8 *RESTRICT bias, GLOBAL u8 *RESTRICT copy,        \
+        GLOBAL const int *RESTRICT x_rows
 #define OUTPUT_ARGUMENTS shape, schedule, alpha, beta, partials, c, bias, copy, x_rows
 
 // A tile's share of C.

@@ -149,16 +149,15 @@ FUNCTION void store_gated_square(matmul_arguments shape, output out, int r, int 
 }
 
 OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
-matmul_portable(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x_memory,
+matmul_portable(const matmul_arguments given, OUTPUT_OPERANDS, GLOBAL const u8 *RESTRICT x_memory,
                 GLOBAL const u8 *RESTRICT y_memory) {
     LOCAL_ARRAY(real, x_panel, DEPTH * PITCH(HEIGHT));
     LOCAL_ARRAY(real, y_panel, DEPTH * PITCH(WIDTH));
-    if (is_spare_tile(shape, schedule))
+    if (is_spare_tile(given, schedule))
         return;
-    int at = shape.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
+    int at = given.tiles_at + group_id() * TILE_WORDS(WIDTH / SEGMENT);
+    const matmul_arguments shape = shape_of_tile(given, schedule + at, WIDTH / SEGMENT);
     output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, SEGMENT);
-    if (GROUPING)
-        shape = shape_of_group(shape, out);
     input x = {X_DTYPE, HEIGHT, true, X_DEPTH_MAJOR, shape.rows, shape.x, x_memory, x_panel};
     input y = {Y_DTYPE, WIDTH, false, Y_DEPTH_MAJOR, shape.columns, shape.y, y_memory, y_panel};
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
