@@ -1,6 +1,6 @@
 # Everything but main(), so that the tests can link it too.
 file(GLOB bench_parts CONFIGURE_DEPENDS */*.c)
-list(FILTER bench_parts EXCLUDE REGEX "/(numa_[a-z]+|clblast|cublas|cusparse|nvidia)\\.c$")
+list(FILTER bench_parts EXCLUDE REGEX "/(numa_[a-z]+|clblast|cublas|cusparse|cusparse_bsr|nvidia)\\.c$")
 add_library(blksp_bench_parts STATIC ${bench_parts} ../src/base/atomic_file.c)
 target_include_directories(blksp_bench_parts PUBLIC . ..)
 target_include_directories(blksp_bench_parts SYSTEM PUBLIC ${LibArchive_INCLUDE_DIRS}
@@ -50,6 +50,7 @@ function(add_peer library newest sources)
 endfunction()
 add_peer(cuBLAS cublasGetStatusString "peers/cublas.c;peers/nvidia.c" cublas_v2.h cuda.h)
 add_peer(cuSPARSE cusparseCreateBlockedEll "peers/cusparse.c;peers/nvidia.c" cusparse.h cuda.h)
+add_peer(cuSPARSE_BSR cusparseDbsrmm "peers/cusparse_bsr.c;peers/nvidia.c" cusparse.h cuda.h)
 add_peer(CLBlast CLBlastSgemm peers/clblast.c clblast_c.h CL/opencl.h)
 
 add_executable(blksp-bench main.c)

@@ -44,10 +44,11 @@ dot_product dot_of(factor x, factor y) {
     const blksp_layout_info *info = blksp_layout_get_info(sparse.of->layout);
     const int32_t *offsets = sparse.is_row ? info->row_offsets : info->column_offsets;
     const int32_t *indices = sparse.is_row ? info->column_indices : info->row_indices;
-    int64_t block = info->shape.block;
+    int64_t across = sparse.is_row ? info->block_height : info->block_width;
+    int64_t along = sparse.is_row ? info->block_width : info->block_height;
     int64_t at = sparse.batch * (sparse.is_row ? info->block_rows : info->block_columns) +
-                 sparse.number / block;
+                 sparse.number / across;
     for (int64_t entry = offsets[at]; entry < offsets[at + 1]; entry++)
-        add_run(&dot, x, y, indices[entry] * block, block);
+        add_run(&dot, x, y, indices[entry] * along, along);
     return dot;
 }

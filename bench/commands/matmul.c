@@ -16,7 +16,6 @@ typedef struct input {
     const char *path;
     matrix matrix;
     blksp_layout *layout;
-    operand operand;
 } input;
 
 typedef struct job {
@@ -26,6 +25,7 @@ typedef struct job {
     session *session;
     input inputs[2];
     input *a, *b; // The same one for A·Aᵀ.
+    operand first, second;
     blksp_layout *c_layout;
     operand c;
 } job;
@@ -56,8 +56,8 @@ static bool find_blocks(input *in, int block) {
     bool ok = rows && columns;
     int64_t count = 0;
     for (size_t i = 0; ok && i < m->count; i++) {
-        rows[count] = m->entries[i].row / block;
-        columns[count] = m->entries[i].column / block;
+        rows[count] = m->entries[i].row / BLKSP_BLOCK_HEIGHT(block);
+        columns[count] = m->entries[i].column / BLKSP_BLOCK_WIDTH(block);
         // Neighbours mostly share a block, and need not be listed again.
         count += !count || rows[count] != rows[count - 1] || columns[count] != columns[count - 1];
     }
@@ -87,9 +87,11 @@ static bool is_full(const blksp_layout *layout) {
 }
 
 // A dense file without empty blocks stays dense, which spares a narrow matrix the padding.
-static bool upload(job *j, input *in) {
-    operand *x = &in->operand;
-    blksp_layout *layout = in->matrix.is_dense && is_full(in->layout) ? NULL : in->layout;
+static blksp_layout *storage_of(const input *in) {
+    return in->matrix.is_dense && is_full(in->layout) ? NULL : in->layout;
+}
+
+static bool upload(job *j, const input *in, blksp_layout *layout, operand *x) {
     if (!operand_create(j->session, j->dtype, blksp_layout_get_info(in->layout)->shape, layout, x))
         return FAIL("%s %s", in->path, last_message());
     if (!operand_allocate_values(x))
@@ -102,30 +104,53 @@ static bool upload(job *j, input *in) {
     return operand_upload(j->session, x);
 }
 
+// With blocks that are not standard, only one operand can be compressed.
+static bool upload_inputs(job *j) {
+    blksp_layout *a = storage_of(j->a), *b = a && !is_standard(j->block) ? NULL : storage_of(j->b);
+    if (!upload(j, j->a, a, &j->first))
+        return false;
+    j->second = j->first;
+    return (j->a == j->b && a == b) || upload(j, j->b, b, &j->second);
+}
+
 static bool create_result(job *j) {
+    if (!is_standard(j->block)) {
+        blksp_layout_shape shape = j->first.shape;
+        shape.columns = j->a == j->b ? shape.rows : j->b->matrix.columns;
+        return operand_create(j->session, j->dtype, shape, NULL, &j->c) ||
+               FAIL("the product %s", last_message());
+    }
     blksp_layout *b = j->b->layout;
     if ((j->a == j->b && !hold_layout(blksp_layout_transpose(j->a->layout, &b), &b)) ||
         !hold_layout(blksp_layout_product(j->a->layout, b, BLKSP_PRODUCT_EXACT, &j->c_layout),
                      &j->c_layout))
         return false;
-    bool dense = is_full(j->c_layout) && !(j->a->operand.layout && j->b->operand.layout);
+    bool dense = is_full(j->c_layout) && !(j->first.layout && j->second.layout);
     return operand_create(j->session, j->dtype, blksp_layout_get_info(j->c_layout)->shape,
                           dense ? NULL : j->c_layout, &j->c) ||
            FAIL("the product %s", last_message());
 }
 
-static void print_matrix(const char *role, const char *name, const blksp_layout *layout) {
+static void print_matrix(const char *role, const char *name, const operand *x,
+                         const blksp_layout *layout) {
+    printf("%-7s %s: %" PRId64 " x %" PRId64 ", ", role, name, x->shape.rows, x->shape.columns);
+    if (!x->layout && !is_standard(x->shape.block)) {
+        puts("dense");
+        return;
+    }
     const blksp_layout_info *info = blksp_layout_get_info(layout);
-    printf("%-7s %s: %" PRId64 " x %" PRId64 ", %" PRId64 " block%s of %d, block density %.3g%%\n",
-           role, name, info->shape.rows, info->shape.columns, info->block_count,
-           info->block_count == 1 ? "" : "s", info->shape.block, 100 * block_density(layout));
+    printf("%" PRId64 " block%s of %d", info->block_count, info->block_count == 1 ? "" : "s",
+           info->block_height);
+    if (info->block_width != info->block_height)
+        printf("x%d", info->block_width);
+    printf(", block density %.3g%%\n", 100 * block_density(layout));
 }
 
 static void print_summary(const job *j, const measurement *m) {
-    print_matrix("A", j->a->path, j->a->layout);
+    print_matrix("A", j->a->path, &j->first, j->a->layout);
     if (j->b != j->a)
-        print_matrix("B", j->b->path, j->b->layout);
-    print_matrix("C", j->b == j->a ? "A * A^T" : "A * B", j->c_layout);
+        print_matrix("B", j->b->path, &j->second, j->b->layout);
+    print_matrix("C", j->b == j->a ? "A * A^T" : "A * B", &j->c, j->c_layout);
     printf("device  %s  %s\n", j->session->device->selector, j->session->device->name);
     printf("kernel  %s, %s, planned in %.1f ms\n", m->kernel, blksp_dtype_name(j->dtype),
            m->plan_ms);
@@ -137,8 +162,8 @@ static void print_summary(const job *j, const measurement *m) {
 
 static bool multiply(job *j) {
     const options *chosen = j->options;
-    product wanted = {.a = &j->a->operand,
-                      .b = &j->b->operand,
+    product wanted = {.a = &j->first,
+                      .b = &j->second,
                       .c = &j->c,
                       .transpose_b = j->a == j->b,
                       .has_user_values = true};
@@ -183,8 +208,7 @@ int command_matmul(const options *chosen) {
     bool ok = (!chosen->save ||
                save_check_path(chosen->save, &npy_file, chosen->words, chosen->word_count)) &&
               read_inputs(&j) && (j.session = session_open(chosen, chosen->device)) != NULL &&
-              upload(&j, j.a) && (j.b == j.a || upload(&j, j.b)) && create_result(&j) &&
-              multiply(&j) && (!chosen->save || save(&j));
+              upload_inputs(&j) && create_result(&j) && multiply(&j) && (!chosen->save || save(&j));
     matrix_free(&j.inputs[0].matrix);
     matrix_free(&j.inputs[1].matrix);
     return ok ? EXIT_SUCCESS : print_failure();

@@ -1,5 +1,6 @@
 #include "commands/options.h"
 
+#include "base/numbers.h"
 #include "base/outcome.h"
 #include "base/scope.h"
 
@@ -89,7 +90,8 @@ static const struct argp_option flags[] = {
     FOR(COMMAND_SWEEP, "sweep"),
     OPTION("worst", WORST, "N", "the cases to print (default 20)"),
     FOR(COMMAND_MATMUL | COMMAND_RUN | COMMAND_TUNE, "matmul, run and tune"),
-    OPTION("block", BLOCK, "N", "a power of two from 4 to 1024 (matmul: 32)"),
+    OPTION("block", BLOCK, "N",
+           "1 to 32, a power of two up to 1024, or rows x columns up to 32, as 2x5 (matmul: 32)"),
     FOR(COMMAND_RUN | COMMAND_TUNE, "run and tune, to describe a problem or change a named one"),
     OPTION("form", FORM, "LIST", "of plain (default), ta, tb, tab, grad-a, grad-b; or all"),
     OPTION("storage", STORAGE, "S",
@@ -98,7 +100,8 @@ static const struct argp_option flags[] = {
     OPTION("batch", BATCH, "N", "the number of matrices"),
     OPTION("density", DENSITY, "D", "the share of blocks that are present, as 0.1 or 10%"),
     OPTION("sparse", SPARSE, "LIST", "of a (default), b, c; or none"),
-    OPTION("pattern", PATTERN, "P", "random (default), banded, power-law, even or block-diagonal"),
+    OPTION("pattern", PATTERN, "P",
+           "random (default), banded, power-law, even, block-diagonal or stencil"),
     FOR(COMMAND_TUNE, "tune"),
     OPTION("budget", BUDGET, "S", "seconds in all (default 300)"),
     FOR(COMMAND_TUNE | COMMAND_REPORT, "tune and report"),
@@ -189,6 +192,21 @@ static bool parse_shape(const char *text, overrides *out) {
     return true;
 }
 
+// The library says which blocks there are.
+static bool parse_block(const char *text, int *out) {
+    char *end;
+    int64_t height = strtoll(text, &end, 10),
+            width = *end == 'x' ? strtoll(end + 1, &end, 10) : height;
+    *out = blksp_block((int)larger(0, smaller(height, INT32_MAX)),
+                       (int)larger(0, smaller(width, INT32_MAX)));
+    blksp_layout *empty = NULL;
+    bool ok = !*end && blksp_layout_full((blksp_layout_shape){.block = *out}, &empty) == BLKSP_OK;
+    blksp_layout_release(empty);
+    return ok || FAIL("'%s' is not a power of two up to 1024, nor N or ROWSxCOLUMNS with sides "
+                      "from 1 to 32",
+                      text);
+}
+
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 // Of a workload's problem.
@@ -199,9 +217,7 @@ static bool set_override(overrides *o, int key, const char *text) {
     case BATCH:
         return parse_integer(text, 1, BLKSP_MAX_EXTENT, &o->batch);
     case BLOCK:
-        return (parse_count(text, 1024, &o->block) && o->block >= 4 &&
-                !(o->block & (o->block - 1))) ||
-               FAIL("'%s' is not a power of two from 4 to 1024", text);
+        return parse_block(text, &o->block);
     case DENSITY:
         return parse_density(text, &o->density);
     case DTYPE:

@@ -69,6 +69,14 @@ static void conclude(sweep *self, const sweep_case *c, measurement *m, bool ok) 
         report(s, m, ok);
 }
 
+// All of a mesh's operands are used, and the general count would need its grid.
+static bool count_traffic(const sweep_case *c, const product *p, double *bytes) {
+    if (c->options.overrides.pattern != PATTERN_STENCIL)
+        return product_traffic(p, bytes);
+    *bytes = (double)(operand_bytes(p->a) + operand_bytes(p->b) + operand_bytes(p->c));
+    return true;
+}
+
 static void measure_case(sweep *self, const sweep_case *c) {
     scope own = scope_begin();
     subject what;
@@ -79,7 +87,7 @@ static void measure_case(sweep *self, const sweep_case *c) {
         measurement m;
         conclude(self, c, &m,
                  subject_measure(&what, c->options.tier, c->options.tiles[i], &m) &&
-                     product_traffic(what.product, &m.bytes));
+                     count_traffic(c, what.product, &m.bytes));
     }
     scope_end(own);
 }

@@ -53,13 +53,13 @@ static bool clear_overhang(operand *x) {
     char *all = allocate((size_t)x->count, size);
     if (!all)
         return false;
-    int64_t block = x->shape.block;
-    for (int64_t first = 0; first < x->count; first += block * block) {
+    int64_t height = BLKSP_BLOCK_HEIGHT(x->shape.block), width = BLKSP_BLOCK_WIDTH(x->shape.block);
+    for (int64_t first = 0; first < x->count; first += height * width) {
         position corner;
         operand_position(x, first, &corner);
-        int64_t rows = smaller(block, x->shape.rows - corner.row);
-        int64_t columns = smaller(block, x->shape.columns - corner.column);
-        for (int64_t index = first; index < first + rows * block; index += block)
+        int64_t rows = smaller(height, x->shape.rows - corner.row);
+        int64_t columns = smaller(width, x->shape.columns - corner.column);
+        for (int64_t index = first; index < first + rows * width; index += width)
             operand_copy_values(x, index, columns, all + (size_t)index * size);
     }
     x->values = all;
@@ -76,8 +76,8 @@ bool operand_fill_random(const session *s, operand *x, uint64_t seed) {
         return false;
     for (int64_t i = 0; i < x->period; i++)
         store_element(x->tensor.dtype, x->values, i, random_normal(seed, (uint64_t)i));
-    bool ragged =
-        x->layout && (x->shape.rows % x->shape.block || x->shape.columns % x->shape.block);
+    bool ragged = x->layout && (x->shape.rows % BLKSP_BLOCK_HEIGHT(x->shape.block) ||
+                                x->shape.columns % BLKSP_BLOCK_WIDTH(x->shape.block));
     return (!ragged || clear_overhang(x)) && operand_upload(s, x);
 }
 
@@ -94,9 +94,9 @@ blksp_tensor operand_as_vector(const operand *x, int rank) {
 int64_t operand_index(const operand *x, position at) {
     if (!x->layout)
         return (at.batch * x->shape.rows + at.row) * x->shape.columns + at.column;
-    int64_t block = x->shape.block;
-    int64_t number = blksp_layout_find(x->layout, at.batch, at.row / block, at.column / block);
-    return number < 0 ? -1 : (number * block + at.row % block) * block + at.column % block;
+    int64_t height = BLKSP_BLOCK_HEIGHT(x->shape.block), width = BLKSP_BLOCK_WIDTH(x->shape.block);
+    int64_t number = blksp_layout_find(x->layout, at.batch, at.row / height, at.column / width);
+    return number < 0 ? -1 : (number * height + at.row % height) * width + at.column % width;
 }
 
 // The block row, counted over all batches, that holds a block.
@@ -119,16 +119,17 @@ bool operand_position(const operand *x, int64_t index, position *out) {
         return true;
     }
     const blksp_layout_info *info = blksp_layout_get_info(x->layout);
-    int64_t block = x->shape.block, number = index / (block * block);
+    int64_t height = info->block_height, width = info->block_width,
+            number = index / (height * width);
     int64_t block_row = block_row_of(info, number);
     *out = (position){block_row / info->block_rows,
-                      block_row % info->block_rows * block + index / block % block,
-                      info->column_indices[number] * block + index % block};
+                      block_row % info->block_rows * height + index / width % height,
+                      info->column_indices[number] * width + index % width};
     return out->row < x->shape.rows && out->column < x->shape.columns;
 }
 
 int64_t operand_row_stride(const operand *x) {
-    return x->layout ? x->shape.block : x->shape.columns;
+    return x->layout ? BLKSP_BLOCK_WIDTH(x->shape.block) : x->shape.columns;
 }
 
 double operand_value(const operand *x, int64_t index) {
@@ -154,12 +155,12 @@ void operand_copy_values(const operand *x, int64_t first, int64_t count, void *t
 
 double count_elements(const blksp_layout *layout) {
     const blksp_layout_info *info = blksp_layout_get_info(layout);
-    int64_t block = info->shape.block, elements = 0;
+    int64_t height = info->block_height, width = info->block_width, elements = 0;
     for (int64_t line = 0; line < info->shape.batch * info->block_rows; line++) {
-        int64_t rows = smaller(block, info->shape.rows - line % info->block_rows * block);
+        int64_t rows = smaller(height, info->shape.rows - line % info->block_rows * height);
         for (int64_t i = info->row_offsets[line]; i < info->row_offsets[line + 1]; i++)
             elements +=
-                rows * smaller(block, info->shape.columns - info->column_indices[i] * block);
+                rows * smaller(width, info->shape.columns - info->column_indices[i] * width);
     }
     return (double)elements;
 }

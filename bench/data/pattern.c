@@ -9,8 +9,8 @@
 
 #define MOST_GRID_CELLS 1e9
 
-const char *const pattern_names[] = {"random", "banded",         "power-law",
-                                     "even",   "block-diagonal", NULL};
+const char *const pattern_names[] = {"random",         "banded",  "power-law", "even",
+                                     "block-diagonal", "stencil", NULL};
 
 // The mask of one batch.
 typedef struct grid {
@@ -94,14 +94,49 @@ static void fill_groups(const grid *g) {
                 row * groups / g->rows == column * groups / g->columns;
 }
 
+// Lists the nodes below `limit` that touch `node`, in a cube of that side. Returns how many.
+static int list_neighbours(int64_t node, int64_t side, int64_t limit, int32_t *out) {
+    int count = 0;
+    for (int point = 0; point < STENCIL_POINTS; point++) {
+        int64_t x = node % side + point % 3 - 1, y = node / side % side + point / 3 % 3 - 1;
+        int64_t z = node / side / side + point / 9 - 1, other = (z * side + y) * side + x;
+        if (smaller(x, smaller(y, z)) >= 0 && larger(x, y) < side && other < limit)
+            out[count++] = (int32_t)other;
+    }
+    return count;
+}
+
+// Without a mask, which would be too large. The cube's last layer may be incomplete.
+static bool stencil_layout(blksp_layout_shape shape, int64_t rows, int64_t columns,
+                           blksp_layout **out) {
+    int64_t side = 1, total_rows = shape.batch * rows;
+    while (side * side * side < larger(rows, columns))
+        side++;
+    if (total_rows > BLKSP_MAX_EXTENT / STENCIL_POINTS)
+        return SKIP("a stencil on %.3g nodes has too many blocks", (double)total_rows);
+    scope of_lists = scope_begin();
+    int32_t *offsets = allocate((size_t)total_rows + 1, sizeof *offsets);
+    int32_t *indices = allocate((size_t)total_rows * STENCIL_POINTS, sizeof *indices);
+    if (!offsets || !indices)
+        return false;
+    for (int64_t row = 0; row < total_rows; row++)
+        offsets[row + 1] =
+            offsets[row] + list_neighbours(row % rows, side, columns, indices + offsets[row]);
+    blksp_status status = blksp_layout_from_bsr(shape, offsets[total_rows], offsets, indices, out);
+    scope_end(of_lists);
+    return hold_layout(status, out);
+}
+
 bool pattern_layout(pattern wanted, blksp_layout_shape shape, uint64_t seed, blksp_layout **out) {
     static void (*const fill[])(const grid *) = {
         [PATTERN_RANDOM] = fill_random,       [PATTERN_BANDED] = fill_banded,
         [PATTERN_POWER_LAW] = fill_power_law, [PATTERN_EVEN] = fill_even,
         [PATTERN_GROUPS] = fill_groups,
     };
-    int64_t rows = blocks_over(shape.rows, shape.block);
-    int64_t columns = blocks_over(shape.columns, shape.block);
+    int64_t rows = blocks_over(shape.rows, BLKSP_BLOCK_HEIGHT(shape.block));
+    int64_t columns = blocks_over(shape.columns, BLKSP_BLOCK_WIDTH(shape.block));
+    if (wanted.kind == PATTERN_STENCIL)
+        return stencil_layout(shape, rows, columns, out);
     double cells = (double)shape.batch * (double)rows * (double)columns;
     if (cells > MOST_GRID_CELLS)
         return SKIP("a grid of %.3g blocks is too large to draw a pattern on", cells);

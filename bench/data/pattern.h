@@ -9,7 +9,8 @@ typedef enum pattern_kind {
     PATTERN_BANDED,    // A run of blocks around the diagonal.
     PATTERN_POWER_LAW, // The n-th longest row has about 1/n of the longest's blocks.
     PATTERN_EVEN,      // Random columns, equally many in each row.
-    PATTERN_GROUPS     // 1 / density rectangles along the diagonal.
+    PATTERN_GROUPS,    // 1 / density rectangles along the diagonal.
+    PATTERN_STENCIL    // A cube of nodes, each with its 26 neighbours, whatever the density.
 } pattern_kind;
 
 // Their names, then NULL.
@@ -20,6 +21,15 @@ typedef struct pattern {
     double density;
     bool with_diagonal;
 } pattern;
+
+enum {
+    STENCIL_POINTS = 27
+};
+
+// Whether every operation takes the block.
+static inline bool is_standard(int block) {
+    return block >= 4 && block <= 1024 && !(block & (block - 1));
+}
 
 // The layout has at least one block, so that there is something to time.
 bool pattern_layout(pattern wanted, blksp_layout_shape shape, uint64_t seed, blksp_layout **out);

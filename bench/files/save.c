@@ -84,12 +84,13 @@ static bool write_header(FILE *file, const operand *x) {
 static bool write_rows(FILE *file, const operand *x) {
     blksp_dtype dtype = saved_dtype(x);
     size_t size = blksp_dtype_size(dtype);
-    void *run = allocate((size_t)x->shape.block, size);
+    int64_t width = BLKSP_BLOCK_WIDTH(x->shape.block);
+    void *run = allocate((size_t)width, size);
     bool ok = run != NULL;
     for (int64_t row = 0; ok && row < x->shape.rows; row++) {
-        for (int64_t column = 0; ok && column < x->shape.columns; column += x->shape.block) {
+        for (int64_t column = 0; ok && column < x->shape.columns; column += width) {
             int64_t first = operand_index(x, (position){0, row, column});
-            int64_t count = smaller(x->shape.block, x->shape.columns - column);
+            int64_t count = smaller(width, x->shape.columns - column);
             for (int64_t i = 0; i < count; i++)
                 store_element(dtype, run, i, first < 0 ? 0 : operand_value(x, first + i));
             ok = fwrite(run, size, (size_t)count, file) == (size_t)count;

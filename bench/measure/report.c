@@ -104,7 +104,9 @@ static void print_json(const session *s, const measurement *m, outcome result) {
     set_text(line, "dtype", blksp_dtype_name(m->dtype));
     if (s->options->tf32 && m->dtype == BLKSP_F32)
         json_object_set_new(line, "tf32", json_true());
-    set_number_if_any(line, "block", m->block);
+    set_number_if_any(line, "block", BLKSP_BLOCK_HEIGHT(m->block));
+    if (BLKSP_BLOCK_WIDTH(m->block) != BLKSP_BLOCK_HEIGHT(m->block))
+        set_number_if_any(line, "block_width", BLKSP_BLOCK_WIDTH(m->block));
     set_number_if_any(line, "density", m->density);
     set_text_if_any(line, "form", m->form);
     set_text_if_any(line, "storage", m->storage);

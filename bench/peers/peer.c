@@ -5,11 +5,16 @@
 #include <math.h>
 #include <stdio.h>
 
+typedef enum peer_operands {
+    ALL_DENSE,
+    EVEN_ROWS, // An A with equally long rows.
+    VECTORS    // A is the workload's sparse input, and the rows of B and C are its vectors.
+} peer_operands;
+
 typedef struct peer {
     const char *library;
     blksp_backend backend;
-    // A block-sparse peer gets an A with equally long rows, a dense one three dense operands.
-    bool is_sparse;
+    peer_operands operands;
     // The name under which it takes on a workload, or NULL if it does not.
     const char *(*name_for)(const workload *w);
     const peer_calls *calls; // NULL if it was not built.
@@ -22,26 +27,41 @@ static bool is_grouped(const workload *w) {
            w->n % groups == 0;
 }
 
+// No device holds its matrix in dense form.
+static bool is_mesh(const workload *w) {
+    return w->pattern.kind == PATTERN_STENCIL;
+}
+
 static const char *cublas_name(const workload *w) {
-    return is_grouped(w) ? "cublas-batched" : "cublas-dense";
+    return is_mesh(w) ? NULL : is_grouped(w) ? "cublas-batched" : "cublas-dense";
 }
 
 static const char *cusparse_name(const workload *w) {
-    bool suits =
-        w->sparse == SPARSE_A && w->batch == 1 && w->m % w->block == 0 && w->k % w->block == 0;
+    bool suits = !is_mesh(w) && is_standard(w->block) && w->sparse == SPARSE_A && w->batch == 1 &&
+                 w->m % w->block == 0 && w->k % w->block == 0;
+    return suits ? "cusparse" : NULL;
+}
+
+static const char *cusparse_bsr_name(const workload *w) {
+    int side = BLKSP_BLOCK_WIDTH(w->block);
+    bool suits = (is_mesh(w) || !is_standard(w->block)) && w->block == side && side > 1 &&
+                 (w->dtype == BLKSP_F32 || w->dtype == BLKSP_F64) && w->batch == 1 &&
+                 (w->sparse == SPARSE_A || w->sparse == SPARSE_B) && w->k % side == 0 &&
+                 (w->sparse == SPARSE_A ? w->m : w->n) % side == 0;
     return suits ? "cusparse" : NULL;
 }
 
 // It has no bf16, and keeps f16 sums in f16.
 static const char *clblast_name(const workload *w) {
-    return w->dtype == BLKSP_F32 || w->dtype == BLKSP_F64 ? "clblast" : NULL;
+    return !is_mesh(w) && (w->dtype == BLKSP_F32 || w->dtype == BLKSP_F64) ? "clblast" : NULL;
 }
 
 // The build defines each of these macros as the address of the calls, or as NULL.
 static const peer peers[] = {
-    {"cuBLAS", BLKSP_BACKEND_CUDA, false, cublas_name, CUBLAS_CALLS},
-    {"cuSPARSE", BLKSP_BACKEND_CUDA, true, cusparse_name, CUSPARSE_CALLS},
-    {"CLBlast", BLKSP_BACKEND_OPENCL, false, clblast_name, CLBLAST_CALLS},
+    {"cuBLAS", BLKSP_BACKEND_CUDA, ALL_DENSE, cublas_name, CUBLAS_CALLS},
+    {"cuSPARSE", BLKSP_BACKEND_CUDA, EVEN_ROWS, cusparse_name, CUSPARSE_CALLS},
+    {"cuSPARSE BSR", BLKSP_BACKEND_CUDA, VECTORS, cusparse_bsr_name, CUSPARSE_BSR_CALLS},
+    {"CLBlast", BLKSP_BACKEND_OPENCL, ALL_DENSE, clblast_name, CLBLAST_CALLS},
 };
 
 static bool load(const peer *who) {
@@ -52,7 +72,7 @@ static bool load(const peer *who) {
 void peers_print(void) {
     for (const peer *who = peers; who < peers + COUNT_OF(peers); who++) {
         bool present = load(who);
-        printf("peer    %-8s %s%s\n", who->library,
+        printf("peer    %-12s %s%s\n", who->library,
                present ? "present" : "absent: ", present ? "" : last_message());
     }
 }
@@ -65,11 +85,23 @@ static bool create_operands(const peer *who, workload w, peer_problem *p, measur
         w.m /= groups;
         w.n /= groups;
     }
+    if (who->operands == VECTORS && w.sparse == SPARSE_B) {
+        int64_t vectors = w.m;
+        w.m = w.n;
+        w.n = vectors;
+    }
     blksp_layout_shape a = {w.batch, w.m, w.k, w.block}, b = {w.batch, w.k, w.n, w.block},
                        c = {w.batch, w.m, w.n, w.block};
     blksp_layout *layout = NULL;
-    pattern even = {.kind = PATTERN_EVEN, .density = w.pattern.density};
-    if (who->is_sparse && !pattern_layout(even, a, workload_seed(s, "peer's layout"), &layout))
+    if (who->operands == EVEN_ROWS)
+        w.pattern = (pattern){.kind = PATTERN_EVEN, .density = w.pattern.density};
+    if (who->operands == VECTORS) {
+        b = (blksp_layout_shape){1, w.n, w.k, w.block};
+        c = (blksp_layout_shape){1, w.n, w.m, w.block};
+        p->product = (product){&p->b, &p->a, &p->c, .transpose_b = true};
+    }
+    if (who->operands != ALL_DENSE &&
+        !pattern_layout(w.pattern, a, workload_seed(s, "peer's layout"), &layout))
         return false;
     m->density = layout ? block_density(layout) : 1;
     m->flops = 2 * (double)w.batch * (double)w.m * (double)w.n * (double)w.k * m->density;
@@ -103,10 +135,10 @@ static void run_peer(session *s, const peer *who, const workload *w, measurement
     report(s, &m, ok);
 }
 
-bool measure_dense_peer(session *s, const workload *w, measurement *m) {
+bool measure_first_peer(session *s, const workload *w, measurement *m) {
     for (const peer *who = peers; who < peers + COUNT_OF(peers); who++) {
         m->peer = who->name_for(w);
-        if (m->peer && who->backend == s->device->backend && !who->is_sparse)
+        if (m->peer && who->backend == s->device->backend)
             return measure_peer(s, who, w, m);
     }
     return SKIP("no vendor's library takes %s here", blksp_dtype_name(w->dtype));
@@ -117,7 +149,8 @@ void peers_run(session *s, const workload *w, const measurement *blank, const me
     for (const peer *who = peers; who < peers + COUNT_OF(peers); who++) {
         measurement m = *blank;
         m.peer = who->name_for(w);
-        if (m.peer && who->backend == s->device->backend && (with_dense || who->is_sparse))
+        if (m.peer && who->backend == s->device->backend &&
+            (with_dense || who->operands != ALL_DENSE))
             run_peer(s, who, w, m, ours);
     }
 }

@@ -21,13 +21,14 @@ typedef struct peer_calls {
 } peer_calls;
 
 // Each exists only if the build found its library's headers.
-extern const peer_calls cublas_calls, cusparse_calls, clblast_calls;
+extern const peer_calls cublas_calls, cusparse_calls, cusparse_bsr_calls, clblast_calls;
 
 // A line for each peer, which says whether it is present.
 void peers_print(void);
 
-// Times the backend's dense peer, and reports nothing. Where there is none, that is a skip.
-bool measure_dense_peer(session *s, const workload *w, measurement *m);
+// Times the backend's first peer for the workload, and reports nothing. That is its dense one,
+// except for a mesh. Where there is none, that is a skip.
+bool measure_first_peer(session *s, const workload *w, measurement *m);
 
 // Reports each peer that suits the device and workload, in proportion to `ours` if that was timed.
 void peers_run(session *s, const workload *w, const measurement *blank, const measurement *ours,

@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum {
-    MOST_CASES = 512,
+    MOST_CASES = 640,
     SHORT_SIDE = 128 // Like attention's head size.
 };
 
@@ -136,6 +136,23 @@ static void add_patterns(lister *list, int block) {
     }
 }
 
+// With each vector contiguous, as cuSPARSE has them.
+static void add_meshes(lister *list, int block) {
+    static const int counts[] = {1, 4, 16};
+    overrides p = product_of_size(list, 1, MESH_NODES * block, MESH_NODES * block);
+    blksp_dtype wanted = list->chosen->overrides.dtype;
+    p.block = block;
+    p.sparse = SPARSE_B;
+    p.pattern = PATTERN_STENCIL;
+    for (p.dtype = wanted ? wanted : BLKSP_F32; p.dtype <= (wanted ? wanted : BLKSP_F64);
+         p.dtype++) {
+        for (size_t i = 0; i < COUNT_OF(counts); i++) {
+            p.m = counts[i];
+            add(list, p, FORM_TB, "mesh-b%d-m%d-%s", block, counts[i], blksp_dtype_name(p.dtype));
+        }
+    }
+}
+
 // A word is a shell pattern, or a name's first parts, such as "width-b64".
 static bool is_named(const sweep_case *c, const char *word) {
     size_t length = strlen(word);
@@ -173,6 +190,8 @@ bool list_cases(const options *chosen, preset size, sweep_case **out, int *count
     for (size_t g = 0; g < COUNT_OF(groups); g++)
         for (size_t b = 0; b < COUNT_OF(blocks); b++)
             groups[g](&list, blocks[b]);
+    for (int block = 2; block <= 8; block++)
+        add_meshes(&list, block);
     bool ok = keep_named(&list);
     *count = list.count;
     return ok;

@@ -26,6 +26,12 @@ verdict judge_against_vendor(const finding *f) {
     return f->ms <= MOST_OVER_VENDOR * f->vendor_ms ? VERDICT_MET : VERDICT_MISSED;
 }
 
+static verdict judge_mesh(const finding *f) {
+    if (f->of->options.overrides.pattern != PATTERN_STENCIL || f->vendor_ms == 0)
+        return VERDICT_NONE;
+    return f->ms <= f->vendor_ms ? VERDICT_MET : VERDICT_MISSED;
+}
+
 verdict judge_narrow(const finding *f) {
     const overrides *p = &f->of->options.overrides;
     if (smaller(p->m, p->n) > WIDEST_NARROW)
@@ -85,4 +91,6 @@ void print_ranking(finding *findings, int count, int worst) {
     print_misses(findings, count, judge_against_vendor);
     printf("\nNarrow products at %g%% of a copy's bandwidth: ", 100 * LEAST_NARROW_SHARE);
     print_misses(findings, count, judge_narrow);
+    printf("\nMeshes no slower than cuSPARSE: ");
+    print_misses(findings, count, judge_mesh);
 }

@@ -27,9 +27,13 @@ static bool time_vendor(session *s, const sweep_case *c, yardsticks *known) {
     if (!s->options->peers || find_time(known, c))
         return true;
     const overrides *p = &c->options.overrides;
-    const workload dense = {.batch = 1, p->m, p->n, p->k, p->block, p->dtype, {.density = 1}};
+    workload same = {.batch = 1, p->m, p->n, p->k, p->block, p->dtype, {.density = 1}};
+    if (p->pattern == PATTERN_STENCIL) {
+        same.pattern.kind = PATTERN_STENCIL;
+        same.sparse = (unsigned)p->sparse;
+    }
     measurement m = {0};
-    bool ok = measure_dense_peer(s, &dense, &m);
+    bool ok = measure_first_peer(s, &same, &m);
     known->vendor_times[known->vendor_count++] = (dense_time){*p, ok ? m.time.median_ms : 0};
     return ok || last_outcome() == OUTCOME_SKIPPED ||
            FAIL("%s in the shape of %s: %s", m.peer, c->name, last_message());

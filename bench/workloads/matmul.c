@@ -28,9 +28,10 @@ static bool is_gradient(form f) {
     return f == FORM_GRAD_A || f == FORM_GRAD_B;
 }
 
-static bool is_transposed(form f, int which) {
+static bool is_transposed(const problem *p, int which) {
+    form f = p->form;
     return (which == A && (f == FORM_TA || f == FORM_TAB)) ||
-           (which == B && (f == FORM_TB || f == FORM_TAB));
+           (which == B && (f == FORM_TB || f == FORM_TAB) != p->workload->is_layer);
 }
 
 static bool create_operand(const problem *p, int which, bool transposed, storage stored,
@@ -39,6 +40,7 @@ static bool create_operand(const problem *p, int which, bool transposed, storage
     if (transposed) {
         shape.rows = p->shapes[which].columns;
         shape.columns = p->shapes[which].rows;
+        shape.block = blksp_block(BLKSP_BLOCK_WIDTH(shape.block), BLKSP_BLOCK_HEIGHT(shape.block));
     }
     blksp_layout *layout = p->layouts[which];
     bool ok = true;
@@ -52,10 +54,11 @@ static bool create_operand(const problem *p, int which, bool transposed, storage
 static bool create_operands(problem *p, storage stored) {
     static const char *const purposes[] = {"values of A", "values of B", "values of C"};
     for (int which = A; which <= C; which++)
-        if (!create_operand(p, which, is_transposed(p->form, which), stored, &p->operands[which]))
+        if (!create_operand(p, which, is_transposed(p, which), stored, &p->operands[which]))
             return false;
+    int of = p->form == FORM_GRAD_A ? A : B;
     if (is_gradient(p->form) &&
-        !create_operand(p, p->form == FORM_GRAD_A ? A : B, false, stored, &p->operands[GRADIENT]))
+        !create_operand(p, of, is_transposed(p, of), stored, &p->operands[GRADIENT]))
         return false;
     for (int which = A; which <= (is_gradient(p->form) ? C : B); which++)
         if (!operand_fill_random(p->session, &p->operands[which],
@@ -68,18 +71,21 @@ static bool create_operands(problem *p, storage stored) {
 static product product_of(const problem *p) {
     const operand *x = p->operands;
     if (p->form == FORM_GRAD_A)
-        return (product){&x[C], &x[B], &x[GRADIENT], .transpose_b = true};
+        return (product){&x[C], &x[B], &x[GRADIENT], .transpose_b = !is_transposed(p, B)};
+    if (p->form == FORM_GRAD_B && is_transposed(p, B))
+        return (product){&x[C], &x[A], &x[GRADIENT], .transpose_a = true};
     if (p->form == FORM_GRAD_B)
         return (product){&x[A], &x[C], &x[GRADIENT], .transpose_a = true};
-    return (product){&x[A], &x[B], &x[C], .transpose_a = is_transposed(p->form, A),
-                     .transpose_b = is_transposed(p->form, B)};
+    return (product){&x[A], &x[B], &x[C], .transpose_a = is_transposed(p, A),
+                     .transpose_b = is_transposed(p, B)};
 }
 
 static bool run_backward(const void *user) {
     const problem *p = user;
     const operand *x = p->operands;
     blksp_matmul_options forward = p->planned->options;
-    forward.transpose_a = forward.transpose_b = false;
+    forward.transpose_a = false;
+    forward.transpose_b = is_transposed(p, B);
     return succeeded(
         blksp_matmul_backward(p->planned->session->context, 1, &x[A].tensor, &x[B].tensor,
                               &x[C].tensor, 0, p->form == FORM_GRAD_A ? &x[GRADIENT].tensor : NULL,
@@ -206,6 +212,9 @@ static const workload workloads[] = {
     WEIGHTS("weights-b64-d50", 64, 0.5, BLKSP_BF16),
     WEIGHTS("weights-b128-d50", 128, 0.5, BLKSP_BF16),
     WEIGHTS("weights-b32-d10-f32", 32, 0.1, BLKSP_F32),
+    WEIGHTS("weights-b8-d3", 8, 0.03, BLKSP_BF16),
+    {"weights-b64-d20-f64", run_product, 1, 4096, 4096, 4096, 64, BLKSP_F64, RANDOM(0.2),
+     .sparse = SPARSE_A},
     {"scores", run_product, 32, 8192, 8192, 128, 64, BLKSP_BF16, RANDOM(0.1), .sparse = SPARSE_C,
      .keep = KEEP_K},
     {"values", run_product, 32, 8192, 128, 8192, 64, BLKSP_BF16, RANDOM(0.1), .sparse = SPARSE_A,
@@ -220,5 +229,17 @@ static const workload workloads[] = {
      .keep = KEEP_ALL_BY_DEFAULT},
 };
 
+// A matrix of a 48 x 48 x 48 mesh, times vectors that are each contiguous.
+#define MESH(block, vectors)                                                         \
+    {                                                                                \
+        "mesh-b" #block "-n" #vectors, run_product, 1, vectors, MESH_NODES *(block), \
+            MESH_NODES *(block), block, BLKSP_F64, {.kind = PATTERN_STENCIL},        \
+            .sparse = SPARSE_B, .keep = KEEP_M, .is_layer = true                     \
+    }
+
+static const workload meshes[] = {MESH(3, 1),  MESH(4, 1),  MESH(6, 1),  MESH(8, 1),
+                                  MESH(3, 16), MESH(4, 16), MESH(6, 16), MESH(8, 16)};
+
+const family mesh_family = {"mesh", meshes, COUNT_OF(meshes)};
 const family matmul_family = {"matmul", workloads, COUNT_OF(workloads)};
 const workload custom_workload = WEIGHTS("custom", 64, 0.1, BLKSP_BF16);

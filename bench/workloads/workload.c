@@ -1,16 +1,19 @@
 #include "workloads/workload.h"
 
 #include "base/numbers.h"
+#include "base/outcome.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #define NAME_BYTES 64
 
 const family *const families[] = {
-    &matmul_family,    &convert_family,       &rearrange_family, &rows_family,      &index_family,
-    &broadcast_family, &elementwise_family,   &linear_family,    &attention_family, &select_family,
-    &paged_family,     &select_blocks_family, &peak_family,      &density_family,   NULL,
+    &matmul_family,    &convert_family,   &rearrange_family,   &rows_family,
+    &index_family,     &broadcast_family, &elementwise_family, &linear_family,
+    &attention_family, &select_family,    &paged_family,       &select_blocks_family,
+    &peak_family,      &density_family,   &mesh_family,        NULL,
 };
 
 static preset choose_preset(const session *s, const workload *w) {
@@ -30,7 +33,7 @@ int preset_divisor(preset size) {
 static void shrink(workload *w, preset size) {
     int divisor = preset_divisor(size);
     w->batch = larger(1, w->batch / divisor);
-    w->m = larger(1, w->m / divisor);
+    w->m = larger(1, w->m / (w->keep & KEEP_M ? 1 : divisor));
     w->n /= w->keep & KEEP_N ? 1 : divisor;
     w->k /= w->keep & KEEP_K ? 1 : divisor;
 }
@@ -63,6 +66,9 @@ static const workload *adapt(const session *s, const workload *listed, measureme
     preset size = choose_preset(s, listed);
     shrink(w, size);
     apply_overrides(w, given);
+    if (w->pattern.kind == PATTERN_STENCIL) // At most, for the estimates of time.
+        w->pattern.density =
+            fmin(1, STENCIL_POINTS * BLKSP_BLOCK_WIDTH(w->block) / (double)larger(w->n, w->k));
 
     // A changed workload must not pass for the one that has a published time.
     char *name = hold(NAME_BYTES, NULL);
@@ -83,7 +89,11 @@ static const workload *adapt(const session *s, const workload *listed, measureme
 void workload_run(session *s, const workload *listed) {
     scope own = scope_begin();
     measurement blank;
-    listed->run(s, adapt(s, listed, &blank), &blank);
+    const workload *w = adapt(s, listed, &blank);
+    if (w->run == run_product || !s->options->overrides.block || is_standard(w->block))
+        w->run(s, w, &blank);
+    else
+        report(s, &blank, SKIP("only products are timed with blocks of this shape"));
     scope_end(own);
 }
 

@@ -16,8 +16,11 @@ enum {
     KEEP_N = 1,
     KEEP_K = 2,
     KEEP_ALL = 4,
+    KEEP_M = 16,
     KEEP_ALL_BY_DEFAULT = 8 // A CPU's own workload: only --size shrinks it.
 };
+
+#define MESH_NODES INT64_C(110592) // 48 x 48 x 48.
 
 typedef struct workload workload;
 struct stage;
@@ -35,6 +38,7 @@ struct workload {
     bool with_host_cost;               // Of a product, whose operands then share one pattern.
     bool (*measure)(struct stage *on); // For stage_run().
     const void *details;               // The family's own.
+    bool is_layer; // Of a product: B is stored transposed in the plain form, like a layer's weight.
 };
 
 typedef struct family {
@@ -43,6 +47,7 @@ typedef struct family {
     size_t count;
 } family;
 
+extern const family mesh_family;
 extern const family matmul_family, convert_family, rearrange_family, rows_family, index_family,
     broadcast_family, elementwise_family, linear_family, attention_family, select_family,
     paged_family, select_blocks_family, peak_family, density_family;

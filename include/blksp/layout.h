@@ -12,18 +12,31 @@ extern "C" {
 // grows with the present blocks and with the block rows and columns, not with the grid.
 //
 // Present blocks are numbered in order of batch, block row, block column. A compressed tensor holds
-// them in that order, each `block` x `block` and row-major. Where the rows or columns do not divide
-// by the block, an edge block has an overhang. That of an input may hold anything, NaN included: no
-// result depends on it. That of an output is written as 0.
+// them in that order without padding, each row-major unless it is BLKSP_COLUMN_MAJOR. Where the
+// rows or columns do not divide by the block, an edge block has an overhang. That of an input may
+// hold anything, NaN included: no result depends on it. That of an output is written as 0.
 typedef struct blksp_layout blksp_layout;
 
 // The limit of each extent, and of a layout's blocks, block rows and block columns over all
 // batches.
 #define BLKSP_MAX_EXTENT INT64_C(2147418112)
 
+// Wherever a `block` is asked for, n means n x n, and this gives the value for any two sides.
+//
+// The standard blocks are the square, row-major powers of two from 4 to 1024, and every operation
+// takes them. Any other block has sides from 1 to 32. It serves in convert.h, elementwise.h and
+// layout_algebra.h, for transposing and blksp_adapt_layout(), and as the one compressed operand of
+// a product.
+BLKSP_API int blksp_block(int height, int width);
+#define BLKSP_BLOCK_HEIGHT(block) (((block)&1 << 24 ? (block) >> 12 : (block)) & 0xfff)
+#define BLKSP_BLOCK_WIDTH(block) ((block)&0xfff)
+
+// Added to a block, as in `3 | BLKSP_COLUMN_MAJOR`: it is stored column by column, as PETSc's are.
+#define BLKSP_COLUMN_MAJOR (1 << 25)
+
 typedef struct blksp_layout_shape {
     int64_t batch, rows, columns; // In elements. Any of them may be 0.
-    int block;                    // A power of two from 4 to 1024.
+    int block;                    // See blksp_block().
 } blksp_layout_shape;
 
 // Owned by the layout.
@@ -42,6 +55,7 @@ typedef struct blksp_layout_info {
     const int32_t *column_blocks;
     // For attention: the batch is batch / heads sequences of this many heads. 0 if nothing says so.
     int64_t heads;
+    int block_height, block_width; // The sides of shape.block.
 } blksp_layout_info;
 
 // `mask` has batch x block rows x block columns bytes, each 0 or 1.
@@ -79,7 +93,7 @@ typedef enum blksp_product_rule {
     BLKSP_PRODUCT_OUTER = 2  // Row r of a or column c of b holds a block.
 } blksp_product_rule;
 
-// The layout of a·b. Block sizes and inner extents must agree; a batch of 1 is broadcast.
+// The layout of a·b. Inner extents and the standard blocks must agree; a batch of 1 is broadcast.
 BLKSP_API blksp_status blksp_layout_product(const blksp_layout *a, const blksp_layout *b,
                                             blksp_product_rule rule, blksp_layout **out);
 

@@ -3,6 +3,8 @@
 #ifndef ELEMENTWISE_ARGUMENTS_H
 #define ELEMENTWISE_ARGUMENTS_H
 
+#include "kernels/common/any_block_arguments.h"
+
 // What is computed from the inputs a, b and c. The first input of a backward is the gradient.
 typedef enum formula_kind {
     FORMULA_SCALE,
@@ -65,6 +67,11 @@ typedef struct elementwise_arguments {
     i32 threshold;
     i32 formula, walk;
 } elementwise_arguments;
+
+// What map_any.cl has in place of the views and extents above.
+typedef struct any_views {
+    any_view y, a, b, c;
+} any_views;
 
 // The threads of a work-group that sum different columns.
 #define COLUMN_LANES 32

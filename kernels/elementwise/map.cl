@@ -10,23 +10,13 @@
 //   IN_FLIGHT      Units that a thread loads before it uses any.
 //   THREADS        Threads in a work-group.
 //   OCCUPANCY      Work-groups that must fit a compute unit.
-#include "kernels/common/philox.h"
 #include "kernels/elementwise/formulas.h"
+#include "kernels/elementwise/stream.h"
 #include "kernels/elementwise/walk.h"
 
 FUNCTION unit_bits load_placed(GLOBAL const u8 *memory, units_place place, int k) {
     return k < place.count ? load_unit(memory, place.offset + k * place.step)
                            : unit_from_pattern(0);
-}
-
-FUNCTION dropout_stream open_stream(elementwise_arguments task, GLOBAL const u8 *state) {
-    u64 seed = (u64)task.seed, offset = (u64)task.offset;
-    if (state) {
-        GLOBAL const u64 *words = (GLOBAL const u64 *)(state + task.state_offset);
-        seed += words[0];
-        offset += words[1];
-    }
-    return open_dropout_stream(seed, offset);
 }
 
 FUNCTION real_unit drop(real_unit values, dropout_stream stream, share own, int k, u32 threshold) {

@@ -7,11 +7,6 @@
 #include "base/error.h"
 #include "base/host.h"
 
-enum {
-    SMALLEST_BLOCK = 4,
-    LARGEST_BLOCK = 1024
-};
-
 blksp_status bsp_check_extent(const char *name, int64_t extent, int least) {
     if (extent < least || extent > BLKSP_MAX_EXTENT)
         return BSP_INVALID("%s is %" PRId64 ", but must be from %d to %" PRId64, name, extent,
@@ -28,16 +23,16 @@ static blksp_status check_total(const char *what, int64_t total) {
 }
 
 blksp_status bsp_layout_grid(blksp_layout_shape shape, blksp_layout_info *out) {
-    if (!bsp_is_power_of_two(shape.block) || shape.block < SMALLEST_BLOCK ||
-        shape.block > LARGEST_BLOCK)
-        return BSP_INVALID("block is %d, but must be a power of 2 from %d to %d", shape.block,
-                           SMALLEST_BLOCK, LARGEST_BLOCK);
+    BSP_TRY(bsp_check_block(shape.block));
     BSP_TRY(bsp_check_extent("shape.batch", shape.batch, 0));
     BSP_TRY(bsp_check_extent("shape.rows", shape.rows, 0));
     BSP_TRY(bsp_check_extent("shape.columns", shape.columns, 0));
+    int height = BLKSP_BLOCK_HEIGHT(shape.block), width = BLKSP_BLOCK_WIDTH(shape.block);
     *out = (blksp_layout_info){.shape = shape,
-                               .block_rows = bsp_ceil_div(shape.rows, shape.block),
-                               .block_columns = bsp_ceil_div(shape.columns, shape.block)};
+                               .block_rows = bsp_ceil_div(shape.rows, height),
+                               .block_columns = bsp_ceil_div(shape.columns, width),
+                               .block_height = height,
+                               .block_width = width};
     BSP_TRY(check_total("block rows", shape.batch * out->block_rows));
     return check_total("block columns", shape.batch * out->block_columns);
 }

@@ -241,5 +241,6 @@ blksp_status blksp_layout_transpose(const blksp_layout *layout, blksp_layout **o
     blksp_layout_shape shape = info->shape;
     shape.rows = info->shape.columns;
     shape.columns = info->shape.rows;
+    shape.block = bsp_transposed_block(shape.block);
     return copy_rows(shape, info->heads, info->column_offsets, info->row_indices, out);
 }

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "blksp/layout.h"
+#include "layout/block.h"
 #include "runtime/context.h"
 
 struct blksp_layout {
@@ -29,14 +29,20 @@ static inline bool bsp_layout_is_full(const blksp_layout *layout) {
     return info->block_count == info->shape.batch * info->block_rows * info->block_columns;
 }
 
+// False for NULL, which stands for a dense tensor.
+static inline bool bsp_has_other_block(const blksp_layout *layout) {
+    return layout && !bsp_is_standard_block(layout->info.shape.block);
+}
+
 // The block size counts too.
 static inline bool bsp_same_shape(blksp_layout_shape a, blksp_layout_shape b) {
     return a.batch == b.batch && a.rows == b.rows && a.columns == b.columns && a.block == b.block;
 }
 
 // A shape in a message: its format, and the values for that.
-#define BSP_SHAPE "%" PRId64 " x %" PRId64 " x %" PRId64 " in blocks of %d"
-#define BSP_SHAPE_VALUES(shape) (shape).batch, (shape).rows, (shape).columns, (shape).block
+#define BSP_SHAPE "%" PRId64 " x %" PRId64 " x %" PRId64 " in blocks of %s"
+#define BSP_SHAPE_VALUES(shape) \
+    (shape).batch, (shape).rows, (shape).columns, bsp_name_block((shape).block).text
 
 enum {
     BSP_AXES = 3 // Batch, rows and columns.

@@ -29,12 +29,14 @@ blksp_tensor blksp_tensor_compressed(blksp_buffer *buffer, blksp_dtype dtype,
 }
 
 static void describe_compressed(const blksp_layout_info *info, bsp_array *array) {
-    int64_t block = info->shape.block;
+    int64_t height = info->block_height, width = info->block_width;
+    bool by_columns = bsp_is_column_major(info->shape.block);
     array->shape[1] = info->block_count;
-    array->shape[2] = array->shape[3] = block;
-    array->strides[1] = info->block_count > 1 ? block * block : 0;
-    array->strides[2] = block;
-    array->strides[3] = 1;
+    array->shape[2] = height;
+    array->shape[3] = width;
+    array->strides[1] = info->block_count > 1 ? height * width : 0;
+    array->strides[2] = height == 1 ? 0 : by_columns ? 1 : width;
+    array->strides[3] = width == 1 ? 0 : by_columns ? height : 1;
     array->matrix.batch = info->shape.batch;
     array->matrix.rows = info->shape.rows;
     array->matrix.columns = info->shape.columns;
@@ -164,6 +166,8 @@ static blksp_status locate(const blksp_context *context, const blksp_tensor *ten
 blksp_status bsp_array_from_tensor(const blksp_context *context, const blksp_tensor *tensor,
                                    const char *name, unsigned flags, bsp_array *out) {
     BSP_TRY(describe(tensor, name, out));
+    if (tensor->layout && !(flags & BSP_ANY_BLOCK))
+        BSP_TRY(bsp_require_standard_block(name, tensor->layout->info.shape.block));
     if ((flags & BSP_OUTPUT) && !tensor->layout && out->matrix.bytes > 0)
         BSP_TRY(check_no_self_overlap(out, tensor->rank));
     return locate(context, tensor, flags, &out->matrix);

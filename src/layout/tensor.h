@@ -33,6 +33,7 @@ enum {
     BSP_INPUT = 0,
     BSP_OUTPUT = 1,          // Must not overlap itself.
     BSP_BUFFER_OPTIONAL = 2, // For planning.
+    BSP_ANY_BLOCK = 4,       // Without this, a layout must have standard blocks.
 };
 
 // Checks the dtype, rank, extents and strides, and that the buffer is the context's and holds it
@@ -45,7 +46,7 @@ blksp_status bsp_compressed_from_tensor(const blksp_context *context, const blks
                                         const char *name, unsigned flags, bsp_matrix *out);
 
 // A checked tensor of any rank, seen as four axes. Missing axes come first, with an extent of 1,
-// and compressed storage is blocks x block x block.
+// and compressed storage is blocks x height x width.
 typedef struct bsp_array {
     bsp_matrix matrix; // Its extents and strides are those of the last three axes, or the layout's.
     int rank;          // As the caller gave it. 0 if compressed.

@@ -10,6 +10,7 @@
 #include "matmul_problems.h"
 #include "ops/attention/commands/commands.h"
 #include "ops/broadcast/broadcast.h"
+#include "ops/common/any_block.h"
 #include "ops/common/overhang.h"
 #include "ops/elementwise/map.h"
 #include "ops/index/call.h"
@@ -65,6 +66,11 @@ static void write_small_kernels(writer *out) {
         bsp_to_dense_spec(BSP_WIDEST_UNIT),
         bsp_block_mask_spec(BSP_WIDEST_UNIT, true),
         bsp_clear_overhang_spec(BSP_WIDEST_UNIT),
+        bsp_copy_any_spec(8),
+        bsp_block_mask_any_spec(4),
+        bsp_map_any_spec(dtype),
+        bsp_bsr_reduction_spec(dtype),
+        bsp_bsr_transpose_spec(dtype),
         bsp_cast_spec(),
         bsp_cast_floats_spec(BLKSP_F32, BLKSP_F16),
         bsp_move_pieces_spec(),
@@ -130,6 +136,31 @@ static void write_matmul(writer *out, const char *sparse, int block, blksp_dtype
     release_problem(&made);
 }
 
+static void write_bsr(writer *out, const char *sparse, int block, blksp_dtype dtype, int n,
+                      bool transposed) {
+    if (dtype == BLKSP_F64 && !out->traits.info.has_f64)
+        dtype = BLKSP_F32;
+    bool is_sampled = *sparse == 'c';
+    problem_spec spec = {
+        sparse,
+        block,
+        dtype,
+        .batch = 1,
+        .m = 9600,
+        .n = is_sampled ? 480 : n,
+        .k = is_sampled ? n : 104 * block,
+        .options = {.transpose_a = transposed, .transpose_b = is_sampled, .tile = "bsr=1"}};
+    spec.m *= block;
+    test_problem made = make_problem(spec);
+    bsp_choice choice;
+    assert_ok(choose_matmul(&out->traits, &made.problem, &spec.options, &choice));
+    char variant[64];
+    bsp_format(variant, sizeof variant, "%s-b%d-n%d%s", blksp_dtype_name(dtype), block, n,
+               transposed ? "-transposed" : "");
+    write_kernel(out, &choice.spec, variant);
+    release_problem(&made);
+}
+
 static void write_attention(writer *out, blksp_dtype dtype, int features, int block) {
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
         attention_spec spec = {dtype, 4, 2, 4096, 4096, .features = features};
@@ -162,6 +193,24 @@ static void write_selected_attention(writer *out) {
 static void write_tiered_kernels(writer *out) {
     write_matmul(out, "a", 128, BLKSP_F32, 8192);
     write_matmul(out, "a", 32, BLKSP_F32, 16);
+    write_bsr(out, "a", 3, BLKSP_F64, 1, false);
+    write_bsr(out, "a", 8, BLKSP_F64, 16, false);
+    write_bsr(out, "c", 6, BLKSP_F64, 16, false);
+    // TEMP
+    write_bsr(out, "a", 4, BLKSP_F64, 1, false);
+    write_bsr(out, "a", 6, BLKSP_F64, 1, false);
+    write_bsr(out, "a", 8, BLKSP_F64, 1, false);
+    write_bsr(out, "a", 3, BLKSP_F64, 16, false);
+    write_bsr(out, "a", 4, BLKSP_F64, 16, false);
+    write_bsr(out, "a", 6, BLKSP_F64, 16, false);
+    write_bsr(out, "a", 3, BLKSP_F64, 1, true);
+    write_bsr(out, "a", 6, BLKSP_F64, 16, true);
+    write_bsr(out, "a", 6, BLKSP_F32, 1, false);
+    write_bsr(out, "a", 12, BLKSP_BF16, 512, false);
+    write_bsr(out, "a", 5, BLKSP_F32, 3, false);
+    write_bsr(out, "c", 12, BLKSP_BF16, 512, true);
+    write_bsr(out, "c", 8, BLKSP_F64, 16, false);
+    // END
     write_attention(out, BLKSP_F32, 64, 64);
     if (out->traits.info.best_tier == BLKSP_TIER_PORTABLE)
         return;

@@ -13,6 +13,7 @@ static void add_cases(case_registry *registry) {
     add_block_mask_cases(registry);
     add_cast_cases(registry);
     add_rearrange_cases(registry);
+    add_any_block_cases(registry);
     add_rows_cases(registry);
     add_index_cases(registry);
     add_broadcast_cases(registry);
@@ -23,6 +24,7 @@ static void add_cases(case_registry *registry) {
     add_matmul_forward_cases(registry);
     add_matmul_value_cases(registry);
     add_matmul_kernel_cases(registry);
+    add_matmul_bsr_cases(registry);
     add_matmul_plan_cases(registry);
     add_matmul_backward_cases(registry);
     add_matmul_validation_cases(registry);

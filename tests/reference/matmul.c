@@ -52,8 +52,8 @@ void ref_matmul(const ref_matrix *a, const ref_matrix *b, const ref_pattern *c,
     for (int i = 0; i < 3; i++) {
         if (patterns[i]->batch != 1)
             batches = patterns[i]->batch;
-        if (patterns[i]->block)
-            at.side = smaller(at.side, patterns[i]->block);
+        while (ref_block_height(patterns[i]) % at.side || ref_block_width(patterns[i]) % at.side)
+            at.side--;
     }
     for (at.batch = 0; at.batch < batches; at.batch++)
         for (at.row = 0; at.row < c->rows; at.row += at.side)

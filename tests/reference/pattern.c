@@ -3,11 +3,11 @@
 #include <string.h>
 
 int64_t ref_block_rows(const ref_pattern *pattern) {
-    return (pattern->rows + pattern->block - 1) / pattern->block;
+    return (pattern->rows + ref_block_height(pattern) - 1) / ref_block_height(pattern);
 }
 
 int64_t ref_block_columns(const ref_pattern *pattern) {
-    return (pattern->columns + pattern->block - 1) / pattern->block;
+    return (pattern->columns + ref_block_width(pattern) - 1) / ref_block_width(pattern);
 }
 
 int64_t ref_mask_size(const ref_pattern *pattern) {
@@ -19,8 +19,8 @@ int64_t ref_element_count(const ref_pattern *pattern) {
 }
 
 int64_t ref_mask_index(const ref_pattern *pattern, int64_t batch, int64_t row, int64_t column) {
-    int64_t block_row = batch * ref_block_rows(pattern) + row / pattern->block;
-    return block_row * ref_block_columns(pattern) + column / pattern->block;
+    int64_t block_row = batch * ref_block_rows(pattern) + row / ref_block_height(pattern);
+    return block_row * ref_block_columns(pattern) + column / ref_block_width(pattern);
 }
 
 bool ref_is_present(const ref_pattern *pattern, int64_t batch, int64_t row, int64_t column) {

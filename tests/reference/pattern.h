@@ -6,9 +6,17 @@
 
 typedef struct ref_pattern {
     int64_t batch, rows, columns;
-    int block;     // 0 for a dense matrix, which has no mask.
+    int block;     // As in blksp_layout_shape, or 0 for a dense matrix, which has no mask.
     uint8_t *mask; // Batch x block rows x block columns.
 } ref_pattern;
+
+static inline int ref_block_height(const ref_pattern *of) {
+    return BLKSP_BLOCK_HEIGHT(of->block);
+}
+
+static inline int ref_block_width(const ref_pattern *of) {
+    return BLKSP_BLOCK_WIDTH(of->block);
+}
 
 int64_t ref_block_rows(const ref_pattern *pattern);
 int64_t ref_block_columns(const ref_pattern *pattern);

@@ -55,7 +55,7 @@ blksp_status blksp_layout_without_empty_rows(const blksp_layout *layout, blksp_l
     BSP_TRY(bsp_builder_check_source(layout, out));
     blksp_layout_shape shape = layout->info.shape;
     shape.batch = 1;
-    shape.rows = blksp_layout_occupied_row_count(layout) * shape.block;
+    shape.rows = blksp_layout_occupied_row_count(layout) * layout->info.block_height;
     bsp_builder builder;
     BSP_TRY(bsp_builder_begin(shape, &builder));
     return bsp_builder_finish(&builder, add_occupied_rows(&builder, layout), out);

@@ -113,6 +113,8 @@ static blksp_status add_by_occupancy(bsp_builder *builder, const blksp_layout *a
 
 static blksp_status product_shape(blksp_layout_shape a, blksp_layout_shape b,
                                   blksp_layout_shape *out) {
+    BSP_TRY(bsp_require_standard_block("a", a.block));
+    BSP_TRY(bsp_require_standard_block("b", b.block));
     if (a.block != b.block)
         return BSP_INVALID("a has block size %d and b has %d, but they must be the same", a.block,
                            b.block);

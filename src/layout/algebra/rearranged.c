@@ -13,7 +13,7 @@ static int64_t run_length(int64_t index, int block, int64_t extent) {
 
 // Adds the blocks that hold the columns from `first` up to `end`.
 static blksp_status add_columns(bsp_builder *builder, int64_t first, int64_t end) {
-    int block = builder->grid.shape.block;
+    int block = builder->grid.block_width;
     int64_t column = first / block, last = (end - 1) / block;
     BSP_TRY(bsp_builder_reserve(builder, last - column + 1));
     bool has_columns = builder->count > builder->row_offsets[builder->ended_rows];
@@ -27,12 +27,12 @@ static blksp_status add_columns(bsp_builder *builder, int64_t first, int64_t end
 // Adds the blocks in which one row of elements, starting at `target`, has anything stored.
 static blksp_status add_line(bsp_builder *builder, const blksp_layout_info *source, element_map map,
                              element_place target) {
-    int64_t columns = builder->grid.shape.columns, block = source->shape.block;
+    int64_t columns = builder->grid.shape.columns, block = source->block_width;
     int64_t width = map.column_period ? map.column_period : columns;
     for (; target.column < columns; target.column += (i32)width) {
         element_place from = source_of(map, target);
         const int32_t *row =
-            source->row_offsets + from.batch * source->block_rows + from.row / block;
+            source->row_offsets + from.batch * source->block_rows + from.row / source->block_height;
         if (row[0] == row[1] && map.period_batches == 0)
             break; // Every later period reads the same empty row.
         int64_t end = from.column + width, shift = target.column - from.column;
@@ -49,7 +49,7 @@ static blksp_status add_line(bsp_builder *builder, const blksp_layout_info *sour
 
 static element_place row_start(const blksp_layout_info *grid, int64_t row_over_batches) {
     return (element_place){(i32)(row_over_batches / grid->block_rows),
-                           (i32)(row_over_batches % grid->block_rows * grid->shape.block), 0};
+                           (i32)(row_over_batches % grid->block_rows * grid->block_height), 0};
 }
 
 static blksp_status add_all(bsp_builder *builder, const blksp_layout_info *source,
@@ -57,10 +57,11 @@ static blksp_status add_all(bsp_builder *builder, const blksp_layout_info *sourc
     blksp_layout_shape shape = builder->grid.shape;
     for (int64_t row = 0; row < builder->total_rows; row++) {
         element_place line = row_start(&builder->grid, row);
-        for (int64_t end = bsp_min(line.row + shape.block, shape.rows); line.row < end;) {
+        for (int64_t end = bsp_min(line.row + builder->grid.block_height, shape.rows);
+             line.row < end;) {
             BSP_TRY(add_line(builder, source, map, line));
             line.row +=
-                (i32)run_length(source_of(map, line).row, source->shape.block, source->shape.rows);
+                (i32)run_length(source_of(map, line).row, source->block_height, source->shape.rows);
         }
         if (builder->count > builder->row_offsets[row])
             bsp_builder_sort_row(builder);

@@ -9,8 +9,8 @@ bsp_rearrangement bsp_describe_copy(blksp_layout_shape result) {
 }
 
 bsp_rearrangement bsp_describe_transpose(blksp_layout_shape source) {
-    bsp_rearrangement how = bsp_describe_copy(
-        (blksp_layout_shape){source.batch, source.columns, source.rows, source.block});
+    bsp_rearrangement how = bsp_describe_copy((blksp_layout_shape){
+        source.batch, source.columns, source.rows, bsp_transposed_block(source.block)});
     how.map.transposed = true;
     return how;
 }
@@ -23,6 +23,7 @@ static i32 seam(int64_t extent, int64_t count) {
 blksp_status bsp_describe_repeat(blksp_layout_shape source, const int64_t repeats[3],
                                  bsp_rearrangement *out) {
     BSP_REQUIRE(repeats);
+    BSP_TRY(bsp_require_standard_block("the source", source.block));
     // The limit also keeps the product with an extent from overflowing.
     BSP_TRY(bsp_check_extent("repeats[0]", repeats[0], 0));
     BSP_TRY(bsp_check_extent("repeats[1]", repeats[1], 0));
@@ -38,6 +39,7 @@ blksp_status bsp_describe_repeat(blksp_layout_shape source, const int64_t repeat
 
 blksp_status bsp_describe_interleave(blksp_layout_shape source, int64_t repeats,
                                      bsp_rearrangement *out) {
+    BSP_TRY(bsp_require_standard_block("the source", source.block));
     BSP_TRY(bsp_check_extent("repeats", repeats, 0));
     *out = bsp_describe_copy(source);
     out->shape.batch *= repeats;
@@ -48,6 +50,7 @@ blksp_status bsp_describe_interleave(blksp_layout_shape source, int64_t repeats,
 static blksp_status check_parts(blksp_layout_shape source, int divided_axis, int64_t partitions) {
     static const char *const names[] = {"batch", "number of rows", "number of columns"};
     const int64_t extents[] = {source.batch, source.rows, source.columns};
+    BSP_TRY(bsp_require_standard_block("the source", source.block));
     BSP_TRY(bsp_check_extent("partitions", partitions, 1));
     if (extents[divided_axis] % partitions != 0)
         return BSP_INVALID("partitions is %" PRId64 ", but the %s, %" PRId64

@@ -176,11 +176,12 @@ blksp_status bsp_fewest_copied_blocks(const blksp_layout_info *source,
                                       const blksp_layout_info *grid, int64_t *out) {
     blksp_layout_shape own = source->shape, result = grid->shape;
     *out = 0;
-    if (!may_exceed_limit(grid) || source->block_count == 0 || result.block > own.block ||
+    if (!may_exceed_limit(grid) || source->block_count == 0 ||
+        grid->block_height > source->block_height || grid->block_width > source->block_width ||
         result.batch < own.batch || result.rows < own.rows || result.columns < own.columns)
         return BLKSP_OK;
-    axis rows = list_runs(own.rows, own.block, result.rows, result.block);
-    axis columns = list_runs(own.columns, own.block, result.columns, result.block);
+    axis rows = list_runs(own.rows, source->block_height, result.rows, grid->block_height);
+    axis columns = list_runs(own.columns, source->block_width, result.columns, grid->block_width);
     bool has_memory = rows.runs && columns.runs;
     if (has_memory)
         *out = count_copied(source, rows, columns) * (result.batch / own.batch);

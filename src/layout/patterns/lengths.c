@@ -6,6 +6,7 @@
 
 static blksp_status check_sequences(blksp_layout_shape shape, const int32_t *lengths,
                                     int64_t window) {
+    BSP_TRY(bsp_require_standard_block("layout", shape.block));
     if (shape.rows != shape.columns)
         return BSP_INVALID("the shape is " BSP_SHAPE
                            ", but self-attention needs as many rows as columns",

@@ -69,6 +69,7 @@ blksp_status bsp_pattern_check(blksp_layout_shape shape, const blksp_pattern_opt
     BSP_CLEAR_RESULT(out);
     blksp_layout_info grid;
     BSP_TRY(bsp_layout_grid(shape, &grid));
+    BSP_TRY(bsp_require_standard_block("the pattern", shape.block));
     BSP_TRY(bsp_read_struct("options", given, options, sizeof *options));
     BSP_TRY(bsp_pattern_check_least("window", options->window, 0));
     BSP_TRY(bsp_pattern_check_least("sink_tokens", options->sink_tokens, 0));

@@ -125,9 +125,11 @@ blksp_status bsp_check_conversion(const blksp_context *context, const blksp_tens
     BSP_REQUIRE(context);
     if (sparse && !sparse->layout)
         return BSP_INVALID("sparse.layout is NULL, but sparse must be a compressed tensor");
-    BSP_TRY(bsp_matrix_from_tensor(context, dense, "dense", writes_dense ? BSP_OUTPUT : BSP_INPUT,
+    BSP_TRY(bsp_matrix_from_tensor(context, dense, "dense",
+                                   (writes_dense ? BSP_OUTPUT : BSP_INPUT) | BSP_ANY_BLOCK,
                                    dense_out));
-    BSP_TRY(bsp_matrix_from_tensor(context, sparse, "sparse", writes_dense ? BSP_INPUT : BSP_OUTPUT,
+    BSP_TRY(bsp_matrix_from_tensor(context, sparse, "sparse",
+                                   (writes_dense ? BSP_INPUT : BSP_OUTPUT) | BSP_ANY_BLOCK,
                                    sparse_out));
     BSP_TRY(bsp_require_dense(dense_out));
     BSP_TRY(bsp_require_same_dtype(dense_out, sparse_out));

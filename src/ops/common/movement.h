@@ -16,6 +16,7 @@ enum {
 bsp_kernel_spec bsp_to_sparse_spec(int unit_bytes);
 bsp_kernel_spec bsp_to_dense_spec(int unit_bytes);
 bsp_kernel_spec bsp_block_mask_spec(int unit_bytes, bool ragged);
+bsp_kernel_spec bsp_block_mask_any_spec(int element_bytes);
 bsp_kernel_spec bsp_cast_spec(void);
 bsp_kernel_spec bsp_cast_floats_spec(blksp_dtype source, blksp_dtype target);
 

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "layout/layout.h"
+#include "ops/common/any_block.h"
 
 typedef struct edge_block {
     int32_t number, block_row, block_column, unused;
@@ -23,7 +23,8 @@ bsp_kernel_spec bsp_clear_overhang_spec(int unit_bytes) {
 }
 
 bool bsp_is_ragged(const bsp_matrix *matrix) {
-    return matrix->layout && (matrix->rows | matrix->columns) % matrix->layout->info.shape.block;
+    return matrix->layout && (matrix->rows % matrix->layout->info.block_height ||
+                              matrix->columns % matrix->layout->info.block_width);
 }
 
 matrix_edges bsp_edges_of(const bsp_matrix *compressed) {
@@ -68,6 +69,8 @@ blksp_status bsp_clear_overhang(blksp_context *context, const bsp_matrix *matrix
     if (!bsp_is_ragged(matrix) || matrix->bytes == 0)
         return BLKSP_OK;
     const blksp_layout *layout = matrix->layout;
+    if (bsp_has_other_block(layout))
+        return bsp_copy_any(context, matrix, matrix, false, 0);
     int size = layout->info.shape.block;
     edge_lister lister = {.info = &layout->info,
                           .ragged = {matrix->rows % size != 0, matrix->columns % size != 0}};

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "blksp/convert.h"
-#include "layout/layout.h"
+#include "ops/common/any_block.h"
 #include "ops/common/overhang.h"
 
 enum {
@@ -22,6 +22,10 @@ bsp_kernel_spec bsp_block_mask_spec(int unit_bytes, bool ragged) {
     bsp_define(&spec, "OCCUPANCY", OCCUPANCY);
     bsp_define(&spec, "RAGGED", ragged);
     return spec;
+}
+
+bsp_kernel_spec bsp_block_mask_any_spec(int element_bytes) {
+    return bsp_unit_spec("kernels/convert/block_mask_any.cl", "block_mask_any", 1, element_bytes);
 }
 
 static blksp_status check_dense(const blksp_context *context, const blksp_tensor *dense, int block,
@@ -65,10 +69,36 @@ static uint64_t value_bits(blksp_dtype dtype) {
     return bsp_repeat_element(UINT64_MAX >> (65 - 8 * blksp_dtype_size(dtype)), dtype);
 }
 
-// Unless `ragged` is NULL, the matrices of `source` are its blocks.
+static blksp_status enqueue_any_mask(blksp_context *context, const bsp_matrix *source,
+                                     const blksp_layout_info *blocks, bsp_memory mask,
+                                     size_t offset) {
+    bsp_memory coordinates;
+    BSP_TRY(bsp_table_if_compressed(context, source, BSP_TABLE_COORDINATES, &coordinates));
+    BSP_TRY(bsp_clear(context, mask, offset, mask_bytes(blocks)));
+    any_view view = bsp_any_view(source);
+    uint64_t bits = value_bits(source->dtype);
+    i64 mask_offset = (i64)offset;
+    const bsp_argument arguments[] = {BSP_ARGUMENT(source->memory),
+                                      BSP_ARGUMENT(view),
+                                      BSP_ARGUMENT(coordinates),
+                                      BSP_ARGUMENT(bits),
+                                      BSP_ARGUMENT(mask),
+                                      BSP_ARGUMENT(mask_offset),
+                                      BSP_ARGUMENT(blocks->block_height),
+                                      BSP_ARGUMENT(blocks->block_width)};
+    bsp_kernel_spec spec = bsp_block_mask_any_spec((int)blksp_dtype_size(source->dtype));
+    return bsp_movement_launch(context, &spec, bsp_ceil_div(view.elements, BSP_MOVEMENT_THREADS),
+                               arguments, BSP_COUNT(arguments));
+}
+
+// Unless `compressed` is NULL, the matrices of `source` are its blocks.
 static blksp_status enqueue_mask(blksp_context *context, const bsp_matrix *source,
-                                 const bsp_matrix *ragged, const blksp_layout_info *blocks,
+                                 const bsp_matrix *compressed, const blksp_layout_info *blocks,
                                  bsp_memory mask, size_t offset) {
+    if (!bsp_is_standard_block(blocks->shape.block) ||
+        (compressed && bsp_has_other_block(compressed->layout)))
+        return enqueue_any_mask(context, compressed ? compressed : source, blocks, mask, offset);
+    const bsp_matrix *ragged = compressed && bsp_is_ragged(compressed) ? compressed : NULL;
     bsp_memory coordinates = NULL;
     matrix_edges edges = {0};
     if (ragged) {
@@ -107,12 +137,12 @@ blksp_status blksp_block_mask(blksp_context *context, const blksp_tensor *dense,
 }
 
 static blksp_status read_mask(blksp_context *context, const bsp_matrix *source,
-                              const bsp_matrix *ragged, const blksp_layout_info *grid,
+                              const bsp_matrix *compressed, const blksp_layout_info *grid,
                               uint8_t *mask) {
     const bsp_device *device = context->device;
     bsp_scratch scratch;
     BSP_TRY(bsp_scratch_acquire(context, mask_bytes(grid), false, &scratch));
-    blksp_status status = enqueue_mask(context, source, ragged, grid, scratch.memory, 0);
+    blksp_status status = enqueue_mask(context, source, compressed, grid, scratch.memory, 0);
     if (status == BLKSP_OK)
         status = device->backend->read(device->native, context->queue, scratch.memory, 0, mask,
                                        mask_bytes(grid));
@@ -121,7 +151,7 @@ static blksp_status read_mask(blksp_context *context, const bsp_matrix *source,
 }
 
 static blksp_status find_layout(blksp_context *context, const blksp_tensor *dense,
-                                const bsp_matrix *ragged, int block, blksp_layout **out) {
+                                const bsp_matrix *compressed, int block, blksp_layout **out) {
     bsp_matrix source;
     blksp_layout_info grid;
     BSP_TRY(check_dense(context, dense, block, &source, &grid));
@@ -129,7 +159,7 @@ static blksp_status find_layout(blksp_context *context, const blksp_tensor *dens
     if (!mask)
         return BLKSP_ERROR_HOST_MEMORY;
     blksp_status status =
-        source.bytes > 0 ? read_mask(context, &source, ragged, &grid, mask) : BLKSP_OK;
+        source.bytes > 0 ? read_mask(context, &source, compressed, &grid, mask) : BLKSP_OK;
     if (status == BLKSP_OK)
         status = blksp_layout_from_mask(grid.shape, mask, out);
     free(mask);
@@ -145,8 +175,8 @@ blksp_status blksp_layout_from_dense(blksp_context *context, const blksp_tensor 
 blksp_status bsp_layout_of_pieces(blksp_context *context, const blksp_tensor *x,
                                   const bsp_matrix *checked, int piece, blksp_layout **out) {
     const blksp_layout_info *stored = &x->layout->info;
-    int size = stored->shape.block;
-    blksp_tensor blocks = blksp_tensor_dense(x->buffer, x->dtype, stored->block_count, size, size);
+    blksp_tensor blocks = blksp_tensor_dense(x->buffer, x->dtype, stored->block_count,
+                                             stored->block_height, stored->block_width);
     blocks.offset = x->offset;
-    return find_layout(context, &blocks, bsp_is_ragged(checked) ? checked : NULL, piece, out);
+    return find_layout(context, &blocks, checked, piece, out);
 }

@@ -132,8 +132,8 @@ blksp_status blksp_cast(blksp_context *context, const blksp_tensor *source,
                         const blksp_tensor *target) {
     BSP_REQUIRE(context);
     bsp_array from, to;
-    BSP_TRY(bsp_array_from_tensor(context, source, "source", BSP_INPUT, &from));
-    BSP_TRY(bsp_array_from_tensor(context, target, "target", BSP_OUTPUT, &to));
+    BSP_TRY(bsp_array_from_tensor(context, source, "source", BSP_INPUT | BSP_ANY_BLOCK, &from));
+    BSP_TRY(bsp_array_from_tensor(context, target, "target", BSP_OUTPUT | BSP_ANY_BLOCK, &to));
     BSP_TRY(check_same_form(source, target));
     BSP_TRY(bsp_require_disjoint(&to.matrix, &from.matrix));
     if ((source->dtype == BLKSP_F64) != (target->dtype == BLKSP_F64) &&

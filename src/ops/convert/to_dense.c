@@ -5,8 +5,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "blksp/convert.h"
-#include "layout/layout.h"
-#include "ops/common/movement.h"
+#include "ops/common/any_block.h"
 
 enum {
     STRIP_ROWS = 16,    // The rows that share one search of the layout.
@@ -67,13 +66,15 @@ blksp_status blksp_to_dense(blksp_context *context, const blksp_tensor *sparse, 
     BSP_TRY(check_fill(fill, target.dtype));
     if (target.bytes == 0)
         return BLKSP_OK;
+    uint64_t pattern = bsp_repeat_element(bsp_element_bits(fill, target.dtype), target.dtype);
+    if (bsp_has_other_block(source.layout))
+        return bsp_copy_any(context, &source, &target, false, pattern);
 
     bsp_memory rows;
     BSP_TRY(bsp_layout_table(context, source.layout, BSP_TABLE_ROWS, &rows));
     int block = source.layout->info.shape.block;
     int unit_bytes = bsp_unit_bytes(&target, block, source.alignment);
     i64 offset = (i64)source.offset;
-    uint64_t pattern = bsp_repeat_element(bsp_element_bits(fill, target.dtype), target.dtype);
     dense_view view = bsp_dense_view(&target, unit_bytes);
     int64_t groups;
     strip_grid grid = bsp_strip_grid(&target, block, unit_bytes, STRIP_ROWS, &groups);

@@ -2,8 +2,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "blksp/convert.h"
-#include "layout/layout.h"
-#include "ops/common/movement.h"
+#include "ops/common/any_block.h"
 
 enum {
     UNITS_PER_THREAD = 4 // Fixed by the kernel.
@@ -19,6 +18,8 @@ blksp_status blksp_to_sparse(blksp_context *context, const blksp_tensor *dense,
     BSP_TRY(bsp_check_conversion(context, dense, sparse, false, &source, &target));
     if (target.bytes == 0)
         return BLKSP_OK;
+    if (bsp_has_other_block(target.layout))
+        return bsp_copy_any(context, &source, &target, false, 0);
 
     bsp_memory coordinates;
     BSP_TRY(bsp_layout_table(context, target.layout, BSP_TABLE_COORDINATES, &coordinates));

@@ -19,8 +19,9 @@ static blksp_status require_match(const bsp_matrix *a, const bsp_matrix *b) {
     BSP_TRY(bsp_require_same_dtype(a, b));
     BSP_TRY(bsp_require_same_shape(a, b));
     if (a->layout && b->layout && a->layout->info.shape.block != b->layout->info.shape.block)
-        return BSP_INVALID("%s has block size %d and %s has %d, but they must share one", a->name,
-                           a->layout->info.shape.block, b->name, b->layout->info.shape.block);
+        return BSP_INVALID("%s has block size %s and %s has %s, but they must share one", a->name,
+                           bsp_name_block(a->layout->info.shape.block).text, b->name,
+                           bsp_name_block(b->layout->info.shape.block).text);
     return BLKSP_OK;
 }
 
@@ -28,10 +29,12 @@ static blksp_status require_match(const bsp_matrix *a, const bsp_matrix *b) {
 static blksp_status read_tensors(const blksp_context *context, const named_tensor *inputs,
                                  named_tensor output, bsp_map *map) {
     BSP_REQUIRE(context);
-    BSP_TRY(bsp_read_floats(context, output.tensor, output.name, BSP_OUTPUT, &map->output));
+    BSP_TRY(bsp_read_floats(context, output.tensor, output.name, BSP_OUTPUT | BSP_ANY_BLOCK,
+                            &map->output));
     for (int i = 0; i < BSP_MAP_INPUTS && inputs[i].name; i++) {
         bsp_matrix *input = &map->inputs[i];
-        BSP_TRY(bsp_read_floats(context, inputs[i].tensor, inputs[i].name, BSP_INPUT, input));
+        BSP_TRY(bsp_read_floats(context, inputs[i].tensor, inputs[i].name,
+                                BSP_INPUT | BSP_ANY_BLOCK, input));
         BSP_TRY(require_match(input, &map->output));
         for (int earlier = 0; earlier < i; earlier++)
             BSP_TRY(require_match(&map->inputs[earlier], input));

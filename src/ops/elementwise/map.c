@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "layout/layout.h"
+#include "ops/common/any_block.h"
 #include "ops/common/overhang.h"
 
 static int input_count(formula_kind formula) {
@@ -22,6 +22,12 @@ bsp_kernel_spec bsp_map_spec(blksp_dtype dtype, int unit_bytes, formula_kind for
     bsp_kernel_spec spec = general_spec(dtype, unit_bytes, occupancies[input_count(formula) - 1]);
     bsp_define(&spec, "FORMULA", formula);
     bsp_define(&spec, "WALK", walk);
+    return spec;
+}
+
+bsp_kernel_spec bsp_map_any_spec(blksp_dtype dtype) {
+    bsp_kernel_spec spec = bsp_movement_spec("kernels/elementwise/map_any.cl", "map_any", 1);
+    bsp_define_floats(&spec, dtype, (int)blksp_dtype_size(dtype));
     return spec;
 }
 
@@ -105,6 +111,33 @@ static blksp_status add_pass(blksp_context *context, bsp_map_plan *plan, element
     return bsp_kernel_get(context, &spec, &pass->kernel);
 }
 
+static bool has_other_block(const bsp_map *map) {
+    bool found = bsp_has_other_block(map->output.layout);
+    for (int i = 0; i < input_count(map->formula); i++)
+        found = found || bsp_has_other_block(map->inputs[i].layout);
+    return found;
+}
+
+static blksp_status prepare_any_block(blksp_context *context, bsp_map_plan *plan,
+                                      elementwise_arguments task) {
+    const bsp_matrix *output = &plan->map->output;
+    any_view *const views[] = {&plan->views.a, &plan->views.b, &plan->views.c};
+    plan->is_for_any_block = true;
+    plan->views.y = bsp_any_view(output);
+    BSP_TRY(bsp_table_if_compressed(context, output, BSP_TABLE_COORDINATES, &plan->coordinates));
+    for (int i = 0; i < input_count(plan->map->formula); i++) {
+        const bsp_matrix *input = &plan->map->inputs[i];
+        *views[i] = bsp_any_view(input);
+        if (input->layout != output->layout)
+            BSP_TRY(bsp_table_if_compressed(context, input, BSP_TABLE_ROWS, &plan->rows[i]));
+    }
+    struct bsp_map_pass *pass = &plan->passes[plan->pass_count++];
+    pass->task = task;
+    pass->groups = bsp_ceil_div(plan->views.y.elements, BSP_MOVEMENT_THREADS);
+    const bsp_kernel_spec spec = bsp_map_any_spec(output->dtype);
+    return bsp_kernel_get(context, &spec, &pass->kernel);
+}
+
 blksp_status bsp_map_prepare(blksp_context *context, const bsp_map *map, bsp_map_plan *out) {
     *out = (bsp_map_plan){.map = map};
     int64_t bytes = (int64_t)map->output.bytes;
@@ -117,6 +150,8 @@ blksp_status bsp_map_prepare(blksp_context *context, const bsp_map *map, bsp_map
                                   .threshold = map->dropout.threshold,
                                   .formula = (i32)map->formula,
                                   .walk = (i32)walk};
+    if (walk != WALK_FLAT && has_other_block(map))
+        return prepare_any_block(context, out, task);
     BSP_TRY(describe_tensors(context, out, &task));
     int unit_bytes = choose_unit_bytes(map, walk);
     BSP_TRY(add_pass(context, out, task, bytes, unit_bytes));
@@ -148,9 +183,10 @@ blksp_status bsp_map_launch(blksp_context *context, const bsp_map_plan *plan) {
             BSP_ARGUMENT(plan->rows[1]),
             BSP_ARGUMENT(plan->rows[2]),
             BSP_ARGUMENT(map->dropout.state.memory),
+            BSP_ARGUMENT(plan->views),
         };
         bsp_launch launch = {pass->groups, BSP_MOVEMENT_THREADS, arguments,
-                             (int)BSP_COUNT(arguments)};
+                             (int)BSP_COUNT(arguments) - !plan->is_for_any_block};
         BSP_TRY(bsp_kernel_launch(context, pass->kernel, &launch));
     }
     return BLKSP_OK;

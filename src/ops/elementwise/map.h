@@ -25,6 +25,8 @@ typedef struct bsp_map {
 typedef struct bsp_map_plan {
     const bsp_map *map;
     bsp_memory coordinates, rows[BSP_MAP_INPUTS];
+    bool is_for_any_block; // Then its kernel takes the views too.
+    any_views views;
     int pass_count;
     struct bsp_map_pass {
         const bsp_kernel *kernel;
@@ -43,5 +45,6 @@ blksp_status bsp_map_run(blksp_context *context, const bsp_map *map);
 // The kernel as a GPU gets it, specialised on the formula and the walk.
 bsp_kernel_spec bsp_map_spec(blksp_dtype dtype, int unit_bytes, formula_kind formula,
                              walk_kind walk);
+bsp_kernel_spec bsp_map_any_spec(blksp_dtype dtype);
 
 #endif

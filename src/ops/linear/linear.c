@@ -45,8 +45,8 @@ static blksp_status read_product(const blksp_context *context, const blksp_tenso
         return BSP_INVALID("options.tier is %d, which is no tier", (int)chosen.tier);
     *out = (bsp_matmul_call){
         .options = {.transpose_b = true, .allow_tf32 = chosen.allow_tf32, .tier = chosen.tier}};
-    BSP_TRY(bsp_read_floats(context, x, "x", BSP_INPUT, &out->a));
-    BSP_TRY(bsp_read_floats(context, weight, "weight", BSP_INPUT, &out->b));
+    BSP_TRY(bsp_read_floats(context, x, "x", BSP_ANY_BLOCK, &out->a));
+    BSP_TRY(bsp_read_floats(context, weight, "weight", BSP_ANY_BLOCK, &out->b));
     BSP_TRY(bsp_read_floats(context, result, name, flags, &out->c));
     BSP_TRY(bsp_require_same_dtype(&out->a, &out->b));
     BSP_TRY(bsp_matmul_check_result(&out->a, &out->c));

@@ -44,7 +44,7 @@ blksp_status blksp_matmul(blksp_context *context, double alpha, const blksp_tens
 static blksp_status read_gradient(const blksp_context *context, const blksp_tensor *tensor,
                                   const char *name, const bsp_matrix *operand,
                                   const bsp_matmul_call *forward, bsp_matrix *out) {
-    BSP_TRY(bsp_matrix_from_tensor(context, tensor, name, BSP_OUTPUT, out));
+    BSP_TRY(bsp_matrix_from_tensor(context, tensor, name, BSP_OUTPUT | BSP_ANY_BLOCK, out));
     BSP_TRY(bsp_matmul_check_result(operand, out));
     if (out->batch != operand->batch || out->rows != operand->rows ||
         out->columns != operand->columns)
@@ -98,7 +98,7 @@ blksp_status blksp_matmul_backward(blksp_context *context, double alpha, const b
     bsp_matmul_call forward; // With the gradient of C in place of C.
     bsp_matmul_work work;
     BSP_TRY(bsp_matmul_read_inputs(context, a, b, options, 0, &forward));
-    BSP_TRY(bsp_matrix_from_tensor(context, grad_c, "grad_c", BSP_INPUT, &forward.c));
+    BSP_TRY(bsp_matrix_from_tensor(context, grad_c, "grad_c", BSP_ANY_BLOCK, &forward.c));
     BSP_TRY(bsp_matmul_check_result(&forward.a, &forward.c));
     BSP_TRY(bsp_matmul_check_factors(&forward.a, alpha, beta));
     BSP_TRY(

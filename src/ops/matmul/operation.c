@@ -36,21 +36,21 @@ static precision precision_of(blksp_dtype dtype, bool allow_tf32) {
 static bsp_problem_class class_of(const bsp_matmul_problem *problem) {
     const bsp_operand *x = &problem->x, *y = &problem->y, *c = &problem->c;
     const bsp_operand *operands[] = {x, y, c};
-    int sparse = 0, compressed = 0, contiguous = 0;
+    int sparse = 0, compressed = 0, contiguous = 0, block = 0;
     for (int i = 0; i < 3; i++) {
         sparse |= operands[i]->sparse << i;
         compressed |= (operands[i]->layout != NULL) << i;
+        block = operands[i]->layout ? operands[i]->layout->info.block_height : block;
         contiguous |= (operands[i]->access.depth_major != 0) << i;
     }
     double outputs = c->layout
-                         ? (double)c->layout->info.block_count * problem->block * problem->block
+                         ? (double)c->layout->info.block_count * block * c->layout->info.block_width
                          : (double)c->batch * (double)problem->rows * (double)problem->columns;
     return (bsp_problem_class){
         &bsp_matmul_operation,
         {precision_of(x->dtype, problem->allow_tf32), precision_of(c->dtype, false), sparse,
-         compressed, compressed ? problem->block : 0,
-         bsp_density_percent(x->sparse ? x->layout : c->layout), problem->rows, problem->columns,
-         problem->depth, bsp_count_units(outputs, SIZE_UNIT), contiguous,
+         compressed, block, bsp_density_percent(x->sparse ? x->layout : c->layout), problem->rows,
+         problem->columns, problem->depth, bsp_count_units(outputs, SIZE_UNIT), contiguous,
          x->access.aligned && y->access.aligned && c->access.aligned}};
 }
 

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "ops/matmul/families/families.h"
+#include "ops/matmul/families/bsr/bsr.h"
 #include "ops/matmul/schedule/schedule.h"
 
 #include <stdlib.h>
@@ -67,10 +67,10 @@ bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
 
 // A gradient has the tile of the forward product, which need not suit it. A ban on scratch memory
 // suits any product, and a rule is meant for this very one.
-static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits, int pass,
+static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits,
                                      bsp_choice *out) {
     const bsp_matmul_call *call = planner->call;
-    blksp_status status = bsp_choose(traits, &planner->request, pass, out);
+    blksp_status status = bsp_matmul_choose(traits, &planner->request, out);
     if (status != BLKSP_ERROR_UNSUPPORTED || !call->is_gradient || planner->is_rule)
         return status;
     const bsp_settings kept = {
@@ -78,7 +78,7 @@ static blksp_status choose_leniently(const bsp_planner *planner, const bsp_trait
         .items = {{"split", BSP_EVERY_PASS, 0}}};
     bsp_request request = planner->request;
     request.settings = &kept;
-    return bsp_choose(traits, &request, pass, out);
+    return bsp_matmul_choose(traits, &request, out);
 }
 
 // A plan may be made before its tensors have buffers, and its cost grows with theirs.
@@ -95,9 +95,11 @@ static blksp_status check_buffers_can_exist(const bsp_traits *traits, const bsp_
 // What is too large is refused before anything is compiled.
 static blksp_status choose(const bsp_planner *planner, const bsp_traits *traits, int pass,
                            bsp_choice *out) {
-    BSP_TRY(choose_leniently(planner, traits, pass, out));
-    BSP_TRY(bsp_schedule_check_size(planner->request.problem, bsp_tile_of(out),
-                                    traits->info.max_buffer_bytes));
+    (void)pass;
+    BSP_TRY(choose_leniently(planner, traits, out));
+    if (out->family != &bsp_matmul_bsr)
+        BSP_TRY(bsp_schedule_check_size(planner->request.problem, bsp_tile_of(out),
+                                        traits->info.max_buffer_bytes));
     return check_buffers_can_exist(traits, planner->call);
 }
 
@@ -170,6 +172,12 @@ blksp_status bsp_matmul_emit(bsp_planner *planner) {
 
     const bsp_matmul_problem *given = planner->request.problem;
     const bsp_matmul_problem problem = tile->exchanges ? bsp_matmul_exchanged(given) : *given;
+    if (choice.family == &bsp_matmul_bsr) {
+        bsp_matmul_state *state = plan->state;
+        state->shape = make_arguments(&problem, tile, &(bsp_schedule){.groups = 0});
+        state->swapped = problem.swapped;
+        return bsp_bsr_emit(planner, &problem, &choice, kernel);
+    }
     bsp_schedule schedule;
     blksp_status status = bsp_schedule_build(&problem, tile, choice.workers, &schedule);
     if (status == BLKSP_OK)

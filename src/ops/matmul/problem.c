@@ -8,7 +8,6 @@
 #include <math.h>
 
 enum {
-    LARGEST_BLOCK = 1024,
     NARROW_EXTENT = 128, // Below this, the columns of a dense product suit a tile's short side.
 };
 
@@ -52,8 +51,8 @@ blksp_status bsp_matmul_read_inputs(const blksp_context *context, const blksp_te
     BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
     if ((unsigned)out->options.tier >= BSP_TIER_COUNT)
         return BSP_INVALID("options.tier is %d, which is no tier", (int)out->options.tier);
-    BSP_TRY(bsp_matrix_from_tensor(context, a, "a", BSP_INPUT | flags, &out->a));
-    BSP_TRY(bsp_matrix_from_tensor(context, b, "b", BSP_INPUT | flags, &out->b));
+    BSP_TRY(bsp_matrix_from_tensor(context, a, "a", BSP_ANY_BLOCK | flags, &out->a));
+    BSP_TRY(bsp_matrix_from_tensor(context, b, "b", BSP_ANY_BLOCK | flags, &out->b));
     return check_inputs(&out->a, &out->b);
 }
 
@@ -62,7 +61,7 @@ blksp_status bsp_matmul_read_call(const blksp_context *context, const blksp_tens
                                   const blksp_matmul_options *options, unsigned flags,
                                   bsp_matmul_call *out) {
     BSP_TRY(bsp_matmul_read_inputs(context, a, b, options, flags, out));
-    BSP_TRY(bsp_matrix_from_tensor(context, c, "c", BSP_OUTPUT | flags, &out->c));
+    BSP_TRY(bsp_matrix_from_tensor(context, c, "c", BSP_OUTPUT | BSP_ANY_BLOCK | flags, &out->c));
     BSP_TRY(bsp_matmul_check_result(&out->a, &out->c));
     if (flags & BSP_BUFFER_OPTIONAL)
         return BLKSP_OK;
@@ -73,16 +72,23 @@ blksp_status bsp_matmul_read_call(const blksp_context *context, const blksp_tens
 static blksp_status find_block(const bsp_matmul_call *call, int *block) {
     const bsp_matrix *matrices[] = {&call->a, &call->b, &call->c};
     const bsp_matrix *first = NULL;
-    *block = LARGEST_BLOCK;
+    *block = BSP_LARGEST_STANDARD_BLOCK;
     for (size_t i = 0; i < BSP_COUNT(matrices); i++) {
         if (!matrices[i]->layout)
             continue;
         int own = matrices[i]->layout->info.shape.block;
+        const bsp_matrix *other = first && bsp_has_other_block(first->layout) ? first : matrices[i];
+        if (first && bsp_has_other_block(other->layout))
+            return BSP_INVALID(
+                "%s and %s are both compressed, but a product with blocks of %s takes "
+                "only one: adapt_layout changes a tensor's blocks",
+                first->name, matrices[i]->name,
+                bsp_name_block(other->layout->info.shape.block).text);
         if (first && own != *block)
             return BSP_INVALID("%s has block size %d and %s has %d, but they must share one",
                                first->name, *block, matrices[i]->name, own);
         first = matrices[i];
-        *block = own;
+        *block = bsp_is_standard_block(own) ? own : *block;
     }
     return BLKSP_OK;
 }
@@ -174,7 +180,7 @@ static bool gathers_better(const bsp_operand *a, const bsp_operand *b, int block
 static bool should_swap(const bsp_operand *a, const bsp_operand *b, const blksp_layout *c) {
     if (a->sparse || b->sparse)
         return !a->sparse;
-    if (c && !bsp_layout_is_full(c) && gathers_better(a, b, c->info.shape.block))
+    if (c && !bsp_layout_is_full(c) && gathers_better(a, b, c->info.block_height))
         return true;
     return b->lines < a->lines && b->lines < NARROW_EXTENT;
 }
@@ -207,6 +213,8 @@ blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem
         .batch = batch,
         .depth = a.depth,
         .block = block,
+        .has_other_block = bsp_has_other_block(a.layout) || bsp_has_other_block(b.layout) ||
+                           bsp_has_other_block(call->c.layout),
     };
     int64_t granule = call->c.layout ? block : 1;
     out->rows = out->x.lines;

@@ -43,7 +43,8 @@ typedef struct bsp_matmul_problem {
     int64_t batch; // Of the products, before any sum over them.
     int64_t rows, columns, depth;
     int64_t stored_rows, stored_columns;
-    int block; // The largest there is, if nothing is compressed.
+    int block; // The largest there is, if nothing is compressed or its blocks are not standard.
+    bool has_other_block; // They are not, and so one operand alone is compressed.
 } bsp_matmul_problem;
 
 // Reads the options, and checks each tensor by itself, the dtypes, and that C stands apart.

@@ -7,10 +7,10 @@ blksp_status bsp_check_rearrange_operands(const blksp_context *context, const bl
                                           const blksp_tensor *output, bool backward,
                                           bsp_rearrange_operands *out) {
     BSP_REQUIRE(context);
-    BSP_TRY(bsp_compressed_from_tensor(context, input, backward ? "grad_y" : "x", BSP_INPUT,
-                                       &out->input));
-    BSP_TRY(bsp_compressed_from_tensor(context, output, backward ? "grad_x" : "y", BSP_OUTPUT,
-                                       &out->output));
+    BSP_TRY(bsp_compressed_from_tensor(context, input, backward ? "grad_y" : "x",
+                                       BSP_INPUT | BSP_ANY_BLOCK, &out->input));
+    BSP_TRY(bsp_compressed_from_tensor(context, output, backward ? "grad_x" : "y",
+                                       BSP_OUTPUT | BSP_ANY_BLOCK, &out->output));
     BSP_TRY(bsp_require_same_dtype(&out->input, &out->output));
     return bsp_require_disjoint(&out->output, &out->input);
 }

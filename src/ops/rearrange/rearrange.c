@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "ops/common/any_block.h"
 #include "ops/common/overhang.h"
 #include "ops/rearrange/operands.h"
 
@@ -80,6 +81,9 @@ static blksp_status rearrange(blksp_context *context, const bsp_rearrange_operan
     const bsp_matrix *output = &operands->output;
     if (operands->input.bytes == 0 || output->bytes == 0)
         return bsp_clear(context, output->memory, output->offset, output->bytes);
+    // Only adapting and transposing get this far with such blocks.
+    if (bsp_has_other_block(operands->input.layout) || bsp_has_other_block(output->layout))
+        return bsp_copy_any(context, &operands->input, output, how->map.transposed, 0);
     bsp_route route = {operands->input.layout, operands->output.layout, how->map};
     BSP_TRY(can_list(operands, &route) ? move_by_list(context, operands, &route)
                                        : move_by_lookup(context, operands, &route));
@@ -97,8 +101,11 @@ blksp_status blksp_adapt_layout(blksp_context *context, const blksp_tensor *x,
     bsp_rearrange_operands operands;
     BSP_TRY(bsp_check_rearrange_operands(context, x, y, false, &operands));
     blksp_layout_shape from = x->layout->info.shape, to = y->layout->info.shape;
-    if (from.batch != to.batch || !agree_when_padded(from.rows, from.block, to.rows, to.block) ||
-        !agree_when_padded(from.columns, from.block, to.columns, to.block))
+    if (from.batch != to.batch ||
+        !agree_when_padded(from.rows, BLKSP_BLOCK_HEIGHT(from.block), to.rows,
+                           BLKSP_BLOCK_HEIGHT(to.block)) ||
+        !agree_when_padded(from.columns, BLKSP_BLOCK_WIDTH(from.block), to.columns,
+                           BLKSP_BLOCK_WIDTH(to.block)))
         return BSP_INVALID("x is " BSP_SHAPE " and y is " BSP_SHAPE ", but they must have the same "
                            "shape, except for padding to whole blocks",
                            BSP_SHAPE_VALUES(from), BSP_SHAPE_VALUES(to));

@@ -7,7 +7,7 @@
 
 typedef struct mask_case {
     blksp_dtype dtype;
-    int block;
+    int block; // 0 for a random one that is not standard.
     tensor_reach reach;
 } mask_case;
 
@@ -41,10 +41,11 @@ static void plant_values(const host_tensor *dense, generator *random, const ref_
     for (tensor_cursor at = {0}; host_tensor_next(dense, &at);)
         ref_store(dense->dtype, random_bits(random) % 8 ? 0.0 : -0.0, dense->bytes + at.offset);
     for (int64_t batch = 0; batch < pattern->batch; batch++)
-        for (int64_t top = 0; top < pattern->rows; top += pattern->block)
-            for (int64_t left = 0; left < pattern->columns; left += pattern->block) {
-                int64_t row = random_place(random, top, pattern->block, pattern->rows);
-                int64_t column = random_place(random, left, pattern->block, pattern->columns);
+        for (int64_t top = 0; top < pattern->rows; top += ref_block_height(pattern))
+            for (int64_t left = 0; left < pattern->columns; left += ref_block_width(pattern)) {
+                int64_t row = random_place(random, top, ref_block_height(pattern), pattern->rows);
+                int64_t column =
+                    random_place(random, left, ref_block_width(pattern), pattern->columns);
                 if (ref_is_present(pattern, batch, top, left))
                     store_faint_value(random, dense->dtype,
                                       host_tensor_at(dense, batch, row, column));
@@ -75,7 +76,8 @@ static mask_problem *create(arena *owner, generator *random, const mask_case *pa
 
 static const void *prepare_random(arena *owner, generator *random, const void *data) {
     const mask_case *parameters = data;
-    ref_pattern planted = random_sparse_pattern(owner, random, parameters->block);
+    int block = parameters->block ? parameters->block : random_other_block(random);
+    ref_pattern planted = random_sparse_pattern(owner, random, block);
     tensor_placement placement = random_placement(random);
     if (random_chance(random, 0.1))
         placement.broadcast[random_between(random, 0, 2)] = true;
@@ -137,7 +139,20 @@ static void check_invalid(test_trial *trial, const void *data) {
     }
 }
 
+static void add_other_blocks(case_registry *registry) {
+    for (blksp_dtype dtype = BLKSP_F16; dtype <= BLKSP_I64; dtype++) {
+        const mask_case parameters = {dtype, 0, NEAR};
+        const test_case test = {ON_DEVICES, prepare_random, check_mask,
+                                arena_copy(&registry->arena, &parameters, sizeof parameters),
+                                "any-block"};
+        for (int number = 0; (registry->full || ref_size(dtype) == 4) && number < 8; number++)
+            registry_add(registry, test, "block_mask/any-block/%s/%d", blksp_dtype_name(dtype),
+                         number);
+    }
+}
+
 void add_block_mask_cases(case_registry *registry) {
+    add_other_blocks(registry);
     static const mask_case far_offset = {BLKSP_F16, 32, FAR_OFFSET};
     static const mask_case far_stride = {BLKSP_F16, 32, FAR_STRIDE};
     static const mask_case smallest = {BLKSP_F16, 4, NEAR};

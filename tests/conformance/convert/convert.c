@@ -8,7 +8,7 @@
 typedef struct conversion_case {
     bool to_dense;
     blksp_dtype dtype;
-    int block;
+    int block; // 0 for a random one that is not standard.
     tensor_reach dense_reach, sparse_reach;
 } conversion_case;
 
@@ -60,7 +60,8 @@ static conversion *create(arena *owner, generator *random, const conversion_case
 
 static const void *prepare_random(arena *owner, generator *random, const void *data) {
     const conversion_case *parameters = data;
-    ref_pattern pattern = random_sparse_pattern(owner, random, parameters->block);
+    int block = parameters->block ? parameters->block : random_other_block(random);
+    ref_pattern pattern = random_sparse_pattern(owner, random, block);
     tensor_placement dense = random_placement(random);
     tensor_placement sparse = random_chance(random, 0.7) ? random_aligned_placement(random, false)
                                                          : random_placement(random);
@@ -119,11 +120,6 @@ static void check_two_passes(test_trial *trial, const void *seed) {
 }
 
 // For a problem whose size depends on the device.
-static const void *prepare_seed(arena *owner, generator *random, const void *data) {
-    (void)data;
-    return arena_copy(owner, random, sizeof *random);
-}
-
 static void check_invalid_tensors(test_trial *trial, const void *data) {
     const conversion *problem = data;
     device_tensor dense = device_tensor_upload(trial, problem->dense);
@@ -204,6 +200,14 @@ static void add_direction(case_registry *registry, bool to_dense, const char *na
             if (block <= 128 && (registry->full || dtype == BLKSP_BF16 || dtype == BLKSP_U8))
                 registry_add(registry, test, "%s/packed/%s-%d", name, dtype_name, block);
         }
+    for (blksp_dtype dtype = BLKSP_F16; dtype <= BLKSP_I64; dtype++) {
+        const test_case test = {ON_DEVICES, prepare_random, check_conversion,
+                                keep(registry, (conversion_case){to_dense, dtype, 0, NEAR, NEAR}),
+                                "any-block"};
+        for (int number = 0; (registry->full || ref_size(dtype) >= 4) && number < 6; number++)
+            registry_add(registry, test, "%s/any-block/%s/%d", name, blksp_dtype_name(dtype),
+                         number);
+    }
     add_far_cases(registry, to_dense, name);
     registry_add(registry,
                  (test_case){ON_DEVICES, prepare_packed, check_invalid_tensors,

@@ -22,6 +22,7 @@ typedef struct map_case {
     int block; // If not 0, the shape is fixed and nothing is in place.
     bool special_values;
     tensor_reach input_reach, output_reach;
+    bool other_block; // The random block is not a standard one.
 } map_case;
 
 typedef struct map_problem {
@@ -36,14 +37,16 @@ static ref_pattern draw_pattern(arena *owner, generator *random, const map_case 
     int block = parameters->block;
     ref_pattern shape = {1, block + 3, block + 40, block, NULL};
     if (!block)
-        shape = random_sparse_pattern(owner, random, RANDOM_CHOICE(random, blocks));
+        shape = random_sparse_pattern(owner, random,
+                                      parameters->other_block ? random_other_block(random)
+                                                              : RANDOM_CHOICE(random, blocks));
     if (!block && parameters->form == ONE_LAYOUT)
         return shape;
     if (parameters->form == STRIDED || parameters->form == MIXED)
         shape.columns = round_up(shape.columns, 8);
     if (parameters->form == WHOLE_BLOCKS) {
-        shape.rows = round_up(shape.rows, shape.block);
-        shape.columns = round_up(shape.columns, shape.block);
+        shape.rows = round_up(shape.rows, ref_block_height(&shape));
+        shape.columns = round_up(shape.columns, ref_block_width(&shape));
     }
     return random_pattern(owner, random, shape, PATTERN_THICK);
 }
@@ -213,6 +216,10 @@ static void add_function(case_registry *registry, map_function function, bool ba
                 add(registry, parameters, on_gpu && number == 0 ? ON_DEVICES : ON_CPU, names[form],
                     number);
         }
+        static const storage compressed[] = {ONE_LAYOUT, WHOLE_BLOCKS, MIXED, UNALIGNED};
+        for (int i = 0; (registry->full || dtype == BLKSP_F32) && i < COUNT_OF(compressed); i++)
+            add(registry, (map_case){function, backward, dtype, compressed[i], .other_block = true},
+                ON_DEVICES, "any-block", i);
         parameters.form = ONE_LAYOUT;
         parameters.block = 16;
         parameters.special_values = true;
@@ -238,7 +245,7 @@ static void add_far_cases(case_registry *registry) {
     for (int i = 0; i < COUNT_OF(cases); i++)
         add(registry,
             (map_case){cases[i].function, false, BLKSP_F16, cases[i].form, 128, false,
-                       cases[i].inputs, cases[i].output},
+                       cases[i].inputs, cases[i].output, false},
             cases[i].scope, "far", i);
 }
 

@@ -28,9 +28,10 @@ static void describe(test_trial *trial, const host_tensor *host) {
     const char *dtype = blksp_dtype_name(host->dtype);
 #define SHAPE "%s: %s %" PRId64 " x %" PRId64 " x %" PRId64 " at byte %zu, "
     if (pattern->block)
-        trial_note(trial, SHAPE "%" PRId64 " of %" PRId64 " blocks of %d", host->name, dtype,
+        trial_note(trial, SHAPE "%" PRId64 " of %" PRId64 " blocks of %d x %d%s", host->name, dtype,
                    pattern->batch, pattern->rows, pattern->columns, host->offset, host->block_count,
-                   ref_mask_size(pattern), pattern->block);
+                   ref_mask_size(pattern), ref_block_height(pattern), ref_block_width(pattern),
+                   pattern->block & BLKSP_COLUMN_MAJOR ? ", column-major" : "");
     else
         trial_note(trial, SHAPE "strides %" PRId64 ", %" PRId64 ", %" PRId64, host->name, dtype,
                    pattern->batch, pattern->rows, pattern->columns, host->offset, host->strides[0],
@@ -45,7 +46,8 @@ static int64_t far_bytes(const host_tensor *host) {
 
 static int64_t bytes_per_row(const host_tensor *host) {
     int block = host->pattern.block;
-    int64_t elements = block ? round_up(host->pattern.columns, block) : host->strides[1];
+    int64_t elements =
+        block ? round_up(host->pattern.columns, BLKSP_BLOCK_WIDTH(block)) : host->strides[1];
     return elements * (int64_t)ref_size(host->dtype);
 }
 

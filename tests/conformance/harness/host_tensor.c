@@ -74,7 +74,8 @@ static int64_t lay_out_blocks(arena *owner, host_tensor *tensor) {
         if (tensor->pattern.mask[i])
             tensor->mask_indices[tensor->block_count++] = i;
     }
-    tensor->stored_count = tensor->block_count * tensor->pattern.block * tensor->pattern.block;
+    tensor->stored_count = tensor->block_count * ref_block_height(&tensor->pattern) *
+                           ref_block_width(&tensor->pattern);
     return tensor->stored_count;
 }
 
@@ -101,7 +102,7 @@ host_tensor *host_tensor_copy(arena *owner, const host_tensor *tensor) {
 }
 
 uint8_t *host_tensor_at(const host_tensor *tensor, int64_t batch, int64_t row, int64_t column) {
-    int64_t block = tensor->pattern.block, heads = tensor->placement.heads;
+    int64_t heads = tensor->placement.heads;
     int64_t group = heads ? batch / heads : 0;
     int64_t index = group * tensor->group_stride + (batch - group * heads) * tensor->strides[0] +
                     row * tensor->strides[1] + column * tensor->strides[2];
@@ -110,7 +111,11 @@ uint8_t *host_tensor_at(const host_tensor *tensor, int64_t batch, int64_t row, i
             tensor->block_numbers[ref_mask_index(&tensor->pattern, batch, row, column)];
         if (number < 0)
             return NULL;
-        index = (number * block + row % block) * block + column % block;
+        int64_t height = ref_block_height(&tensor->pattern),
+                width = ref_block_width(&tensor->pattern);
+        index = tensor->pattern.block & BLKSP_COLUMN_MAJOR
+                    ? (number * width + column % width) * height + row % height
+                    : (number * height + row % height) * width + column % width;
     }
     return tensor->bytes + tensor->offset + (size_t)index * ref_size(tensor->dtype);
 }
@@ -118,16 +123,16 @@ uint8_t *host_tensor_at(const host_tensor *tensor, int64_t batch, int64_t row, i
 // Moves to the start of the next row of a dense tensor, or of a block.
 static void start_row(const host_tensor *tensor, tensor_cursor *at) {
     const ref_pattern *pattern = &tensor->pattern;
-    int64_t block = pattern->block;
+    int64_t height = ref_block_height(pattern), width = ref_block_width(pattern);
     bool compressed = tensor->mask_indices != NULL;
-    at->left_in_row = compressed ? block : pattern->columns;
+    at->left_in_row = compressed ? width : pattern->columns;
     int64_t rows_visited = at->visited / at->left_in_row;
     if (compressed) {
-        int64_t entry = tensor->mask_indices[rows_visited / block];
+        int64_t entry = tensor->mask_indices[rows_visited / height];
         int64_t block_row = entry / ref_block_columns(pattern);
         at->batch = block_row / ref_block_rows(pattern);
-        at->row = block_row % ref_block_rows(pattern) * block + rows_visited % block;
-        at->column = entry % ref_block_columns(pattern) * block;
+        at->row = block_row % ref_block_rows(pattern) * height + rows_visited % height;
+        at->column = entry % ref_block_columns(pattern) * width;
     } else {
         at->batch = rows_visited / pattern->rows;
         at->row = rows_visited % pattern->rows;
@@ -145,8 +150,9 @@ bool host_tensor_next(const host_tensor *tensor, tensor_cursor *at) {
     } else {
         at->column++;
         at->index++;
-        at->offset +=
-            ref_size(tensor->dtype) * (size_t)(tensor->pattern.block ? 1 : tensor->strides[2]);
+        int block = tensor->pattern.block;
+        int64_t in_block = block & BLKSP_COLUMN_MAJOR ? BLKSP_BLOCK_HEIGHT(block) : 1;
+        at->offset += ref_size(tensor->dtype) * (size_t)(block ? in_block : tensor->strides[2]);
     }
     at->visited++;
     at->left_in_row--;
@@ -199,7 +205,8 @@ static double garbage(blksp_dtype dtype, const tensor_cursor *at) {
 
 const host_tensor *with_soiled_overhang(arena *owner, const host_tensor *tensor) {
     const ref_pattern *pattern = &tensor->pattern;
-    if (!pattern->block || (pattern->rows | pattern->columns) % pattern->block == 0)
+    if (!pattern->block || (pattern->rows % ref_block_height(pattern) == 0 &&
+                            pattern->columns % ref_block_width(pattern) == 0))
         return tensor;
     host_tensor *copy = host_tensor_copy(owner, tensor);
     for (tensor_cursor at = {0}; host_tensor_next(copy, &at);)

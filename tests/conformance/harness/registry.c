@@ -46,3 +46,8 @@ bool registry_select(case_registry *registry, const run_options *options) {
     }
     return any_match;
 }
+
+const void *prepare_seed(arena *owner, generator *random, const void *data) {
+    (void)data;
+    return arena_copy(owner, random, sizeof *random);
+}

@@ -8,6 +8,9 @@
 // Makes a problem and its expected result on the host, once for all targets.
 typedef const void *case_prepare(arena *owner, generator *random, const void *parameters);
 
+// For a check that draws its own problem: gives it the generator.
+case_prepare prepare_seed;
+
 typedef struct test_case {
     unsigned scope;
     case_prepare *prepare; // If NULL, the parameters are the problem.

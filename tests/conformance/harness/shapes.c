@@ -67,23 +67,41 @@ ref_pattern random_pattern(arena *owner, generator *random, ref_pattern shape, p
     return pattern;
 }
 
+bool is_standard_block(int block) {
+    return block >= 4 && block <= 1024 && (block & (block - 1)) == 0;
+}
+
+int random_other_block(generator *random) {
+    int block = 4;
+    while (is_standard_block(block)) {
+        int height = (int)random_between(random, 1, random_chance(random, 0.7) ? 8 : 32);
+        int width = (int)random_between(random, 1, random_chance(random, 0.7) ? 8 : 32);
+        block = blksp_block(height, random_chance(random, 0.3) ? height : width);
+        block |= random_chance(random, 0.3) ? BLKSP_COLUMN_MAJOR : 0;
+    }
+    return block;
+}
+
 ref_pattern transposed_pattern(arena *owner, const ref_pattern *pattern) {
-    ref_pattern result = blank_pattern(owner, (ref_pattern){pattern->batch, pattern->columns,
-                                                            pattern->rows, pattern->block, NULL});
+    int block = blksp_block(ref_block_width(pattern), ref_block_height(pattern)) |
+                (pattern->block & BLKSP_COLUMN_MAJOR);
+    ref_pattern result = blank_pattern(
+        owner, (ref_pattern){pattern->batch, pattern->columns, pattern->rows, block, NULL});
     for (int64_t batch = 0; result.block && batch < result.batch; batch++)
-        for (int64_t i = 0; i < result.rows; i += result.block)
-            for (int64_t j = 0; j < result.columns; j += result.block)
+        for (int64_t i = 0; i < result.rows; i += ref_block_height(&result))
+            for (int64_t j = 0; j < result.columns; j += ref_block_width(&result))
                 result.mask[ref_mask_index(&result, batch, i, j)] =
                     ref_is_present(pattern, batch, j, i);
     return result;
 }
 
 ref_pattern random_sparse_pattern(arena *owner, generator *random, int block) {
-    int64_t limit = block <= 64 ? 100 + 3 * block : block + 200;
     ref_pattern shape = {.block = block};
-    shape.batch = random_between(random, 1, block <= 128 ? 3 : 1);
-    shape.rows = random_extent(random, block, limit);
-    shape.columns = random_extent(random, block, limit);
+    int height = ref_block_height(&shape), width = ref_block_width(&shape);
+    int64_t limit = height <= 64 ? 100 + 3 * height : height + 200;
+    shape.batch = random_between(random, 1, height <= 128 ? 3 : 1);
+    shape.rows = random_extent(random, height, limit);
+    shape.columns = random_extent(random, width, limit);
     pattern_kind kind = random_pattern_kind(random, true);
     int64_t *extents[] = {&shape.batch, &shape.rows, &shape.columns};
     if (random_chance(random, 0.05))

@@ -319,6 +319,7 @@ void add_linear_cases(case_registry *registry) {
         {"sums-16384-ones", {BF16, 0, 0, true, 4, 4096, 8, 8, 1, .reach = NEAR}},
         {"many-short-batches", {BF16, SPARSE_Y, 8, true, 301, 5, 8, 300, 3, .reach = NEAR}},
         {"long-ragged-sums", {BF16, 0, 0, false, 3, 701, 3, 37, 3, .reach = NEAR}},
+        {"any-block-weight", {BF16, SPARSE_WEIGHT, 3, true, 2, 24, 41, 32, 15, .reach = NEAR}},
         {"no-inputs", {BF16, SPARSE_X | SPARSE_Y, 16, true, 1, 32, 0, 24, 3, .reach = NEAR}},
         {"no-rows", {BF16, 0, 0, true, 2, 0, 8, 24, 3, .reach = NEAR}},
         {"far-offset", {BF16, SPARSE_Y, 16, true, 2, 40, 16, 40, 3, .reach = FAR_OFFSET}},

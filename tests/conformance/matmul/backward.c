@@ -93,7 +93,7 @@ static backward_problem *create_backward(arena *owner, generator *random, const 
     return problem;
 }
 
-static const void *prepare_plain(arena *owner, generator *random, const void *draw) {
+const void *prepare_backward(arena *owner, generator *random, const void *draw) {
     return create_backward(owner, random, draw, (backward_choices){0});
 }
 
@@ -150,7 +150,7 @@ static backward_call run_backward(test_trial *trial, const backward_problem *pro
     return call;
 }
 
-static void check_backward(test_trial *trial, const void *data) {
+void check_backward(test_trial *trial, const void *data) {
     const backward_problem *problem = data;
     backward_call call = run_backward(trial, problem);
     for (int operand = A; operand <= B; operand++)
@@ -238,7 +238,7 @@ static void half_present(matmul_recipe *recipe, generator *random, const matmul_
 // The emulator takes those of one block size.
 static void add_forms(case_registry *registry, form_list forms, int on_gpu) {
     static const matmul_scenario plain = {"backward", even_extents, .check = check_backward,
-                                          .prepare = prepare_plain};
+                                          .prepare = prepare_backward};
     for (int i = 0; i < forms.count; i++)
         for (int number = 0; number < (i < on_gpu ? 8 : 2); number++)
             scenario_add_draw(
@@ -250,7 +250,7 @@ static void add_forms(case_registry *registry, form_list forms, int on_gpu) {
 static void add_differences(case_registry *registry) {
     static const matmul_scenario differences = {"backward-differences", for_differences,
                                                 .check = check_differences,
-                                                .prepare = prepare_plain};
+                                                .prepare = prepare_backward};
     static const option_space storages = {3, {4, 4, 3}};
     combination_list all = every_combination(&registry->arena, &storages);
     for (int i = 0; i < all.count; i++) {

@@ -60,9 +60,11 @@ static bool is_plain(const host_tensor *tensor) {
 
 static bool blocks_reach(const matmul_product *product, int least) {
     const host_tensor *tensors[] = {product->a, product->b, product->c};
-    for (int i = 0; i < COUNT_OF(tensors); i++)
-        if (tensors[i]->pattern.block && tensors[i]->pattern.block < least)
+    for (int i = 0; i < COUNT_OF(tensors); i++) {
+        int block = tensors[i]->pattern.block;
+        if (block && (block < least || !is_standard_block(block)))
             return false;
+    }
     return true;
 }
 

@@ -29,6 +29,10 @@ matmul_recipe scenario_recipe(generator *random, const matmul_draw *draw);
 // The evaluated matmul_problem of a matmul_draw.
 const void *scenario_problem(arena *owner, generator *random, const void *draw);
 
+// The same for both gradients, with its check.
+const void *prepare_backward(arena *owner, generator *random, const void *draw);
+void check_backward(test_trial *trial, const void *data);
+
 // Adds one case, named "matmul/SCENARIO/FORM/NUMBER". The emulator gets a second, small one.
 void scenario_add_draw(case_registry *registry, const matmul_scenario *scenario,
                        const matmul_form *form, int number, unsigned scope);

@@ -7,7 +7,7 @@
 
 #include "choices.h"
 #include "deviceless.h"
-#include "ops/matmul/families/families.h"
+#include "ops/matmul/families/bsr/bsr.h"
 #include "ops/matmul/plan.h"
 
 typedef struct problem_spec {
@@ -26,8 +26,9 @@ typedef struct test_problem {
 
 // About a quarter of the blocks, in rows of unequal length.
 static inline blksp_layout *scattered_layout(blksp_layout_shape shape) {
-    size_t count = (size_t)(shape.batch * ((shape.rows + shape.block - 1) / shape.block) *
-                            ((shape.columns + shape.block - 1) / shape.block));
+    blksp_layout_info grid;
+    assert_ok(bsp_layout_grid(shape, &grid));
+    size_t count = (size_t)(shape.batch * grid.block_rows * grid.block_columns);
     uint8_t *mask = malloc(count);
     assert_non_null(mask);
     uint32_t state = (uint32_t)(shape.rows * 31 + shape.columns);

@@ -166,6 +166,7 @@ static blksp_status check_pair_extents(const bsp_attention_call *call, const cha
 static blksp_status check_pair_layout(bsp_attention_call *call, const char *name,
                                       const blksp_layout *layout) {
     blksp_layout_shape shape = layout->info.shape;
+    BSP_TRY(bsp_require_standard_block(name, shape.block));
     BSP_TRY(check_pair_extents(call, name, shape.rows, shape.columns));
     if (call->block && shape.block != call->block)
         return BSP_INVALID("%s has blocks of %d, but must have the %s, of %d", name, shape.block,
