@@ -151,6 +151,7 @@ static void write_bsr(writer *out, const char *sparse, int block, blksp_dtype dt
         .k = is_sampled ? n : 104 * block,
         .options = {.transpose_a = transposed, .transpose_b = is_sampled, .tile = "bsr=1"}};
     spec.m *= block;
+    if (!is_sampled) spec.m *= 4; //TEMP2
     test_problem made = make_problem(spec);
     bsp_choice choice;
     assert_ok(choose_matmul(&out->traits, &made.problem, &spec.options, &choice));

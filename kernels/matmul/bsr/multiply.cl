@@ -9,12 +9,11 @@
 // Options, beside those of team.h:
 //   BLOCK_DEPTH  The values of k in a block, which has HEIGHT rows.
 //   BY_COLUMNS   1 if the rows of X are the layout's columns.
+//   FAR_K        1 if Y's stride along k has more than 32 bits, in bytes.
 //   RAGGED       1 if the last block along k has an overhang.
 #include "kernels/matmul/bsr/team.h"
 
 #define BLOCK_STEPS (BLOCK_DEPTH / DEPTH)
-#define X_BYTES ELEMENT_BYTES(X_DTYPE)
-#define Y_BYTES ELEMENT_BYTES(Y_DTYPE)
 #define X_ROW_BYTES (X_DEPTH_MAJOR ? BLOCK_DEPTH * X_BYTES : X_BYTES)
 #define X_K_BYTES (X_DEPTH_MAJOR ? X_BYTES : HEIGHT * X_BYTES)
 
@@ -52,13 +51,13 @@ FUNCTION void load_indices(bsr_arguments bsr, GLOBAL const int *schedule, cursor
 
 // Where a thread finds its lines. Those beyond the block or the matrix repeat the last.
 typedef struct sources {
-    GLOBAL const u8 *x, *y;
-    i64 row_bytes[ROWS], column_bytes[COLUMNS];
+    GLOBAL const u8 *x_rows[ROWS], *y_columns[COLUMNS];
 } sources;
 
 FUNCTION void add_entries(matmul_arguments shape, bsr_arguments bsr, GLOBAL const int *schedule,
                           const sources *from, int slice, int first, int end, real *sums) {
-    const i64 y_k_bytes = Y_DEPTH_MAJOR && Y_UNIT > 1 ? Y_BYTES : shape.y.depth_inner * Y_BYTES;
+    const i64 stride = shape.y.depth_inner * Y_BYTES;
+    const i64 y_k_bytes = Y_DEPTH_MAJOR && Y_UNIT > 1 ? Y_BYTES : FAR_K ? stride : (u32)stride;
     cursor at = {first + slice / BLOCK_STEPS, slice % BLOCK_STEPS};
     round_indices next;
     load_indices(bsr, schedule, at, end, &next);
@@ -74,14 +73,12 @@ FUNCTION void add_entries(matmul_arguments shape, bsr_arguments bsr, GLOBAL cons
             k[s] = now.column[s] * BLOCK_DEPTH + step.step * DEPTH;
             depth[s] = ahead >= end - at.entry ? 0 : RAGGED ? shape.depth - k[s] : DEPTH;
             i64 block = BY_COLUMNS ? now.block[s] : (i64)at.entry + ahead;
-            load_x(from->x + block * (HEIGHT * BLOCK_DEPTH * X_BYTES) +
-                       step.step * (DEPTH * X_K_BYTES),
-                   from->row_bytes, X_K_BYTES, depth[s], &in[s]);
+            i64 offset = block * (HEIGHT * BLOCK_DEPTH * X_BYTES) + step.step * (DEPTH * X_K_BYTES);
+            load_x(from->x_rows, offset, X_K_BYTES, depth[s], &in[s]);
         }
         UNROLL
         for (int s = 0; s < STAGES; s++)
-            load_y(from->y + (u32)k[s] * y_k_bytes, from->column_bytes, y_k_bytes, depth[s],
-                   &in[s]);
+            load_y(from->y_columns, (u32)k[s] * y_k_bytes, y_k_bytes, depth[s], &in[s]);
         at = later(at, STAGES);
         load_indices(bsr, schedule, at, end, &next);
         UNROLL
@@ -128,19 +125,18 @@ FUNCTION void add_task(matmul_arguments shape, bsr_arguments bsr, GLOBAL const i
                        GLOBAL const u8 *x, GLOBAL const u8 *y, member own, task job,
                        int first_column, real *sums) {
     sources from;
-    from.x = x + shape.x.origin * X_BYTES;
-    from.y = y + (shape.y.origin + job.batch * shape.y.batch) * Y_BYTES;
+    x = kept(x, shape.x.origin * X_BYTES + own_row(own, 0) * X_ROW_BYTES);
     UNROLL
-    for (int i = 0; i < ROWS; i++)
-        from.row_bytes[i] =
-            (i64)(HEIGHT % DOWN == 0 ? own_row(own, i) : min(own_row(own, i), HEIGHT - X_RUN)) *
-            X_ROW_BYTES;
-    UNROLL
-    for (int j = 0; j < COLUMNS; j++)
-        from.column_bytes[j] = min(first_column + own_column(own, j), shape.columns - Y_RUN) *
-                               shape.y.line_inner * Y_BYTES;
+    for (int i = 0; i < ROWS; i++) {
+        int row = HEIGHT % DOWN == 0 ? own_row(own, i) : min(own_row(own, i), HEIGHT - X_RUN);
+        from.x_rows[i] = x + (row - own_row(own, 0)) * X_ROW_BYTES;
+    }
     NO_UNROLL
-    for (int turn = 0; turn < bsr.batches; turn++, from.y += shape.y.batch * Y_BYTES) {
+    for (int turn = 0; turn < bsr.batches; turn++) {
+        UNROLL
+        for (int j = 0; j < COLUMNS; j++)
+            from.y_columns[j] = line_start(Y_DTYPE, shape.y, y, job.batch + turn,
+                                           min(first_column + own_column(own, j), shape.columns - Y_RUN));
         GLOBAL const int *offsets = offsets_of(bsr, schedule, job, turn);
         int first = offsets[0];
         u32 length = (u32)(offsets[1] - first);

@@ -3,35 +3,29 @@
 // a work-group writes one stretch of C. The options are those of team.h.
 #include "kernels/matmul/bsr/team.h"
 
-#define X_BYTES ELEMENT_BYTES(X_DTYPE)
-#define Y_BYTES ELEMENT_BYTES(Y_DTYPE)
-
 // The block starts at `row` and `column`.
 FUNCTION void add_block(matmul_arguments shape, int batches, GLOBAL const u8 *x, GLOBAL const u8 *y,
                         member own, int batch, int row, int column, real *sums) {
-    // The lines beyond a matrix repeat its last.
-    i64 row_bytes[ROWS], column_bytes[COLUMNS];
-    UNROLL
-    for (int i = 0; i < ROWS; i++)
-        row_bytes[i] =
-            min(row + own_row(own, i), shape.rows - X_RUN) * shape.x.line_inner * X_BYTES;
-    UNROLL
-    for (int j = 0; j < COLUMNS; j++)
-        column_bytes[j] =
-            min(column + own_column(own, j), shape.columns - Y_RUN) * shape.y.line_inner * Y_BYTES;
-    const i64 x_k_bytes = shape.x.depth_inner * X_BYTES, y_k_bytes = shape.y.depth_inner * Y_BYTES;
+    const i64 x_k_bytes = X_DEPTH_MAJOR && X_UNIT > 1 ? X_BYTES : shape.x.depth_inner * X_BYTES;
+    const i64 y_k_bytes = Y_DEPTH_MAJOR && Y_UNIT > 1 ? Y_BYTES : shape.y.depth_inner * Y_BYTES;
     NO_UNROLL
     for (int last = batch + batches; batch < last; batch++) {
-        GLOBAL const u8 *x_batch = x + (shape.x.origin + batch * shape.x.batch) * X_BYTES;
-        GLOBAL const u8 *y_batch = y + (shape.y.origin + batch * shape.y.batch) * Y_BYTES;
+        // The lines beyond a matrix repeat its last.
+        GLOBAL const u8 *rows[ROWS], *columns[COLUMNS];
+        UNROLL
+        for (int i = 0; i < ROWS; i++)
+            rows[i] = line_start(X_DTYPE, shape.x, x, batch, min(row + own_row(own, i), shape.rows - X_RUN));
+        UNROLL
+        for (int j = 0; j < COLUMNS; j++)
+            columns[j] = line_start(Y_DTYPE, shape.y, y, batch, min(column + own_column(own, j), shape.columns - Y_RUN));
         NO_UNROLL
         for (int first = own.slice * DEPTH; first < shape.depth; first += STAGES * SLICES * DEPTH) {
             step_inputs in[STAGES];
             UNROLL
             for (int s = 0; s < STAGES; s++) {
                 int k = first + s * SLICES * DEPTH;
-                load_x(x_batch + k * x_k_bytes, row_bytes, x_k_bytes, shape.depth - k, &in[s]);
-                load_y(y_batch + k * y_k_bytes, column_bytes, y_k_bytes, shape.depth - k, &in[s]);
+                load_x(rows, k * x_k_bytes, x_k_bytes, shape.depth - k, &in[s]);
+                load_y(columns, k * y_k_bytes, y_k_bytes, shape.depth - k, &in[s]);
             }
             UNROLL
             for (int s = 0; s < STAGES; s++)

@@ -27,6 +27,8 @@
 #define ROW_PITCH (WIDTH | 1)
 #define PITCH (TEAMS * HEIGHT * ROW_PITCH | 1)
 
+#define X_BYTES ELEMENT_BYTES(X_DTYPE)
+#define Y_BYTES ELEMENT_BYTES(Y_DTYPE)
 #define UNIT_WORDS(dtype, unit) (((unit)*ELEMENT_BYTES(dtype) + 3) / 4)
 // The neighbouring lines that one load covers.
 #define X_RUN (X_DEPTH_MAJOR ? 1 : X_UNIT)
@@ -82,26 +84,33 @@ FUNCTION void load_words(GLOBAL const u8 *from, int bytes, bool is_wanted, u32 *
     }
 }
 
-// Loads `lines` lines, which lie `line_bytes` from `first`, with zeros from k = `depth` on.
-FUNCTION void load_lines(int dtype, bool depth_major, int unit, int lines, GLOBAL const u8 *first,
-                         const i64 *line_bytes, i64 k_bytes, int depth, u32 *words) {
+// An address that stays in registers, and is not worked out again for each load.
+FUNCTION GLOBAL const u8 *kept(GLOBAL const u8 *memory, i64 bytes) {
+    return memory + (i64)opaque_wide((u64)bytes);
+}
+
+// Of a dense input.
+FUNCTION GLOBAL const u8 *line_start(int dtype, matmul_operand access, GLOBAL const u8 *memory, int batch, int line) {
+    return kept(memory, (access.origin + batch * access.batch + line * access.line_inner) * ELEMENT_BYTES(dtype));
+}
+
+// Loads a step that lies `offset` bytes from the start of each line, with zeros from k = `depth` on.
+FUNCTION void load_lines(int dtype, bool depth_major, int unit, int count, GLOBAL const u8 *const *lines,
+                         i64 offset, i64 k_bytes, int depth, u32 *words) {
     UNROLL
-    for (int e = 0; e < lines * DEPTH; e += unit) {
-        int line = depth_major ? e / DEPTH : e % lines, k = depth_major ? e % DEPTH : e / lines;
-        load_words(first + line_bytes[line] + k * k_bytes, unit * ELEMENT_BYTES(dtype), k < depth,
+    for (int e = 0; e < count * DEPTH; e += unit) {
+        int line = depth_major ? e / DEPTH : e % count, k = depth_major ? e % DEPTH : e / count;
+        load_words(lines[line] + offset + k * k_bytes, unit * ELEMENT_BYTES(dtype), k < depth,
                    words + e / unit * UNIT_WORDS(dtype, unit));
     }
 }
 
-FUNCTION void load_x(GLOBAL const u8 *first, const i64 *row_bytes, i64 k_bytes, int depth,
-                     step_inputs *out) {
-    load_lines(X_DTYPE, X_DEPTH_MAJOR, X_UNIT, ROWS, first, row_bytes, k_bytes, depth, out->x);
+FUNCTION void load_x(GLOBAL const u8 *const *rows, i64 offset, i64 k_bytes, int depth, step_inputs *out) {
+    load_lines(X_DTYPE, X_DEPTH_MAJOR, X_UNIT, ROWS, rows, offset, k_bytes, depth, out->x);
 }
 
-FUNCTION void load_y(GLOBAL const u8 *first, const i64 *column_bytes, i64 k_bytes, int depth,
-                     step_inputs *out) {
-    load_lines(Y_DTYPE, Y_DEPTH_MAJOR, Y_UNIT, COLUMNS, first, column_bytes, k_bytes, depth,
-               out->y);
+FUNCTION void load_y(GLOBAL const u8 *const *columns, i64 offset, i64 k_bytes, int depth, step_inputs *out) {
+    load_lines(Y_DTYPE, Y_DEPTH_MAJOR, Y_UNIT, COLUMNS, columns, offset, k_bytes, depth, out->y);
 }
 
 // Element `e` in the order of load_lines().

@@ -70,7 +70,7 @@ bsp_kernel_spec bsp_matmul_reduction_spec(blksp_dtype c_dtype) {
 static blksp_status choose_leniently(const bsp_planner *planner, const bsp_traits *traits,
                                      bsp_choice *out) {
     const bsp_matmul_call *call = planner->call;
-    blksp_status status = bsp_matmul_choose(traits, &planner->request, out);
+    blksp_status status = bsp_choose_for_blocks(traits, &planner->request, out);
     if (status != BLKSP_ERROR_UNSUPPORTED || !call->is_gradient || planner->is_rule)
         return status;
     const bsp_settings kept = {
@@ -78,7 +78,7 @@ static blksp_status choose_leniently(const bsp_planner *planner, const bsp_trait
         .items = {{"split", BSP_EVERY_PASS, 0}}};
     bsp_request request = planner->request;
     request.settings = &kept;
-    return bsp_matmul_choose(traits, &request, out);
+    return bsp_choose_for_blocks(traits, &request, out);
 }
 
 // A plan may be made before its tensors have buffers, and its cost grows with theirs.

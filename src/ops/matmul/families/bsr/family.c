@@ -156,7 +156,8 @@ static int blocks_at_once(const design *d, int block_depth) {
     return count;
 }
 
-// A compressed X. With one vector, a thread has one load of each block that it meets.
+// A compressed X. With one vector, a thread's step is one load of the values. Where only narrow
+// loads are aligned it has several, which share an index and an element of Y.
 static blksp_status complete_multiply(design *d) {
     bsp_bsr_tile *own = d->own;
     bsp_tile *tile = &own->tile;
@@ -172,9 +173,11 @@ static blksp_status complete_multiply(design *d) {
     bsp_default(&own->across, bsp_ceil_div(tile->width, BSP_RUN));
     bool is_wide = own->across > BSP_RUN;
     int unit = tile->width == 1 ? d->x.unit : (int)bsp_min(d->x.unit, most_rows(d));
-    int rows = tile->width == 1 ? (d->x.depth_major ? 1 : unit)
-               : is_wide && d->sum_bytes == 4 && !d->traits->has_few_registers ? 2 * BSP_RUN
-                                                                               : most_rows(d);
+    int rows = most_rows(d);
+    if (tile->width == 1 && unit * d->x.bytes == WIDEST_LOAD)
+        rows = d->x.depth_major ? 1 : unit;
+    else if (is_wide && d->sum_bytes == 4 && !d->traits->has_few_registers)
+        rows *= 2;
     bsp_default(&own->down, bsp_ceil_div(tile->height, rows));
     bsp_default(&tile->depth, d->x.depth_major ? unit : 1);
     BSP_TRY(check_threads(d));
@@ -244,7 +247,7 @@ static int fit_unit(input *in, int lines, int depth) {
     return lines * depth / in->unit * (int)bsp_ceil_div((int64_t)in->unit * in->bytes, 4);
 }
 
-// As many loads in flight as the registers hold. A thread with few sums gets half of them, since
+// As many loads in flight as the registers hold. With one vector a thread gets half of them, since
 // more threads hide the start and the end of a row.
 static blksp_status complete_pipeline(design *d, int threads) {
     bsp_bsr_tile *own = d->own;
@@ -253,10 +256,10 @@ static blksp_status complete_pipeline(design *d, int threads) {
     int step = fit_unit(&d->x, rows, own->tile.depth) + fit_unit(&d->y, columns, own->tile.depth);
     int fixed = LOOP_REGISTERS + sums;
     if (problem->x.layout)
-        step += problem->x.flipped ? 3 : 2; // Its indices.
+        step += problem->x.flipped ? 4 : 2; // Its indices.
     else
         fixed += 2 * (rows + columns); // The lines' addresses.
-    int budget = sums <= BSP_RUN || d->traits->has_few_registers ? 72 : 132;
+    int budget = own->tile.width == 1 || d->traits->has_few_registers ? 72 : 132;
     int stages = (int)bsp_max(1, bsp_min(MOST_STAGES, (budget - fixed) / step));
     if (problem->c.layout)
         stages = bsp_fit_side(1, stages,
@@ -295,6 +298,7 @@ static bsp_kernel_spec make_spec(const design *d) {
     if (problem->x.layout) {
         bsp_define(&spec, "BLOCK_DEPTH", bsp_block_depth(&problem->x));
         bsp_define(&spec, "BY_COLUMNS", problem->x.flipped);
+        bsp_define(&spec, "FAR_K", problem->y.access.depth_inner > UINT32_MAX / d->y.bytes);
         bsp_define(&spec, "RAGGED", problem->depth % bsp_block_depth(&problem->x) != 0);
     }
     return spec;
@@ -349,7 +353,7 @@ const bsp_family bsp_matmul_bsr = {
     .complete = complete,
 };
 
-blksp_status bsp_matmul_choose(const bsp_traits *traits, const bsp_request *request,
+blksp_status bsp_choose_for_blocks(const bsp_traits *traits, const bsp_request *request,
                                bsp_choice *out) {
     if (!((const bsp_matmul_problem *)request->problem)->has_other_block)
         return bsp_choose(traits, request, 0, out);
