@@ -60,7 +60,7 @@ static const char *clblast_name(const workload *w) {
 static const peer peers[] = {
     {"cuBLAS", BLKSP_BACKEND_CUDA, ALL_DENSE, cublas_name, CUBLAS_CALLS},
     {"cuSPARSE", BLKSP_BACKEND_CUDA, EVEN_ROWS, cusparse_name, CUSPARSE_CALLS},
-    {"cuSPARSE BSR", BLKSP_BACKEND_CUDA, VECTORS, cusparse_bsr_name, CUSPARSE_BSR_CALLS},
+    {"cuSPARSE-BSR", BLKSP_BACKEND_CUDA, VECTORS, cusparse_bsr_name, CUSPARSE_BSR_CALLS},
     {"CLBlast", BLKSP_BACKEND_OPENCL, ALL_DENSE, clblast_name, CLBLAST_CALLS},
 };
 

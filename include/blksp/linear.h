@@ -12,6 +12,8 @@ extern "C" {
 // that are compressed share one block size. The weight serves every batch and is read in place by
 // each call. The bias is dense with N elements: of rank 1, or with leading extents of 1.
 //
+// A block that is not standard (see blksp_block()) suits x or the weight, if the rest is dense.
+//
 // Dtypes: x and weight share one of f16, bf16, f32 and f64. y has it too, or f32 if they are f16 or
 // bf16, and the bias has y's. It joins the sum in f32 (f64 for f64), so y is rounded once.
 //

@@ -10,6 +10,7 @@ extern "C" {
 
 // Shapes: op(A) is M x K, op(B) is K x N, C is M x N. Each is dense or compressed; those that are
 // compressed share one block size. A and B have C's batch, or a batch of 1, which is broadcast.
+// With a block that is not standard (see blksp_block()), only one may be compressed.
 //
 // Dtypes: A and B share one of f16, bf16, f32 and f64. C has it too, or f32 if they are f16 or
 // bf16. Sums are kept in f32 (f64 for f64) and rounded once to C's dtype. Except with f64,

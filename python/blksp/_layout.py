@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from blksp import _numbers
+from blksp import _blocks, _numbers
+from blksp._blocks import BlockSize
 from blksp._outlines import Outline, of_library_call
 from blksp._runtime import abi
 from blksp._runtime.handles import Handle, registry
@@ -29,13 +30,15 @@ class Layout:
     """Which blocks of a batch of matrices are present. It belongs to no device.
 
     Make one with `from_mask`, `from_bsr`, `full` or `blksp.patterns`. `shape` is in elements, and
-    need not divide by `block_size`. No result depends on the overhang of an edge block.
+    need not divide by `block_size`, which is n for n x n, or (rows, columns). Powers of 2 from 4 to
+    1024 serve everywhere, and other blocks have sides up to 32. No result depends on the overhang
+    of an edge block.
     `|`, `&`, `-` and `@` stand for `union`, `intersection`, `difference` and `product`, but not
     every version of torch.compile traces them.
     """
 
     shape: Shape
-    block_size: int
+    block_size: BlockSize
     block_count: int
     heads: int = field(repr=False)  # For attention: the matrices of each sequence, or 0 if unsaid.
     number: int = field(repr=False)  # Its name in compiled code.
@@ -44,23 +47,25 @@ class Layout:
 
     @staticmethod
     @untraced
-    def from_mask(mask: Tensor, block_size: int, shape: Sequence[int] | None = None) -> Layout:
+    def from_mask(
+        mask: Tensor, block_size: BlockSize, shape: Sequence[int] | None = None
+    ) -> Layout:
         """`mask` is (batch, block rows, block columns), of 0 and 1. `shape` is for ragged edges.
 
         With an axis for the heads after the batch, the two are folded, as by `with_heads`.
         """
-        return read_mask("mask", mask, _numbers.block_size(block_size, "block_size"), shape)
+        return read_mask("mask", mask, _blocks.read(block_size), shape)
 
     @staticmethod
     @untraced
     def from_bsr(
-        row_offsets: Tensor, column_indices: Tensor, shape: Sequence[int], block_size: int
+        row_offsets: Tensor, column_indices: Tensor, shape: Sequence[int], block_size: BlockSize
     ) -> Layout:
         """The offsets run on through all batches, and the columns ascend within a row."""
         whole = layout_shape(shape, block_size)
         offsets = _read_int32("row_offsets", row_offsets)
         columns = _read_int32("column_indices", column_indices)
-        needed = whole.batch * -(-whole.rows // whole.block) + 1
+        needed = whole.batch * -(-whole.rows // _blocks.sides(_blocks.read(block_size))[0]) + 1
         if len(offsets) != needed:
             raise ValueError(
                 f"row_offsets has {len(offsets)} entries, but must have {needed}: one for each "
@@ -71,9 +76,9 @@ class Layout:
         )
 
     @staticmethod
-    def full(shape: Sequence[int], block_size: int) -> Layout:
+    def full(shape: Sequence[int], block_size: BlockSize) -> Layout:
         extents = _numbers.integers("shape", shape, 3)
-        return derive(_full, extents, _numbers.block_size(block_size, "block_size"))
+        return derive(_full, extents, _blocks.read(block_size))
 
     @staticmethod
     def from_key(key: str) -> Layout:
@@ -94,12 +99,12 @@ class Layout:
     @property
     def grid(self) -> Shape:
         """The shape in blocks, which is that of the mask."""
-        batch, rows, columns = self.shape
-        return batch, -(-rows // self.block_size), -(-columns // self.block_size)
+        return _blocks.grid(self.shape, self.block_size)
 
     @property
     def compressed_shape(self) -> Shape:
-        return self.block_count, self.block_size, self.block_size
+        height, width = _blocks.sides(self.block_size)
+        return self.block_count, height, width
 
     @untraced
     def to_mask(self, device: torch.device | str = "cpu") -> Tensor:
@@ -129,10 +134,9 @@ class Layout:
     def transpose(self) -> Layout:
         return derive(call_library, "layout_transpose", self)
 
-    def adapt(self, block_size: int) -> Layout:
+    def adapt(self, block_size: BlockSize) -> Layout:
         """The blocks of another size that meet one of these, whatever they hold."""
-        size = _numbers.block_size(block_size, "block_size")
-        return derive(call_library, "layout_adapt", self, size)
+        return derive(_adapt, self, _blocks.read(block_size))
 
     def union(self, other: Layout) -> Layout:
         return self._combine("layout_union", other)
@@ -174,7 +178,7 @@ class Layout:
 
 
 def _unpickle(
-    offsets: list[int], columns: list[int], shape: Shape, block_size: int, heads: int = 0
+    offsets: list[int], columns: list[int], shape: Shape, block_size: BlockSize, heads: int = 0
 ) -> Layout:
     arrays = [torch.tensor(array, dtype=torch.int32, device="cpu") for array in (offsets, columns)]
     return Layout.from_bsr(arrays[0], arrays[1], shape, block_size).with_heads(heads)
@@ -203,8 +207,13 @@ def build(function: Callable[..., int], *arguments: Any) -> Layout:
     return adopt(create(function, *passed))
 
 
-def layout_shape(shape: Sequence[int], block_size: int) -> abi.LayoutShape:
-    size = _numbers.block_size(block_size, "block_size")
+def block_value(size: BlockSize) -> int:
+    """What the library takes as a block."""
+    return int(lib.block(*_blocks.sides(size)))
+
+
+def layout_shape(shape: Sequence[int], block_size: BlockSize) -> abi.LayoutShape:
+    size = block_value(_blocks.read(block_size))
     return abi.LayoutShape(*_numbers.integers("shape", shape, 3), size)
 
 
@@ -238,7 +247,9 @@ def check_mask(name: str, mask: Tensor) -> None:
         raise ValueError(f"{name} has the complex dtype {mask.dtype}, but must be real")
 
 
-def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = None) -> Layout:
+def read_mask(
+    name: str, mask: Tensor, size: BlockSize, shape: Sequence[int] | None = None
+) -> Layout:
     """Waits for the mask's device."""
     check_mask(name, mask)
     if mask.dim() == 4:
@@ -250,8 +261,9 @@ def read_mask(name: str, mask: Tensor, size: int, shape: Sequence[int] | None = 
             "or a tensor that an earlier call has seen as it is now"
         )
     batch, rows, columns = mask.shape
-    whole = layout_shape((batch, rows * size, columns * size) if shape is None else shape, size)
-    if (whole.batch, -(-whole.rows // size), -(-whole.columns // size)) != mask.shape:
+    height, width = _blocks.sides(size)
+    whole = layout_shape((batch, rows * height, columns * width) if shape is None else shape, size)
+    if _blocks.grid((whole.batch, whole.rows, whole.columns), size) != mask.shape:
         raise ValueError(
             f"shape is {shape}, but in blocks of {size} it must give that of {name}, "
             f"{tuple(mask.shape)}"
@@ -332,17 +344,23 @@ def call_library(function: str, *arguments: Any) -> Layout:
 
 
 @outlined(Outline)
-def _full(shape: Shape, size: int) -> Layout:
+def _full(shape: Shape, size: BlockSize) -> Layout:
     return build(lib.layout_full, layout_shape(shape, size))
 
 
-def on_whole_blocks(layout: Layout, size: int) -> Layout:
+@outlined(lambda layout, size: Outline(layout.shape, size))
+def _adapt(layout: Layout, size: BlockSize) -> Layout:
+    return build(lib.layout_adapt, layout, block_value(size))
+
+
+def on_whole_blocks(layout: Layout, size: BlockSize) -> Layout:
     """The same mask with blocks of `size`, and no ragged edge."""
     batch, rows, columns = layout.grid
-    return with_shape(layout, (batch, rows * size, columns * size), size)
+    height, width = _blocks.sides(size)
+    return with_shape(layout, (batch, rows * height, columns * width), size)
 
 
-def with_shape(layout: Layout, shape: Shape, size: int) -> Layout:
+def with_shape(layout: Layout, shape: Shape, size: BlockSize) -> Layout:
     """The same mask, for a shape and a block size that give the same grid."""
     if (shape, size) == (layout.shape, layout.block_size):
         return layout
@@ -350,7 +368,7 @@ def with_shape(layout: Layout, shape: Shape, size: int) -> Layout:
 
 
 @outlined(lambda layout, shape, size: Outline(shape, size))
-def _reshape(layout: Layout, shape: Shape, size: int) -> Layout:
+def _reshape(layout: Layout, shape: Shape, size: BlockSize) -> Layout:
     info = layout.handle.info
     arrays = info.block_count, info.row_offsets, info.column_indices
     return build(lib.layout_from_bsr, layout_shape(shape, size), *arrays).with_heads(layout.heads)

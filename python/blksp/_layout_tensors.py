@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from blksp import _numbers
+from blksp import _blocks, _numbers
+from blksp._blocks import BlockSize
 from blksp._layout import Layout, check_mask, on_whole_blocks, read_mask
 from blksp._runtime import abi, comparison
 from blksp._runtime.handles import registry
@@ -38,7 +39,7 @@ class Known:
         number, known = id(tensor), _known
         self.watcher = weakref.ref(tensor, lambda _: known.pop(number, None))
 
-    def layout(self, size: int) -> Layout:
+    def layout(self, size: BlockSize) -> Layout:
         if size not in self.by_block_size:
             other = next(iter(self.by_block_size.values()))
             self.by_block_size[size] = on_whole_blocks(other, size)
@@ -120,12 +121,22 @@ def _is_current(known: Known) -> bool:
 
 
 def read_layout(
-    name: str, given: AnyLayout, block_size: int, data: Tensor | None, may_have_heads: bool = False
+    name: str,
+    given: AnyLayout,
+    block_size: BlockSize,
+    data: Tensor | None,
+    may_have_heads: bool = False,
+    any_block: bool = False,
 ) -> Layout:
-    """A layout tensor must be on the device of `data`, if there is any."""
+    """A layout tensor must be on the device of `data`, if there is any.
+
+    Its blocks are standard, and so must those of a Layout be without `any_block`.
+    """
     if isinstance(given, Layout):
         if type(block_size) is not int or given.block_size != block_size:
             _check_block_size(name, given, block_size)
+        if not any_block:
+            _blocks.standard(name, given.block_size)
         return given
     if not may_have_heads and getattr(given, "ndim", 3) == 4:
         raise _has_heads(name, given)
@@ -148,8 +159,8 @@ def read_grid(name: str, given: AnyLayout) -> Layout:
     return given if isinstance(given, Layout) else read_layout(name, given, _ANY_BLOCK_SIZE, None)
 
 
-def _check_block_size(name: str, layout: Layout, block_size: int) -> None:
-    if layout.block_size != _numbers.block_size(block_size):
+def _check_block_size(name: str, layout: Layout, block_size: BlockSize) -> None:
+    if layout.block_size != _blocks.read(block_size, "sparsity_block_size"):
         raise ValueError(
             f"{name} has blocks of {layout.block_size}, but the block size given is {block_size}"
         )

@@ -56,10 +56,16 @@ def real(name: str, value: Any) -> float:
     return float(value)
 
 
-def block_size(value: Any, name: str = "sparsity_block_size") -> int:
+def constant(name: str, value: Any) -> int:
+    """An integer that the compiler may not let vary."""
     if not (type(value) is int or _is_integer(value)):
         raise TypeError(f"{name} is {value!r}, but must be an integer")
-    size = operator.index(value)
+    return operator.index(value)
+
+
+def block_size(value: Any, name: str = "sparsity_block_size") -> int:
+    """A standard one. `_blocks.read` takes any."""
+    size = constant(name, value)
     if size not in BLOCK_SIZES:
         raise ValueError(f"{name} is {size}, but must be a power of 2, at least 4 and at most 1024")
     return size

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from blksp import _speculation
+from blksp import _blocks, _speculation
+from blksp._blocks import BlockSize
 from blksp._layout import Layout
 from blksp._layout_tensors import AnyLayout, read_layout
 from blksp._runtime import abi
@@ -146,8 +147,8 @@ def check_same_dtype(name: str, tensor: Tensor, model_name: str, model: Tensor) 
         )
 
 
-def check_divisible(name: str, shape: tuple[int, ...], size: int) -> None:
-    if shape[-2] % size or shape[-1] % size:
+def check_divisible(name: str, shape: tuple[int, ...], size: BlockSize) -> None:
+    if _blocks.is_ragged(shape, size):
         raise ValueError(
             f"{name} has shape {tuple(shape)}, but its last two extents must be divisible by the "
             f"block size, {size}"
@@ -183,11 +184,17 @@ def check_output_layout(name: str, layout: Layout, shape: tuple[int, ...]) -> No
 
 
 def compressed(
-    name: str, x: Tensor, layout_name: str, given: AnyLayout, block_size: int, dtypes: Dtypes = ANY
+    name: str,
+    x: Tensor,
+    layout_name: str,
+    given: AnyLayout,
+    block_size: BlockSize,
+    dtypes: Dtypes = ANY,
+    any_block: bool = False,
 ) -> Layout:
     """Checks a compressed tensor, and gives its layout."""
     check_tensor(name, x, dtypes)
-    layout = read_layout(layout_name, given, block_size, x)
+    layout = read_layout(layout_name, given, block_size, x, any_block=any_block)
     if is_dynamo_compiling():
         expect(x.shape[0] == layout.block_count)
     if x.shape != layout.compressed_shape:
@@ -199,10 +206,12 @@ def compressed(
     return layout
 
 
-def dense(name: str, x: Tensor, layout_name: str, given: AnyLayout, block_size: int) -> Layout:
+def dense(
+    name: str, x: Tensor, layout_name: str, given: AnyLayout, block_size: BlockSize
+) -> Layout:
     """Checks a dense tensor, and gives the layout that is to be laid over it."""
     check_tensor(name, x, ANY)
-    layout = read_layout(layout_name, given, block_size, x)
+    layout = read_layout(layout_name, given, block_size, x, any_block=True)
     if x.shape[0] != layout.shape[0]:
         raise ValueError(
             f"the batch dimension of {name} is {x.shape[0]}, but must match that of "

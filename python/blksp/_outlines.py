@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from blksp import _blocks
+
 if TYPE_CHECKING:
     from blksp._layout import Layout
 
 
 class Outline(NamedTuple):
     shape: tuple[Any, ...]  # Its rows are None if they depend on the blocks.
-    block_size: int
+    block_size: _blocks.BlockSize
     heads: int | None = None  # By default those of a source with the same batch.
 
 
@@ -22,7 +24,8 @@ def _with(layout: Layout, axis: int, extent: int) -> Outline:
 
 def _transpose(layout: Layout) -> Outline:
     batch, rows, columns = layout.shape
-    return Outline((batch, columns, rows), layout.block_size)
+    height, width = _blocks.sides(layout.block_size)
+    return Outline((batch, columns, rows), _blocks.of_sides(width, height))
 
 
 def _pair(a: Layout, b: Layout, rule: int = 0) -> Outline:
@@ -43,13 +46,12 @@ def _move(layout: Layout, source: int, target: int, parts: int) -> Outline:
 
 
 _OF_LIBRARY_CALLS: dict[str, Callable[..., Outline]] = {
-    "layout_adapt": lambda layout, size: Outline(layout.shape, size),
     "layout_difference": _pair,
     "layout_intersection": _pair,
     "layout_linear": lambda layout, features, has_bias: _with(layout, 2, features),
     "layout_merge": lambda layout, axis, parts: _move(layout, 0, axis, parts),
     "layout_product": _pair,
-    "layout_reduce_rows": lambda layout: _with(layout, 2, layout.block_size),
+    "layout_reduce_rows": lambda layout: _with(layout, 2, layout.compressed_shape[2]),
     "layout_repeat": _repeat,
     "layout_repeat_interleave": lambda layout, count, _: _with(layout, 0, layout.shape[0] * count),
     "layout_split": lambda layout, axis, parts: _move(layout, axis, 0, parts),

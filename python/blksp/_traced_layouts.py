@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from blksp import _layout
+from blksp import _blocks, _layout
 from blksp._layout import RECIPES, Layout, Recipe, from_number
 from blksp._runtime.handles import registry
 from blksp._runtime.torch_internals import (
@@ -45,7 +45,9 @@ def as_data(item: T) -> T:
     else:
         _, number, count, batch, rows, columns = item._handle.sizes.shape
         shape = batch, rows, columns
-    size, heads = operator.index(item.block_size), operator.index(item.heads)
+    height, width = _blocks.sides(item.block_size)
+    size = _blocks.of_sides(operator.index(height), operator.index(width))
+    heads = operator.index(item.heads)
     traced: Any = Layout(shape, size, count, heads, number, item._handle, item._keeper)
     return traced  # type: ignore[no-any-return]
 
@@ -53,12 +55,13 @@ def as_data(item: T) -> T:
 def encode(layout: Layout | None) -> list[int]:
     if layout is None:
         return []
-    return [layout.number, layout.block_count, layout.heads, *layout.shape, layout.block_size]
+    sides = _blocks.sides(layout.block_size)
+    return [layout.number, layout.block_count, layout.heads, *layout.shape, *sides]
 
 
 def _assemble(integers: Sequence[int]) -> Layout:
-    number, count, heads, batch, rows, columns, size = integers
-    return Layout((batch, rows, columns), size, count, heads, number)
+    number, count, heads, batch, rows, columns, height, width = integers
+    return Layout((batch, rows, columns), _blocks.of_sides(height, width), count, heads, number)
 
 
 def decode(integers: Sequence[int], saved: str) -> Layout:

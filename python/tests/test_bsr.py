@@ -22,12 +22,27 @@ def test_pytorchs_format(device, batch):
         assert found == as_layout(layout)
 
 
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [((3, 3), 3), ((2, 5), (2, 5)), ((48, 48), 16), ((128, 64), 64), ((40, 37), (20, 1))],
+)
+def test_blocks_of_any_shape(device, given, kept):
+    mask = layout_of("cpu", [[1, 0, 1], [0, 0, 0], [0, 1, 1]], [[0, 1, 0], [1, 1, 1], [0, 0, 0]])
+    elements = mask.repeat_interleave(given[0], 1).repeat_interleave(given[1], 2)
+    dense = (torch.rand(elements.shape) + 1) * elements
+    x, layout = bs.bsr.from_torch_bsr(dense.to_sparse_bsr(given).to(device))
+    assert layout.block_size == kept
+    assert x.numel() == elements.sum()
+    assert_equal(bs.bsr.to_torch_bsr(x, layout, kept).cpu().to_dense(), dense)
+    sparse = pytest.importorskip("scipy.sparse")
+    x, layout = bs.bsr.from_scipy_bsr(sparse.bsr_array(dense[1].numpy(), blocksize=given), device)
+    assert (bs.bsr.to_scipy_bsr(x, layout, kept).toarray() == dense[1].numpy()).all()
+
+
 def test_what_pytorchs_format_cannot_hold():
     layout = layout_of("cpu", [[1, 1]], [[0, 1]])
     with pytest.raises(ValueError, match=r"have \[2, 1\] blocks"):
         bs.bsr.to_torch_bsr(blocks(layout), layout, S)
-    with pytest.raises(ValueError, match="must be square"):
-        bs.bsr.from_torch_bsr(torch.ones(32, 32).to_sparse_bsr((8, S)))
     with pytest.raises(TypeError, match="sparse_bsr"):
         bs.bsr.from_torch_bsr(torch.ones(32, 32))
 

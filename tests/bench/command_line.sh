@@ -55,9 +55,9 @@ test_usage() {
     done
     bench 0 devices
     has out 2 '^backend +(cuda|opencl) +(present|absent: .+)$'
-    has out 3 '^peer +[A-Za-z]+ +(present|absent: .+)$'
+    has out 4 '^peer +[A-Za-z-]+ +(present|absent: .+)$'
     bench 0 run --list matmul convert
-    has out 16 .
+    has out 18 .
     bench 0 run --list 'weights-*-d50' convert to_dense
     has out 5 .
 
@@ -68,6 +68,7 @@ test_usage() {
     refused "'--block' requires an argument" run --block
     refused '--save needs a value' matmul a.mtx --save --json
     refused "--block: '48' is not a power of two" run --block 48
+    refused "--block: '2x' is not" run --block 2x
     refused "--density: '10' is not a share" run --density 10
     refused "--shape: '64x64' is not MxNxK" run --shape=64x64
     refused "--form: 'tc' is not one of" run --form ta,tc
@@ -83,7 +84,7 @@ test_usage() {
     refused "--worst: '0' is not" sweep --worst 0
 
     bench 0 sweep --list
-    has out 340 '^[a-z0-9-]+ +--shape '
+    has out 382 '^[a-z0-9-]+ +--shape '
     cut -d ' ' -f 1 out | sort | uniq -d >repeated
     has repeated 0 .
     bench 0 sweep --list width-b16-n1 'ragged-*-c-plus1' --size small
@@ -100,7 +101,7 @@ test_run() {
     quick="--peers none --repeats 2"
     # shellcheck disable=SC2086
     {
-        bench 0 run $quick --json --size tiny 'weights-b64-*' scores values both-sparse convert
+        bench 0 run $quick --json --size tiny 'weights-b64-d?0' scores values both-sparse convert
         has out 8 '^\{"workload": "[a-z0-9_-]+", "peer": "blksp", "backend": "(cuda|opencl)", '
         has out 8 '"size": "tiny", "kernel": "[^"]+", "gpu_ms": [0-9][0-9.e+-]*, "status": "ok".*\}$'
         has out 8 .
@@ -127,6 +128,11 @@ test_run() {
         bench 0 run $quick $own --json --sparse a,b,c --tile 'no"such=1' --tile "$tile"
         has out 1 '"gpu_ms": null, "status": "skipped".*"requested_tile": "no\\"such=1"'
         has out 1 '"status": "ok"'
+
+        bench 0 run $quick --json --size tiny mesh-b3-n1 --form plain,grad-b
+        has out 2 '"status": "ok".*"shape": "1x1x20736x20736"'
+        bench 0 run $quick --json --size tiny --block 2x5 softmax
+        has out 1 '"status": "skipped".*"block": 2, "block_width": 5'
 
         bench 0 run $quick --json --size full both-sparse --time-cap 1e-9
         has out 1 '"status": "skipped".*--time-cap'
@@ -209,6 +215,9 @@ test_files() {
     bench 0 matmul a.mtx b.mtx --save c.npy
     saved_values c.npy
     has values 1 '^-17 40$'
+    bench 0 matmul a.mtx b.mtx --block 1x2 --save d.npy
+    has out 1 '^A .* 3 blocks of 1x2,'
+    cmp c.npy d.npy
     bench 0 matmul c.npy --save d.npy --json
     has out 1 '"status": "ok"'
     saved_values d.npy

@@ -151,7 +151,6 @@ static void write_bsr(writer *out, const char *sparse, int block, blksp_dtype dt
         .k = is_sampled ? n : 104 * block,
         .options = {.transpose_a = transposed, .transpose_b = is_sampled, .tile = "bsr=1"}};
     spec.m *= block;
-    if (!is_sampled) spec.m *= 4; //TEMP2
     test_problem made = make_problem(spec);
     bsp_choice choice;
     assert_ok(choose_matmul(&out->traits, &made.problem, &spec.options, &choice));
@@ -197,21 +196,6 @@ static void write_tiered_kernels(writer *out) {
     write_bsr(out, "a", 3, BLKSP_F64, 1, false);
     write_bsr(out, "a", 8, BLKSP_F64, 16, false);
     write_bsr(out, "c", 6, BLKSP_F64, 16, false);
-    // TEMP
-    write_bsr(out, "a", 4, BLKSP_F64, 1, false);
-    write_bsr(out, "a", 6, BLKSP_F64, 1, false);
-    write_bsr(out, "a", 8, BLKSP_F64, 1, false);
-    write_bsr(out, "a", 3, BLKSP_F64, 16, false);
-    write_bsr(out, "a", 4, BLKSP_F64, 16, false);
-    write_bsr(out, "a", 6, BLKSP_F64, 16, false);
-    write_bsr(out, "a", 3, BLKSP_F64, 1, true);
-    write_bsr(out, "a", 6, BLKSP_F64, 16, true);
-    write_bsr(out, "a", 6, BLKSP_F32, 1, false);
-    write_bsr(out, "a", 12, BLKSP_BF16, 512, false);
-    write_bsr(out, "a", 5, BLKSP_F32, 3, false);
-    write_bsr(out, "c", 12, BLKSP_BF16, 512, true);
-    write_bsr(out, "c", 8, BLKSP_F64, 16, false);
-    // END
     write_attention(out, BLKSP_F32, 64, 64);
     if (out->traits.info.best_tier == BLKSP_TIER_PORTABLE)
         return;

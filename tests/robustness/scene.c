@@ -22,7 +22,8 @@ layout_set create_layouts(void) {
                                                 [TWICE_THE_BATCH] = {2 * BATCH, SIDE, SIDE, BLOCK},
                                                 [SPLIT_ROWS] = {2 * BATCH, SIDE / 2, SIDE, BLOCK},
                                                 [VERY_WIDE] = {1, BLOCK, 1 << 18, BLOCK},
-                                                [ODD_SHAPE] = {3, 77, 333, 8}};
+                                                [ODD_SHAPE] = {3, 77, 333, 8},
+                                                [BLOCKS_OF_SIX] = {BATCH, SIDE, SIDE, 6}};
     layout_set set;
     for (int i = 0; i < LAYOUT_COUNT; i++)
         set.layouts[i] = two_blocks_in_three(shapes[i], i);

@@ -22,6 +22,7 @@ typedef enum layout_name {
     SPLIT_ROWS,
     VERY_WIDE,
     ODD_SHAPE,
+    BLOCKS_OF_SIX,
     LAYOUT_COUNT
 } layout_name;
 

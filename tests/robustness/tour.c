@@ -325,6 +325,11 @@ static blksp_status planned_attention_backward(scene *s) {
     CALL(scatter_sum, scatter_sum, CONTEXT, X, 2, INDEX, X, NULL) \
     CALL(exact_scatter_sum, scatter_sum, CONTEXT, X, 0, INDEX, X, &deterministic) \
     CALL(adapt, adapt_layout, CONTEXT, X, ON(SMALL_BLOCKS)) \
+    CALL(bsr_backward, matmul_backward, CONTEXT, 1, DENSE, ON(BLOCKS_OF_SIX), DENSE, 0, \
+         MAYBE(DENSE), MAYBE(ON(BLOCKS_OF_SIX)), NULL) \
+    CALL(any_block_mul, mul, CONTEXT, ON(BLOCKS_OF_SIX), DENSE, ON(BLOCKS_OF_SIX)) \
+    CALL(any_block_adapt, adapt_layout, CONTEXT, X, ON(BLOCKS_OF_SIX)) \
+    CALL(any_block_layout, layout_from_compressed, CONTEXT, ON(BLOCKS_OF_SIX), 16, MADE) \
     CALL(transpose, transpose, CONTEXT, X, ON(OTHER_BLOCKS)) \
     CALL(repeat, repeat, CONTEXT, X, TWICE, ON(TWICE_THE_BATCH)) \
     CALL(repeat_backward, repeat_backward, CONTEXT, ON(TWICE_THE_BATCH), TWICE, X) \

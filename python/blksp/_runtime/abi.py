@@ -66,6 +66,7 @@ class LayoutInfo(Structure):
         *_fields(c_int64, "block_rows block_columns block_count"),
         *_fields(c_void_p, "row_offsets column_indices column_offsets row_indices column_blocks"),
         ("heads", c_int64),
+        *_fields(c_int, "block_height block_width"),
     )
 
 
@@ -205,6 +206,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "layout_from_dense": (c_int, _P, _P, c_int, _P),
     "layout_from_compressed": (c_int, _P, _P, c_int, _P),
     "layout_from_index": (c_int, _P, _SHAPE, c_int, _P, _P, _P),
+    "block": (c_int, c_int, c_int),
     "layout_full": (c_int, _SHAPE, _P),
     "layout_transpose": (c_int, _P, _P),
     "layout_product": (c_int, _P, _P, c_int, _P),

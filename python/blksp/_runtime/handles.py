@@ -12,6 +12,7 @@ from ctypes import c_int32
 
 import torch
 
+from blksp import _blocks
 from blksp._runtime import abi
 from blksp._runtime.library import lib
 from blksp._runtime.torch_internals import sizes_only
@@ -42,7 +43,8 @@ class Handle:
             digest.update(self.table(name))
         self.key = digest.hexdigest()[:32] + (str(info.heads) if info.heads else "")
         self.number: int = (int(self.key[:16], 16) >> 2) + info.heads
-        self.fields = self.shape, info.shape.block, info.block_count, info.heads, self.number
+        size = _blocks.of_sides(info.block_height, info.block_width)
+        self.fields = self.shape, size, info.block_count, info.heads, self.number
         self.masks: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
         lines = info.shape.batch * (info.block_rows + info.block_columns)
         self.bytes: int = _BYTES_PER_ENTRY * (info.block_count + lines)

@@ -6,9 +6,10 @@ from ctypes import byref, c_void_p
 import torch
 from torch import Tensor
 
-from blksp import _numbers
-from blksp._layout import Layout, adopt, layout_shape, on_whole_blocks
-from blksp._layout_tensors import LayoutForm, in_form_of, to_tensor
+from blksp import _blocks, _numbers
+from blksp._blocks import BlockSize
+from blksp._layout import Layout, adopt, block_value, layout_shape, on_whole_blocks
+from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of, to_tensor
 from blksp._operands import (
     ANY,
     INTEGERS,
@@ -28,11 +29,9 @@ from blksp._switches import switches
 
 
 @Primitive
-def block_mask(device: Device, x: Tensor, size: int) -> Tensor:
-    batch, rows, columns = x.shape
-    grid = (batch, (rows + size - 1) // size, (columns + size - 1) // size)
-    mask = x.new_empty(grid, dtype=torch.bool)
-    device.call(lib.block_mask, device.input(x), size, device.output(mask))
+def block_mask(device: Device, x: Tensor, height: int, width: int) -> Tensor:
+    mask = x.new_empty(_blocks.grid(x.shape, (height, width)), dtype=torch.bool)
+    device.call(lib.block_mask, device.input(x), block_value((height, width)), device.output(mask))
     return mask
 
 
@@ -44,12 +43,20 @@ def _check_readable(device: Device, name: str) -> None:
         )
 
 
+def target_size(source: AnyLayout, size: BlockSize) -> BlockSize:
+    """The result has the form of `source`, and only a Layout has blocks of any shape."""
+    read = _blocks.read if isinstance(source, Layout) else _numbers.block_size
+    return read(size, "sparsity_block_size_to")
+
+
 @untraced
-def adapted_layout(x: Tensor, source: Layout, size: int, may_be_ragged: bool) -> Layout:
+def adapted_layout(x: Tensor, source: Layout, size: BlockSize, may_be_ragged: bool) -> Layout:
     def find(device: Device) -> Layout:
         _check_readable(device, "x")
         found = c_void_p()
-        device.call(lib.layout_from_compressed, device.input(x, source), size, byref(found))
+        device.call(
+            lib.layout_from_compressed, device.input(x, source), block_value(size), byref(found)
+        )
         return adopt(found.value or 0)
 
     layout = device_for(x.device).run(find)
@@ -92,7 +99,7 @@ def _check_dense(x: Tensor, block_size: int) -> int:
 def build_sparsity_layout(x: Tensor, sparsity_block_size: int) -> Tensor:
     """The blocks of the dense x that hold anything but zeros. NaN counts, and -0.0 does not."""
     size = _check_dense(x, sparsity_block_size)
-    mask: Tensor = block_mask(x.detach(), size)
+    mask: Tensor = block_mask(x.detach(), size, size)
     return mask
 
 
@@ -107,14 +114,19 @@ def build_sparsity_layout_full(x: Tensor, sparsity_block_size: int) -> Tensor:
 def build_sparsity_layout_adaption(
     x: Tensor,
     sparsity_layout_from: LayoutForm,
-    sparsity_block_size_from: int,
-    sparsity_block_size_to: int,
+    sparsity_block_size_from: BlockSize,
+    sparsity_block_size_to: BlockSize,
 ) -> LayoutForm:
     """The blocks of the other size in which the compressed x holds anything but zeros."""
     source = compressed(
-        "x", x, "sparsity_layout_from", sparsity_layout_from, sparsity_block_size_from
+        "x",
+        x,
+        "sparsity_layout_from",
+        sparsity_layout_from,
+        sparsity_block_size_from,
+        any_block=True,
     )
-    size = _numbers.block_size(sparsity_block_size_to, "sparsity_block_size_to")
+    size = target_size(sparsity_layout_from, sparsity_block_size_to)
     target = adapted_layout(x, source, size, isinstance(sparsity_layout_from, Layout))
     return in_form_of(sparsity_layout_from, target, torch.bool)
 

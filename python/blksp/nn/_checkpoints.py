@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from blksp import _dense_layers, _numbers
+from blksp import _blocks, _dense_layers
 from blksp._layout import read_mask
 from blksp.nn import _pruning, _replacement
 from blksp.nn._layer import BlockSparseLinear
@@ -50,7 +50,7 @@ def _layer_for(state: State, layer: nn.Module, names: list[str], obstacle: str |
     weight = next((state[p + "weight"] for p in prefixes if p + "weight" in state), None)
     if key is None or not isinstance(weight, Tensor) or weight.dim() != 3:
         return layer
-    size = _numbers.block_size(weight.shape[-1], f"the block size of {prefixes[0]}weight")
+    size = _blocks.read(weight.shape[1:], f"the block size of {prefixes[0]}weight")
     if isinstance(layer, BlockSparseLinear) and layer.layout.block_size == size:
         return layer
     if obstacle:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from blksp import _dense_layers, _numbers, _pattern_buffers
+from blksp import _blocks, _dense_layers, _pattern_buffers
+from blksp._blocks import BlockSize
 from blksp._layout import Layout, read_mask
 from blksp._operands import FLOATS, compressed
 from blksp._runtime.torch_internals import (
@@ -58,15 +59,17 @@ class BlockSparseLinear(nn.Module):
         self.reset_parameters()
 
     @classmethod
-    def from_linear(cls, linear: nn.Module, block_size: int) -> "BlockSparseLinear":
+    def from_linear(cls, linear: nn.Module, block_size: BlockSize) -> "BlockSparseLinear":
         """A copy of a pruned layer, without the blocks of its weight that are all zeros.
 
         `linear` is an nn.Linear or transformers' Conv1D, which may be pruned, normalised or
         parametrized. The copy has the weight and the bias that its next call would use.
         """
-        size = _numbers.block_size(block_size, "block_size")
+        size = _blocks.read(block_size)
         weight, bias = _dense_layers.next_weight_and_bias(linear)
-        layout = Layout.from_mask(block_mask(weight[None], size), size, (1, *weight.shape))
+        layout = Layout.from_mask(
+            block_mask(weight[None], *_blocks.sides(size)), size, (1, *weight.shape)
+        )
         return cls._in_place_of(linear, layout, blocks_of(weight, layout), bias)
 
     @classmethod
@@ -106,11 +109,12 @@ class BlockSparseLinear(nn.Module):
     def reset_parameters(self) -> None:
         """As nn.Linear does, for the mean number of inputs that an output has."""
         layout, size = self.layout, self.layout.block_size
-        inputs = min(self.in_features, layout.block_count * size / max(layout.grid[1], 1))
+        count, _, width = layout.compressed_shape
+        inputs = min(self.in_features, count * width / max(layout.grid[1], 1))
         bound = 1 / math.sqrt(inputs) if inputs else 0
         for parameter in self.parameters(recurse=False):
             parameter.uniform_(-bound, bound)
-        if (self.out_features % size or self.in_features % size) and not self.weight.is_meta:
+        if _blocks.is_ragged(layout.shape, size) and not self.weight.is_meta:
             self.weight.copy_(to_sparse(self.dense_weight()[None], layout, size))  # No overhang.
 
     @torch.no_grad()
@@ -249,7 +253,7 @@ def _forward(
 ) -> Tensor:
     _, out_features, in_features = layout.shape
     with ignore_subclasses():
-        compressed("weight", weight, "layout", layout, layout.block_size, FLOATS)
+        compressed("weight", weight, "layout", layout, layout.block_size, FLOATS, any_block=True)
         if x.dim() == 0 or x.shape[-1] != in_features:
             raise ValueError(
                 f"x has shape {tuple(x.shape)}, but must end in {in_features} features"

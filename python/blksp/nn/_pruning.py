@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from blksp import _numbers
+from blksp import _blocks, _numbers
+from blksp._blocks import BlockSize
 from blksp._layout import Layout
 from blksp._runtime.torch_internals import has_values
 
@@ -19,12 +20,12 @@ def read_density(density: float) -> float:
 
 
 def largest_blocks(
-    weight: Tensor, size: int, density: float, among: Layout | None = None
+    weight: Tensor, size: BlockSize, density: float, among: Layout | None = None
 ) -> Layout:
     """The blocks of the largest Frobenius norm. Of equal ones the first stay, on every rank."""
-    rows, columns = weight.shape
-    padded = nn.functional.pad(weight, (0, -columns % size, 0, -rows % size))
-    blocks = padded.unflatten(1, (-1, size)).unflatten(0, (-1, size))
+    (rows, columns), (height, width) = weight.shape, _blocks.sides(size)
+    padded = nn.functional.pad(weight, (0, -columns % width, 0, -rows % height))
+    blocks = padded.unflatten(1, (-1, width)).unflatten(0, (-1, height))
     wide = torch.promote_types(weight.dtype, torch.float32)
     norms = torch.linalg.vector_norm(blocks, dim=(1, 3), dtype=wide).cpu()[None]
     count = max(1, round(density * norms.numel()))

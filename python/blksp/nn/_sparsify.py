@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from blksp import _dense_layers, _numbers
+from blksp import _blocks, _dense_layers
 from blksp.nn import _pruning, _replacement
 from blksp.nn._layer import BlockSparseLinear, blocks_of
 
@@ -17,7 +17,7 @@ Include = str | Iterable[str] | Callable[[str, nn.Module], bool] | None
 
 def sparsify(
     model: nn.Module,
-    block_size: int,
+    block_size: _blocks.BlockSize,
     density: float,
     include: Include = None,
     *,
@@ -33,7 +33,7 @@ def sparsify(
     Returns the names of the pruned layers. A layer is left as it is if its weight is tied or read
     by another module, or if it has hooks or a forward of its own.
     """
-    size, density = _numbers.block_size(block_size, "block_size"), _pruning.read_density(density)
+    size, density = _blocks.read(block_size), _pruning.read_density(density)
     layers = _included(_replacement.linear_layers(model), include)
     obstacles, tied = _replacement.obstacles(model), _replacement.tied_layers(model)
     left = []
@@ -85,7 +85,7 @@ def _included(layers: dict[nn.Module, list[str]], include: Include) -> dict[nn.M
 
 @torch.no_grad()
 def _pruned_copy(
-    linear: nn.Module, size: int, density: float, optimizer: Optimizer | None
+    linear: nn.Module, size: _blocks.BlockSize, density: float, optimizer: Optimizer | None
 ) -> BlockSparseLinear:
     weight, bias = _dense_layers.next_weight_and_bias(linear)
     layout = _pruning.largest_blocks(weight, size, density)

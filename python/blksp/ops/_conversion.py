@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from blksp import _numbers
+from blksp import _blocks, _numbers
+from blksp._blocks import BlockSize
 from blksp._layout import Layout
 from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of, read_grid, read_layout
 from blksp._operands import LayoutCache, compressed, dense, fill_cache, public
@@ -14,7 +15,7 @@ from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._tensor import BlksprsTensor, wrap_new
-from blksp.layouting._from_data import adapted_layout
+from blksp.layouting._from_data import adapted_layout, target_size
 
 
 @Primitive
@@ -47,8 +48,7 @@ def _adapt_layout(device: Device, x: Tensor, source: Layout, target: Layout) -> 
 
 def without_overhang(x: Tensor, layout: Layout) -> Tensor:
     """x with 0 in its overhang, for code that would pass it on. It is x itself if there is none."""
-    _, rows, columns = layout.shape
-    if rows % layout.block_size or columns % layout.block_size:
+    if _blocks.is_ragged(layout.shape, layout.block_size):
         x = _adapt_layout(x, layout, layout)
     return x
 
@@ -72,7 +72,7 @@ def _adapt_layout_gradient(call: Call, grad: Tensor) -> Gradients:
 def to_sparse(
     x: Tensor,
     sparsity_layout: AnyLayout,
-    sparsity_block_size: int,
+    sparsity_block_size: BlockSize,
     layout_cache: LayoutCache = None,
 ) -> BlksprsTensor:
     """Copies the present blocks out of the dense x, (batch, rows, columns)."""
@@ -87,12 +87,14 @@ def to_sparse(
 def to_dense(
     x: Tensor,
     sparsity_layout: AnyLayout,
-    sparsity_block_size: int,
+    sparsity_block_size: BlockSize,
     fill_value: float = 0,
     layout_cache: LayoutCache = None,
 ) -> Tensor:
     """The dense form of x, with `fill_value` in the absent blocks."""
-    layout = compressed("x", x, "sparsity_layout", sparsity_layout, sparsity_block_size)
+    layout = compressed(
+        "x", x, "sparsity_layout", sparsity_layout, sparsity_block_size, any_block=True
+    )
     fill = fill_value.item() if hasattr(fill_value, "item") else fill_value
     if not isinstance(fill, int):
         fill = _numbers.real("fill_value", fill)
@@ -111,8 +113,8 @@ def is_row_striped_layout(sparsity_layout: AnyLayout, layout_cache: LayoutCache 
     return layout.is_row_striped()
 
 
-def _check_striped(given: AnyLayout, block_size: int) -> None:
-    layout = read_layout("sparsity_layout", given, block_size, None)
+def _check_striped(given: AnyLayout, block_size: BlockSize) -> None:
+    layout = read_layout("sparsity_layout", given, block_size, None, any_block=True)
     if not layout.is_row_striped():
         raise ValueError(
             "sparsity_layout has a partly filled block row, but must be row-striped: each block "
@@ -124,7 +126,7 @@ def _check_striped(given: AnyLayout, block_size: int) -> None:
 def to_sparse_row_striped(
     x: Tensor,
     sparsity_layout: AnyLayout,
-    sparsity_block_size: int,
+    sparsity_block_size: BlockSize,
     layout_cache: LayoutCache = None,
 ) -> BlksprsTensor:
     """`to_sparse` for a layout that must be row-striped."""
@@ -136,7 +138,7 @@ def to_sparse_row_striped(
 def to_dense_row_striped(
     x: Tensor,
     sparsity_layout: AnyLayout,
-    sparsity_block_size: int,
+    sparsity_block_size: BlockSize,
     fill_value: float = 0,
     layout_cache: LayoutCache = None,
 ) -> Tensor:
@@ -149,8 +151,8 @@ def to_dense_row_striped(
 def adapt_layout(
     x: Tensor,
     sparsity_layout_from: LayoutForm,
-    sparsity_block_size_from: int,
-    sparsity_block_size_to: int,
+    sparsity_block_size_from: BlockSize,
+    sparsity_block_size_to: BlockSize,
     sparsity_layout_to: LayoutForm | None = None,
 ) -> tuple[BlksprsTensor, LayoutForm]:
     """The same matrix in other blocks, and their layout.
@@ -159,15 +161,20 @@ def adapt_layout(
     stored zeros may get no gradient. `Layout.adapt` gives one that depends on no data.
     """
     source = compressed(
-        "x", x, "sparsity_layout_from", sparsity_layout_from, sparsity_block_size_from
+        "x",
+        x,
+        "sparsity_layout_from",
+        sparsity_layout_from,
+        sparsity_block_size_from,
+        any_block=True,
     )
-    size = _numbers.block_size(sparsity_block_size_to, "sparsity_block_size_to")
+    size = target_size(sparsity_layout_from, sparsity_block_size_to)
     if sparsity_layout_to is None:
         target = adapted_layout(x, source, size, isinstance(sparsity_layout_from, Layout))
         sparsity_layout_to = in_form_of(sparsity_layout_from, target, torch.bool)
     else:
-        target = read_layout("sparsity_layout_to", sparsity_layout_to, size, x)
-        grid = (source.shape[0], -(-source.shape[1] // size), -(-source.shape[2] // size))
+        target = read_layout("sparsity_layout_to", sparsity_layout_to, size, x, any_block=True)
+        grid = _blocks.grid(source.shape, size)
         if target.grid != grid:
             raise ValueError(
                 f"Target sparsity layout does not fit: sparsity_layout_to has shape {target.grid}, "

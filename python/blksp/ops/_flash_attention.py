@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from blksp import _numbers
+from blksp import _blocks, _numbers
 from blksp._layout import Layout, table
 from blksp._layout_tensors import (
     AnyLayout,
@@ -135,7 +135,7 @@ def _read_problem(
     check_same_dtype("v", v, "q", q)
     attended: Layout | _Unread
     if given_o is not None and is_gpu_tensor(attention_layout):
-        layout, attended = None, _leave_unread(attention_layout, layout_q.block_size, q)
+        layout, attended = None, _leave_unread(attention_layout, layout_q.compressed_shape[1], q)
     else:
         layout = attended = read_layout("attention_layout", attention_layout, size, q)
     (batch, queries, features), keys = layout_q.shape, layout_k.shape[1]
@@ -166,7 +166,7 @@ def _read_problem(
         scale=None if scale is None else _numbers.real("scale", scale),
         causal=lengths is not None,
         selection=attended.mask if isinstance(attended, _Unread) else None,
-        selection_block=(attended.block_size, attended.block_size),
+        selection_block=_blocks.sides(attended.block_size),
     )
 
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from blksp import _numbers
+from blksp import _blocks, _numbers
 from blksp._layout import Layout, check_mask
 from blksp._layout_tensors import AnyLayout, read_layout
 from blksp._operands import (
@@ -32,14 +32,15 @@ def _read_operand(name: str, x: Tensor, given: AnyLayout | None) -> tuple[Tensor
         size = given.block_size
     else:
         size = _numbers.block_size(x.shape[2], f"the block size of {name}")
-    return x, compressed(name, x, f"layout_{name}", given, size, FLOATS)
+    return x, compressed(name, x, f"layout_{name}", given, size, FLOATS, any_block=True)
 
 
 def _read_output_layout(given: AnyLayout, rows: int, operand: Layout | None, a: Tensor) -> Layout:
     if isinstance(given, Layout):
         return given
     if operand:
-        return read_layout("layout_out", given, operand.block_size, a)
+        size = _blocks.standard("the input beside layout_out", operand.block_size)
+        return read_layout("layout_out", given, size, a)
     check_mask("layout_out", given)
     block_rows = given.shape[-2]
     size = rows // block_rows if block_rows else _numbers.BLOCK_SIZES[0]
@@ -54,6 +55,8 @@ def _read_output_layout(given: AnyLayout, rows: int, operand: Layout | None, a: 
 def _check_block_sizes(**layouts: Layout | None) -> None:
     sizes = [(name, layout.block_size) for name, layout in layouts.items() if layout]
     for name, size in sizes[1:]:
+        _blocks.standard(f"{sizes[0][0]}, beside {name},", sizes[0][1])
+        _blocks.standard(f"{name}, beside {sizes[0][0]},", size)
         if size != sizes[0][1]:
             raise ValueError(
                 f"{sizes[0][0]} has blocks of {sizes[0][1]} and {name} of {size}, but they must "
@@ -74,9 +77,10 @@ def matmul(
     """a @ b, where a, b and the result are each compressed on their layout, or dense without one.
 
     A dense operand is (batch, rows, columns) or a matrix, with any strides. A layout describes its
-    operand as it is stored, before the transpose, and all have one block size. An operand with a
-    batch of 1 is broadcast, also to the batch of `layout_out`. A dense result with a batch of 1
-    is a matrix if there are dense operands and all are matrices.
+    operand as it is stored, before the transpose, and all have one block size. Only one may be
+    compressed unless that is a power of 2 from 4 up. An operand with a batch of 1 is broadcast,
+    also to the batch of `layout_out`. A dense result with a batch of 1 is a matrix if there are
+    dense operands and all are matrices.
     """
     (x, left), (y, right) = _read_operand("a", a, layout_a), _read_operand("b", b, layout_b)
     check_same_dtype("b", y, "a", x)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from blksp import _numbers
+from blksp._blocks import BlockSize
 from blksp._layout import Layout, call_library, derive
 from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of, publish, read_layout
 from blksp._operands import LayoutCache, check_output_layout, compressed, fill_cache, public
@@ -81,11 +82,13 @@ def sum_copies(x: Tensor, layout: Layout, repeats: tuple[int, ...]) -> Tensor:
 def transpose(
     x: Tensor,
     sparsity_layout: LayoutForm,
-    sparsity_block_size: int,
+    sparsity_block_size: BlockSize,
     layout_cache: LayoutCache = None,
 ) -> tuple[BlksprsTensor, LayoutForm]:
     """y[b, j, i] = x[b, i, j]."""
-    source = compressed("x", x, "sparsity_layout", sparsity_layout, sparsity_block_size)
+    source = compressed(
+        "x", x, "sparsity_layout", sparsity_layout, sparsity_block_size, any_block=True
+    )
     target = source.transpose()
     fill_cache(layout_cache, source, target)
     return wrap_new(_transpose(x, source, target)), in_form_of(sparsity_layout, target)

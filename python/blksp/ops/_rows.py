@@ -29,7 +29,8 @@ def _reduce(
     rows: Layout,
     sliced: bool,
 ) -> Tensor:
-    values = x.new_empty((rows.block_count, rows.block_size, 1 if sliced else rows.block_size))
+    count, height, width = rows.compressed_shape
+    values = x.new_empty((count, height, 1 if sliced else width))
     device.call(function, device.input(x, layout), device.output(values, None if sliced else rows))
     return values
 

@@ -72,7 +72,7 @@ def _stacked_rows(layout: Layout) -> Layout:
     if layout.block_count > 0:
         return call_library("layout_without_empty_rows", layout)
     batch, block_rows, _ = layout.grid
-    shape = (1, batch * block_rows * layout.block_size, layout.shape[2])
+    shape = (1, batch * block_rows * layout.compressed_shape[1], layout.shape[2])
     everything = Layout.full(shape, layout.block_size)
     return everything.difference(everything)
 

@@ -19,8 +19,14 @@ static void shapes(void **state) {
     (void)state;
     const int64_t most = BLKSP_MAX_EXTENT;
     assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 0), &out), "block is 0");
-    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 2), &out), "block is 2");
-    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 24), &out), "power of 2");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, -4), &out), "block is -4");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 4099), &out), "block is 4099");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, blksp_block(128, 64)), &out), "is 128 x 64");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, blksp_block(0, 4)), &out), "is 0 x 4");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, blksp_block(2, 4099)), &out), "from 1 to 32");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 64 | BLKSP_COLUMN_MAJOR), &out),
+                   "64 (column-major)");
+    assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 48), &out), "power of 2");
     assert_refused(blksp_layout_full(SHAPE(1, 8, 8, 2048), &out), "block is 2048");
     assert_refused(blksp_layout_full(SHAPE(-1, 8, 8, 4), &out), "shape.batch is -1");
     assert_refused(blksp_layout_full(SHAPE(1, most + 1, 8, 4), &out), "shape.rows is 2147418113");

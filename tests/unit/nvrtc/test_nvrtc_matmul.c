@@ -2,6 +2,8 @@
 #include "base/host.h"
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
+#include "ops/common/any_block.h"
+#include "ops/elementwise/map.h"
 #include "ops/matmul/families/families.h"
 #include "ops/matmul/families/pack.h"
 
@@ -118,6 +120,20 @@ static void with_a_bias(void **state) {
     }
 }
 
+static void blocks_of_any_shape(void **state) {
+    (void)state;
+    problem_spec spec = {"a", 3, BLKSP_F64, .batch = 1, .m = 600, .n = 1, .k = 600};
+    compile_for_every_target(spec, BLKSP_TIER_PORTABLE);
+    spec =
+        (problem_spec){"c", blksp_block(2, 5), BLKSP_BF16, .batch = 1, .m = 600, .n = 600, .k = 16};
+    compile_for_every_target(spec, BLKSP_TIER_PORTABLE);
+    const bsp_kernel_spec others[] = {bsp_bsr_reduction_spec(BLKSP_F64),
+                                      bsp_bsr_transpose_spec(BLKSP_F64), bsp_copy_any_spec(8),
+                                      bsp_block_mask_any_spec(1), bsp_map_any_spec(BLKSP_F16)};
+    for (size_t i = 0; i < BSP_COUNT(others); i++)
+        assert_nvrtc_compiles(&others[i], 90);
+}
+
 static void join_and_pack(void **state) {
     (void)state;
     bsp_kernel_spec specs[] = {bsp_matmul_reduction_spec(BLKSP_BF16),
@@ -142,6 +158,7 @@ int main(void) {
         cmocka_unit_test(plain_arithmetic),
         cmocka_unit_test(narrow_products),
         cmocka_unit_test(with_a_bias),
+        cmocka_unit_test(blocks_of_any_shape),
         cmocka_unit_test(join_and_pack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,97 @@
+// The BSR family's default tiles, without a device.
+#include "base/host.h"
+#include "matmul_problems.h"
+#include "nvrtc_check.h"
+
+static blksp_status choose(const bsp_traits *traits, problem_spec spec, bsp_choice *out) {
+    test_problem made = make_problem(spec);
+    bsp_settings settings;
+    assert_ok(bsp_settings_parse(&bsp_matmul_operation, spec.options.tile, &settings));
+    const bsp_request request = {&bsp_matmul_operation, &made.problem, 1, .tier = spec.options.tier,
+                                 .settings = &settings};
+    blksp_status status = bsp_choose_for_blocks(traits, &request, out);
+    release_problem(&made);
+    return status;
+}
+
+static void every_shape_has_a_tile(void **state) {
+    (void)state;
+    static const int64_t widths[] = {1, 2, 3, 16, 40, 304};
+    bsp_traits traits = nvrtc_traits(90);
+    traits.max_threads = BSP_PORTABLE_THREADS;
+    for (int shape = 0; shape < BSP_LONGEST_SIDE * BSP_LONGEST_SIDE; shape++) {
+        int height = shape / BSP_LONGEST_SIDE + 1, width = shape % BSP_LONGEST_SIDE + 1;
+        for (int kind = 0; kind < 48 * (int)BSP_COUNT(widths); kind++) {
+            bool is_sampled = kind & 1;
+            int64_t vectors = widths[kind / 48],
+                    side = INT64_C(4) * height * width / (height > width ? width : height);
+            problem_spec spec = {
+                is_sampled ? "C" : "A",
+                blksp_block(height, width),
+                BLKSP_BF16 + kind / 16 % 3,
+                .batch = 1,
+                .m = side,
+                .n = is_sampled ? side : vectors,
+                .k = is_sampled ? vectors : side,
+                .options = {.transpose_a = kind & 2, .transpose_b = kind & 4, .tile = "bsr=1"}};
+            traits.has_few_registers = kind & 8;
+            bsp_choice choice;
+            if (choose(&traits, spec, &choice) != BLKSP_OK)
+                fail_msg("%d x %d, kind %d: %s", height, width, kind, blksp_last_error());
+        }
+    }
+}
+
+static void standard_blocks_must_ask(void **state) {
+    (void)state;
+    const bsp_traits traits = nvrtc_traits(90);
+    problem_spec spec = {"a", 8, BLKSP_F64, .batch = 1, .m = 512, .n = 1, .k = 512};
+    bsp_choice choice;
+    assert_ok(choose(&traits, spec, &choice));
+    assert_ptr_not_equal(choice.family, &bsp_matmul_bsr);
+    spec.options.tile = "bsr=1";
+    assert_ok(choose(&traits, spec, &choice));
+    assert_ptr_equal(choice.family, &bsp_matmul_bsr);
+    assert_non_null(strstr(choice.spec.defines, "-DX_UNIT=2 -DY_UNIT=2"));
+}
+
+static void assert_declined(problem_spec spec, const char *reason) {
+    const bsp_traits traits = nvrtc_traits(90);
+    bsp_choice choice;
+    assert_int_equal(choose(&traits, spec, &choice), BLKSP_ERROR_UNSUPPORTED);
+    if (!strstr(blksp_last_error(), reason))
+        fail_msg("'%s' lacks '%s'", blksp_last_error(), reason);
+}
+
+static void what_it_declines(void **state) {
+    (void)state;
+    static const char *const tiles[][2] = {{"depth=2", "must divide"},
+                                           {"teams=256", "threads"},
+                                           {"down=4", "down"},
+                                           {"width=256,across=1", "sums"},
+                                           {"slices=0", "slices"},
+                                           {"split=0,pack=1", "pack"},
+                                           {"bsr=0", "bsr"}};
+    problem_spec spec = {"a", 3, BLKSP_F32, .batch = 1, .m = 300, .n = 16, .k = 300};
+    for (size_t i = 0; i < BSP_COUNT(tiles); i++) {
+        spec.options.tile = tiles[i][0];
+        assert_declined(spec, tiles[i][1]);
+    }
+    spec.options = (blksp_matmul_options){.tier = BLKSP_TIER_MATRIX};
+    assert_declined(spec, "adapt_layout");
+    spec.options = (blksp_matmul_options){.tile = "bsr=1"};
+    spec.block = 64;
+    assert_declined(spec, "up to 32");
+    spec.block = 16;
+    spec.sparse = "ab";
+    assert_declined(spec, "exactly one");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_shape_has_a_tile),
+        cmocka_unit_test(standard_blocks_must_ask),
+        cmocka_unit_test(what_it_declines),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
