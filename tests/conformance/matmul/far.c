@@ -61,6 +61,11 @@ void add_matmul_far_cases(case_registry *registry) {
         {"blocks-of-a", ALL_SPARSE(SPARSE_N), 1, {FAR_ROWS, NEAR, AFTER_EMPTY_ROWS}, ON_DEVICES},
         {"blocks-of-b", ALL_SPARSE(SPARSE_T), 1, {AFTER_EMPTY_ROWS, FAR_ROWS, NEAR}, ON_DEVICES},
         {"blocks-of-c", ALL_SPARSE(SPARSE_N), 1, {AFTER_EMPTY_ROWS, NEAR, FAR_ROWS}, ON_GPU},
+        {"blocks-of-three",
+         {BF16, 3, {SPARSE_N, DENSE_N, DENSE_N}, true},
+         1,
+         {FAR_OFFSET, FAR_STRIDE, FAR_STRIDE},
+         ON_DEVICES},
         {"rows-of-c", SPARSE_BY_DENSE, 1, {AFTER_EMPTY_ROWS, NEAR, FAR_ROWS}, ON_GPU},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
