@@ -60,6 +60,19 @@ def test_products_and_their_gradients(device):
     )
 
 
+def test_a_sampled_product_with_an_epilogue(device):
+    layout, mask = layout_and_mask(device)
+
+    def sampled(a, b, bias):
+        product = bs.matmul(a, b, layout_out=layout, bias=bias, activation="silu")
+        return bs.ops.to_dense(product, layout, SIZE)
+
+    inputs = [torch.randn(shape, device=device) for shape in ((11, 3), (3, 23), (23,))]
+    assert_matches(
+        sampled, lambda a, b, bias: torch.nn.functional.silu(a @ b + bias) * mask, *inputs
+    )
+
+
 def test_a_layer(device):
     _, mask = layout_and_mask(device)
     dense = torch.nn.Linear(23, 11, device=device)

@@ -135,8 +135,9 @@ FUNCTION void add_task(matmul_arguments shape, bsr_arguments bsr, GLOBAL const i
     for (int turn = 0; turn < bsr.batches; turn++) {
         UNROLL
         for (int j = 0; j < COLUMNS; j++)
-            from.y_columns[j] = line_start(Y_DTYPE, shape.y, y, job.batch + turn,
-                                           min(first_column + own_column(own, j), shape.columns - Y_RUN));
+            from.y_columns[j] =
+                line_start(Y_DTYPE, shape.y, y, job.batch + turn,
+                           min(first_column + own_column(own, j), shape.columns - Y_RUN));
         GLOBAL const int *offsets = offsets_of(bsr, schedule, job, turn);
         int first = offsets[0];
         u32 length = (u32)(offsets[1] - first);
@@ -171,7 +172,7 @@ matmul_bsr(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x, GLOBAL const u8 *REST
     }
     group_barrier();
 
-    const epilogue finish = BSR_EPILOGUE;
+    const epilogue finish = open_epilogue(shape, schedule, alpha, beta, bias, copy);
     EACH_THREAD (THREADS) {
         NO_UNROLL
         for (u32 e = (u32)thread; e < TEAMS * AREA; e += THREADS) {

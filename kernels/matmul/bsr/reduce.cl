@@ -27,7 +27,7 @@ matmul_bsr_reduce(OUTPUT_PARAMETERS, GLOBAL const u8 *x, GLOBAL const u8 *y,
     }
     group_barrier();
 
-    const epilogue finish = BSR_EPILOGUE;
+    const epilogue finish = open_epilogue(shape, schedule, alpha, beta, bias, copy);
     EACH_THREAD (THREADS) {
         i64 element = first + thread;
         if (thread >= lanes || element >= area)

@@ -6,15 +6,12 @@
 
 #include "kernels/matmul/bsr/arguments.h"
 
-#define BSR_EPILOGUE \
-    { alpha, beta, bias }
-
 // `offset` is that of the element, which may lie in the overhang.
 FUNCTION void store_sum(matmul_arguments shape, epilogue e, GLOBAL u8 *c, i64 offset, int row,
                         int column, real sum) {
     int valid = row < shape.rows && column < shape.columns;
     run bias = load_bias_run(shape, e, true, row, column, valid);
-    store_some_results(e, c, offset, 1, valid, 1,
+    store_some_results(shape, e, c, offset, 1, valid, 1,
                        results_of(shape, e, make_run(sum, 0, 0, 0), bias));
 }
 

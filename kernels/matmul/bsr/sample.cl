@@ -14,10 +14,12 @@ FUNCTION void add_block(matmul_arguments shape, int batches, GLOBAL const u8 *x,
         GLOBAL const u8 *rows[ROWS], *columns[COLUMNS];
         UNROLL
         for (int i = 0; i < ROWS; i++)
-            rows[i] = line_start(X_DTYPE, shape.x, x, batch, min(row + own_row(own, i), shape.rows - X_RUN));
+            rows[i] = line_start(X_DTYPE, shape.x, x, batch,
+                                 min(row + own_row(own, i), shape.rows - X_RUN));
         UNROLL
         for (int j = 0; j < COLUMNS; j++)
-            columns[j] = line_start(Y_DTYPE, shape.y, y, batch, min(column + own_column(own, j), shape.columns - Y_RUN));
+            columns[j] = line_start(Y_DTYPE, shape.y, y, batch,
+                                    min(column + own_column(own, j), shape.columns - Y_RUN));
         NO_UNROLL
         for (int first = own.slice * DEPTH; first < shape.depth; first += STAGES * SLICES * DEPTH) {
             step_inputs in[STAGES];
@@ -59,7 +61,7 @@ matmul_bsr_sample(OUTPUT_PARAMETERS, GLOBAL const u8 *RESTRICT x, GLOBAL const u
     }
     group_barrier();
 
-    const epilogue finish = BSR_EPILOGUE;
+    const epilogue finish = open_epilogue(shape, schedule, alpha, beta, bias, copy);
     EACH_THREAD (THREADS) {
         NO_UNROLL
         for (u32 e = (u32)thread; e < (u32)blocks * AREA; e += THREADS)

@@ -5,7 +5,7 @@
 //
 // Options:
 //   X_DTYPE, Y_DTYPE, C_DTYPE     The operands' dtypes.
-//   BIAS_AXIS                     One of the BIAS_ values of matmul/arguments.h.
+//   BIAS_AXIS and the rest        Those of matmul/epilogue.h.
 //   X_DEPTH_MAJOR, Y_DEPTH_MAJOR  1 if that input is contiguous along k.
 //   X_UNIT, Y_UNIT                Its elements in one load.
 //   HEIGHT, WIDTH, DEPTH          Rows and columns of a tile, and values of k in a step.
@@ -90,13 +90,17 @@ FUNCTION GLOBAL const u8 *kept(GLOBAL const u8 *memory, i64 bytes) {
 }
 
 // Of a dense input.
-FUNCTION GLOBAL const u8 *line_start(int dtype, matmul_operand access, GLOBAL const u8 *memory, int batch, int line) {
-    return kept(memory, (access.origin + batch * access.batch + line * access.line_inner) * ELEMENT_BYTES(dtype));
+FUNCTION GLOBAL const u8 *line_start(int dtype, matmul_operand access, GLOBAL const u8 *memory,
+                                     int batch, int line) {
+    return kept(memory, (access.origin + batch * access.batch + line * access.line_inner) *
+                            ELEMENT_BYTES(dtype));
 }
 
-// Loads a step that lies `offset` bytes from the start of each line, with zeros from k = `depth` on.
-FUNCTION void load_lines(int dtype, bool depth_major, int unit, int count, GLOBAL const u8 *const *lines,
-                         i64 offset, i64 k_bytes, int depth, u32 *words) {
+// Loads a step that lies `offset` bytes from the start of each line, with zeros from k = `depth`
+// on.
+FUNCTION void load_lines(int dtype, bool depth_major, int unit, int count,
+                         GLOBAL const u8 *const *lines, i64 offset, i64 k_bytes, int depth,
+                         u32 *words) {
     UNROLL
     for (int e = 0; e < count * DEPTH; e += unit) {
         int line = depth_major ? e / DEPTH : e % count, k = depth_major ? e % DEPTH : e / count;
@@ -105,11 +109,13 @@ FUNCTION void load_lines(int dtype, bool depth_major, int unit, int count, GLOBA
     }
 }
 
-FUNCTION void load_x(GLOBAL const u8 *const *rows, i64 offset, i64 k_bytes, int depth, step_inputs *out) {
+FUNCTION void load_x(GLOBAL const u8 *const *rows, i64 offset, i64 k_bytes, int depth,
+                     step_inputs *out) {
     load_lines(X_DTYPE, X_DEPTH_MAJOR, X_UNIT, ROWS, rows, offset, k_bytes, depth, out->x);
 }
 
-FUNCTION void load_y(GLOBAL const u8 *const *columns, i64 offset, i64 k_bytes, int depth, step_inputs *out) {
+FUNCTION void load_y(GLOBAL const u8 *const *columns, i64 offset, i64 k_bytes, int depth,
+                     step_inputs *out) {
     load_lines(Y_DTYPE, Y_DEPTH_MAJOR, Y_UNIT, COLUMNS, columns, offset, k_bytes, depth, out->y);
 }
 

@@ -82,7 +82,8 @@ static blksp_status rearrange(blksp_context *context, const bsp_rearrange_operan
     if (operands->input.bytes == 0 || output->bytes == 0)
         return bsp_clear(context, output->memory, output->offset, output->bytes);
     // Only adapting and transposing get this far with such blocks.
-    if (bsp_has_other_block(operands->input.layout) || bsp_has_other_block(output->layout))
+    if (!bsp_is_standard_block(operands->input.layout->info.shape.block) ||
+        !bsp_is_standard_block(how->shape.block))
         return bsp_copy_any(context, &operands->input, output, how->map.transposed, 0);
     bsp_route route = {operands->input.layout, operands->output.layout, how->map};
     BSP_TRY(can_list(operands, &route) ? move_by_list(context, operands, &route)

@@ -130,7 +130,7 @@ static void check_invalid(test_trial *trial, const void *data) {
     expect_invalid(trial, blksp_block_mask(context, &dense.view, 2 * block, &mask.view), "shape");
     expect_unchanged(trial, &mask);
 
-    static const int bad_blocks[] = {0, -16, 2, 24, 2048};
+    static const int bad_blocks[] = {0, -16, 33, 48, 2048};
     for (int i = 0; i < COUNT_OF(bad_blocks); i++) {
         blksp_layout *layout = (blksp_layout *)&wrong;
         expect_invalid(trial, blksp_layout_from_dense(context, &dense.view, bad_blocks[i], &layout),

@@ -17,7 +17,7 @@ static const blksp_pattern_options near = {.window = 3};
 static void check_windows(test_trial *trial, const void *unused) {
     (void)unused;
     expect_invalid(trial, blksp_layout_causal(square, NULL), "out is NULL");
-    REFUSE(blksp_layout_causal((blksp_layout_shape){1, 8, 8, 12}, &made), "block is 12");
+    REFUSE(blksp_layout_causal((blksp_layout_shape){1, 8, 8, 12}, &made), "blocks of 12");
     REFUSE(blksp_layout_causal((blksp_layout_shape){1, -1, 8, 4}, &made), "rows is -1");
     REFUSE(blksp_layout_causal((blksp_layout_shape){1, 1 << 20, 1 << 20, 4}, &made), "the limit");
     REFUSE(blksp_layout_window(square, &(blksp_pattern_options){.window = -1}, &made),

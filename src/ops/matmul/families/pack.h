@@ -15,4 +15,7 @@ bsp_kernel_spec bsp_matmul_pack_spec(blksp_dtype dtype);
 // Adds the command that makes the copy, which the plan's later kernels then take as Y.
 blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *problem);
 
+// Its first half: sets the scratch aside, and has the product read Y there.
+blksp_status bsp_reserve_packed(bsp_planner *planner, const bsp_matmul_problem *problem);
+
 #endif

@@ -177,13 +177,8 @@ static blksp_status enqueue_transpose(bsp_run *run, const bsp_command *command) 
 }
 
 static blksp_status add_transpose(bsp_planner *planner, const bsp_matmul_problem *problem) {
-    bsp_matmul_state *state = planner->plan->state;
-    const bsp_operand y = bsp_packed(problem).y;
-    int64_t at;
-    BSP_TRY(bsp_reserve_scratch(planner, 1, 1, (int64_t)y.bytes, &at));
-    state->is_packed = true;
-    state->packed_y = y.access;
-    state->packed_y.origin = at / (int64_t)blksp_dtype_size(y.dtype);
+    BSP_TRY(bsp_reserve_packed(planner, problem));
+    const bsp_operand y = problem->y;
     const bsp_kernel_spec spec = bsp_bsr_transpose_spec(y.dtype);
     int64_t groups =
         y.batch * bsp_ceil_div(y.lines, TRANSPOSE_LINES) * bsp_ceil_div(y.depth, TRANSPOSE_DEPTH);

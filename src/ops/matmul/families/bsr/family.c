@@ -280,7 +280,7 @@ static bsp_kernel_spec make_spec(const design *d) {
             ? bsp_matmul_spec("kernels/matmul/bsr/sample.cl", "matmul_bsr_sample", problem)
             : bsp_matmul_spec("kernels/matmul/bsr/multiply.cl", "matmul_bsr", problem);
     spec.serial_on_cpu = true;
-    bsp_define(&spec, "BIAS_AXIS", bsp_bias_axis(problem));
+    bsp_matmul_define_epilogue(problem, &spec);
     bsp_define(&spec, "X_DEPTH_MAJOR", d->x.depth_major);
     bsp_define(&spec, "Y_DEPTH_MAJOR", d->y.depth_major);
     bsp_define(&spec, "X_UNIT", d->x.unit);
@@ -354,7 +354,7 @@ const bsp_family bsp_matmul_bsr = {
 };
 
 blksp_status bsp_choose_for_blocks(const bsp_traits *traits, const bsp_request *request,
-                               bsp_choice *out) {
+                                   bsp_choice *out) {
     if (!((const bsp_matmul_problem *)request->problem)->has_other_block)
         return bsp_choose(traits, request, 0, out);
     if (request->tier != BLKSP_TIER_AUTO && request->tier != BLKSP_TIER_PORTABLE)
