@@ -76,7 +76,7 @@ def test_include_chooses_the_layers(device, include):
     [
         (None, (S, 0), "density is 0"),
         (None, (S, float("nan")), "density is nan"),
-        (None, (12, 0.5), "block_size is 12"),
+        (None, (48, 0.5), "block_size is 48"),
         (None, (S, 0.5, ["0", "mlp"]), "'mlp', which matches no linear layer"),
         (None, (S, 0.5, 3), "include has 3"),
         (lambda model: model[2].to("meta"), (S, 0.5), "2 is on the meta device"),

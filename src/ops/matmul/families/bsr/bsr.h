@@ -32,7 +32,7 @@ static inline int bsp_block_depth(const bsp_operand *operand) {
 
 // bsp_choose(), which also knows that this family alone takes blocks that are not standard.
 blksp_status bsp_choose_for_blocks(const bsp_traits *traits, const bsp_request *request,
-                               bsp_choice *out);
+                                   bsp_choice *out);
 
 // Builds and uploads the schedule, and adds the commands. The plan's state has the shape.
 blksp_status bsp_bsr_emit(bsp_planner *planner, const bsp_matmul_problem *problem,
