@@ -95,7 +95,7 @@ static void fills_must_fit_the_dtype(void **state) {
 static void masks_must_be_packed_grids(void **state) {
     (void)state;
     blksp_tensor mask = blksp_tensor_dense(&valid.second, BLKSP_BOOL, 2, 2, 2);
-    assert_invalid(blksp_block_mask(&deviceless, &valid.dense, 12, &mask), "block is 12");
+    assert_invalid(blksp_block_mask(&deviceless, &valid.dense, 48, &mask), "block is 48");
     assert_invalid(blksp_block_mask(&deviceless, &valid.dense, 8, &mask), "2 x 3 x 3");
     assert_invalid(blksp_block_mask(&deviceless, &valid.sparse, 16, &mask), "dense has a layout");
     mask.buffer = &valid.first;
