@@ -23,7 +23,8 @@ blksp_status bsp_matmul_refuse_activation(blksp_activation activation) {
 
 static blksp_status read_copy(const blksp_context *context, const blksp_tensor *tensor,
                               unsigned flags, const bsp_matrix *c, bsp_matrix *out) {
-    BSP_TRY(bsp_matrix_from_tensor(context, tensor, "preactivation", BSP_OUTPUT | flags, out));
+    BSP_TRY(bsp_matrix_from_tensor(context, tensor, "preactivation",
+                                   BSP_OUTPUT | BSP_ANY_BLOCK | flags, out));
     BSP_TRY(bsp_require_same_dtype(out, c));
     BSP_TRY(bsp_require_same_shape(out, c));
     if (!bsp_layout_equal(out->layout, c->layout) || !bsp_same_strides(out, c))

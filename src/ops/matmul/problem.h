@@ -12,8 +12,7 @@ _Static_assert(sizeof(matmul_operand) == offsetof(matmul_operand, compact) + siz
                "NVIDIA's OpenCL compiler keeps the struct in memory if it ends in padding");
 
 enum {
-    BSP_CACHE_LINE = 128, // Bytes.
-    BSP_LARGEST_BLOCK = 1024
+    BSP_CACHE_LINE = 128 // Bytes.
 };
 
 // What a grouped product has beyond others: see grouped/grouped.h.
@@ -60,7 +59,8 @@ typedef struct bsp_matmul_problem {
     int64_t batch; // Of the products, before any sum over them.
     int64_t rows, columns, depth;
     int64_t stored_rows, stored_columns;
-    int block; // The largest there is, if nothing is compressed.
+    int block; // The largest there is, if nothing is compressed or its blocks are not standard.
+    bool has_other_block; // They are not, and so one operand alone is compressed.
 } bsp_matmul_problem;
 
 // Reads the options, and checks each tensor by itself, the dtypes, and that outputs stand apart.

@@ -194,6 +194,8 @@ void add_matmul_epilogue_cases(case_registry *registry) {
         {"split-k", {BLKSP_BF16, BLKSP_GELU, 0, 0, 72, 6000, 72, .beta = 0}},
         {"narrow", {BLKSP_BF16, BLKSP_SILU, 1 << B, 16, 8, 600, 136, .beta = 0}},
         {"f64", {BLKSP_F64, BLKSP_GELU, 1 << A, 8, 37, 29, 50, .beta = 1}},
+        {"bsr", {BLKSP_F32, BLKSP_GELU, 1 << B, 3, 5, 2000, 20, .beta = 0}},
+        {"bsr-sampled", {BLKSP_F32, BLKSP_SILU, 1 << C, 3, 20, 8, 31, .beta = 0.5}},
         {"clblast",
          {BLKSP_F32, BLKSP_SILU, 0, 0, 40, 24, 56, 1, .lacks_bias = true, .tile = "clblast=1"}},
     };

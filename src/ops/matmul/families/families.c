@@ -1,7 +1,10 @@
 #include "ops/matmul/families/families.h"
 
+#include "ops/matmul/families/bsr/bsr.h"
+
 // A specialist comes before the families that it stands in for.
 const bsp_family *const bsp_matmul_families[] = {
+    &bsp_matmul_bsr, // Only for standard blocks: see bsp_choose_for_blocks().
     &bsp_matmul_matrix_narrow, &bsp_matmul_sm90,        &bsp_matmul_matrix,
     &bsp_matmul_clblast_gpu,   &bsp_matmul_clblast_cpu, &bsp_matmul_portable_narrow,
     &bsp_matmul_portable,      &bsp_matmul_cpu,         NULL,
@@ -19,6 +22,15 @@ bsp_kernel_spec bsp_matmul_spec(const char *file, const char *entry,
     return spec;
 }
 
+void bsp_matmul_define_epilogue(const bsp_matmul_problem *problem, bsp_kernel_spec *spec) {
+    bsp_define(spec, "BIAS_AXIS", bsp_bias_axis(problem));
+    bsp_define(spec, "ACTIVATION", problem->activation);
+    bsp_define(spec, "KEEPS_COPY", problem->keeps_copy);
+    bsp_define(spec, "GATED", problem->is_gated);
+    bsp_define(spec, "GROUPING", problem->grouping);
+    bsp_define(spec, "GATHERS", problem->gathers);
+}
+
 void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem *problem,
                              int occupancy, bsp_choice *choice) {
     const bsp_tile *tile = bsp_tile_of(choice);
@@ -31,10 +43,5 @@ void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem 
     bsp_define(spec, "OCCUPANCY", occupancy);
     bsp_define(spec, "X_DEPTH_MAJOR", problem->x.access.depth_major);
     bsp_define(spec, "Y_DEPTH_MAJOR", problem->y.access.depth_major);
-    bsp_define(spec, "BIAS_AXIS", bsp_bias_axis(problem));
-    bsp_define(spec, "ACTIVATION", problem->activation);
-    bsp_define(spec, "KEEPS_COPY", problem->keeps_copy);
-    bsp_define(spec, "GATED", problem->is_gated);
-    bsp_define(spec, "GROUPING", problem->grouping);
-    bsp_define(spec, "GATHERS", problem->gathers);
+    bsp_matmul_define_epilogue(problem, spec);
 }

@@ -18,7 +18,10 @@ static inline const bsp_tile *bsp_tile_of(const bsp_choice *choice) {
 bsp_kernel_spec bsp_matmul_spec(const char *file, const char *entry,
                                 const bsp_matmul_problem *problem);
 
-// Adds the tile's sides and the operands' directions, for a kernel that is specialised on them.
+// Adds the options of kernels/matmul/epilogue.h.
+void bsp_matmul_define_epilogue(const bsp_matmul_problem *problem, bsp_kernel_spec *spec);
+
+// Adds those, the tile's sides and the operands' directions.
 void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem *problem,
                              int occupancy, bsp_choice *choice);
 

@@ -60,7 +60,7 @@ static blksp_status enqueue_pack(bsp_run *run, const bsp_command *command) {
     return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
 }
 
-blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *problem) {
+blksp_status bsp_reserve_packed(bsp_planner *planner, const bsp_matmul_problem *problem) {
     bsp_matmul_state *state = planner->plan->state;
     const bsp_operand y = bsp_packed(problem).y;
     int64_t at;
@@ -68,6 +68,12 @@ blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *probl
     state->is_packed = true;
     state->packed_y = y.access;
     state->packed_y.origin = at / (int64_t)blksp_dtype_size(y.dtype);
+    return BLKSP_OK;
+}
+
+blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *problem) {
+    BSP_TRY(bsp_reserve_packed(planner, problem));
+    const bsp_operand y = problem->y;
     const bsp_kernel_spec spec = bsp_matmul_pack_spec(y.dtype);
     const bsp_command command = {enqueue_pack, .threads = THREADS,
                                  .groups = bsp_ceil_div(y.batch * y.depth * y.lines, THREADS),
