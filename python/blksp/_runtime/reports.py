@@ -51,7 +51,9 @@ def check_bounds(device: Device, report: int) -> None:
         rule = "an entry that is used must be a page of k and v"
     else:
         rule = "the starts must begin at 0 and never decrease"
-    fault = f"{name} holds {bad.value} at {place}, but {rule}"
+    # An int64 has been clamped to 32 bits.
+    beyond = {2**31 - 1: " or more", -(2**31): " or less"}.get(bad.value, "")
+    fault = f"{name} holds {bad.value}{beyond} at {place}, but {rule}"
     if device.waits:
         raise ValueError(fault)
     function = "grouped_matmul" if name == "ends" else "attention"

@@ -266,6 +266,8 @@ void add_grouped_cases(case_registry *registry) {
         {"f64", {BLKSP_F64, BLKSP_F64, 5, 150, 36, 50, .kind = POISONED_GROUP}, false},
         {"one-row", {BF16, 1, 1, 8, 8, .kind = RANDOM_ENDS}, false},
         {"no-rows", {BF16, 3, 0, 8, 8, .kind = RANDOM_ENDS}, false},
+        {"no-rows-past-the-end", {BF16, 3, 0, 8, 8, .kind = PAST_THE_END}, false},
+        {"no-columns-negative", {BF16, 3, 20, 8, 0, .kind = NEGATIVE}, false},
         {"no-groups", {BF16, 0, 20, 8, 8, .kind = RANDOM_ENDS}, false},
         {"no-depth", {BF16, 3, 20, 0, 8, .kind = RANDOM_ENDS}, false},
         {"far", {BF16, 2, 40, 16, 24, .reach = FAR_STRIDE}, false},
@@ -273,7 +275,7 @@ void add_grouped_cases(case_registry *registry) {
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const grouped_case *recipe = &cases[i].recipe;
         bool is_far = recipe->reach != NEAR;
-        unsigned scope = ON_EVERY_TIER | ON_GPU | (is_far ? 0 : ON_CPU) |
+        unsigned scope = ON_EVERY_TIER | ON_DEVICES |
                          (registry->full && !is_far ? ON_EMULATOR : 0) |
                          (cases[i].is_emulated ? ON_EMULATED_MATRIX : 0);
         registry_add(registry,

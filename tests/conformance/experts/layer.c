@@ -177,11 +177,13 @@ void add_experts_cases(case_registry *registry) {
         {"f64",
          {BLKSP_F64, BLKSP_GELU, BLKSP_STACKED, 30, 2, 4, 20, 34, .has_biases = true},
          false},
+        {"width-2880", {EXACT(BLKSP_STACKED), 20, 2, 3, 2880, 8, .is_whole = true}, false},
+        {"far", {SWIGLU(BLKSP_BF16), 9, 2, 3, 24, 16, .reach = FAR_STRIDE}, false},
         {"tiny", {SWIGLU(BLKSP_F32), 5, 2, 3, 8, 4, .has_biases = true}, false},
         {"one-of-each", {SWIGLU(BLKSP_BF16), 1, 1, 1, 1, 1, .has_biases = true}, false},
         {"no-tokens", {SWIGLU(BLKSP_BF16), 0, 2, 3, 8, 8, .has_biases = true}, false},
         {"no-choices", {SWIGLU(BLKSP_BF16), 5, 0, 3, 8, 8, .has_biases = true}, false},
-        {"no-experts", {SWIGLU(BLKSP_BF16), 5, 2, 0, 8, 8, .has_biases = true}, false},
+        {"no-experts", {SWIGLU(BLKSP_BF16), 600, 2, 0, 16, 16, .has_biases = true}, false},
         {"no-features", {SWIGLU(BLKSP_BF16), 5, 2, 3, 0, 8, .has_biases = true}, false},
         {"no-hidden-values", {SWIGLU(BLKSP_BF16), 5, 2, 3, 8, 0, .has_biases = true}, false},
     };
@@ -189,7 +191,8 @@ void add_experts_cases(case_registry *registry) {
         unsigned scope =
             ON_EVERY_TIER | ON_DEVICES | (cases[i].is_emulated || registry->full ? ON_EMULATOR : 0);
         registry_add(registry,
-                     (test_case){scope, prepare_layer, check_layer, &cases[i].recipe, "experts"},
+                     (test_case){scope, prepare_layer, check_layer, &cases[i].recipe,
+                                 cases[i].recipe.reach == NEAR ? "experts" : FAR_GROUP},
                      "experts/layer/%s", cases[i].name);
     }
     static const layer_recipe small = {SWIGLU(BLKSP_BF16), 10, 2, 4, 16, 8, .has_biases = true};

@@ -174,7 +174,9 @@ layer_call upload_layer(test_trial *trial, const layer_problem *problem) {
                                                 : trial->target->tile}};
     for (int i = 0; i < LAYER_TENSORS; i++) {
         if (problem->tensors[i])
-            call.on[i] = device_tensor_upload(trial, problem->tensors[i]);
+            call.on[i] = device_tensor_upload_far(
+                trial, problem->tensors[i],
+                i == REF_EXPERTS_X || i == REF_EXPERTS_GRAD_Y ? recipe->reach : NEAR, 0);
         call.views[i] = call.on[i].view;
     }
     return call;

@@ -29,9 +29,10 @@ typedef struct layer_recipe {
     routing_kind routing;
     bool has_biases, has_wide_index, has_f32_weights, has_f32_gradients;
     bool has_transposed_weights, is_skewed, allows_tf32;
-    bool is_whole;     // Small whole numbers, whose sums are exact.
-    bool forward_only; // And without a preactivation.
-    const char *tile;  // For the tiers above the portable one.
+    bool is_whole;      // Small whole numbers, whose sums are exact.
+    bool forward_only;  // And without a preactivation.
+    const char *tile;   // For the tiers above the portable one.
+    tensor_reach reach; // Of x and grad_y, which are gathered.
 } layer_recipe;
 
 typedef struct layer_problem {

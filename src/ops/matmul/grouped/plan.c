@@ -96,9 +96,10 @@ blksp_status bsp_grouped_emit(bsp_planner *planner) {
     bsp_choice choice;
     const bsp_kernel *kernel;
     BSP_TRY(bsp_plan_choose(planner, bsp_matmul_choose, 0, problem->c.bytes > 0, &choice, &kernel));
-    if (problem->c.bytes == 0)
-        return BLKSP_OK;
+    // Even an empty C gets its schedule, which checks the ends.
     grouping_task task = describe_task(planner->call, problem, &choice);
+    if (task.groups + task.has_rest == 0)
+        return BLKSP_OK;
     capacity most = capacity_of(&task);
     const bsp_tile *tile = bsp_tile_of(&choice);
     BSP_TRY(bsp_matmul_reserve_partials(planner, problem, tile, (int64_t)most.partials));
