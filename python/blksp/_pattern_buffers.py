@@ -1,5 +1,7 @@
 """A layer's pattern is a buffer, which anyone may write, and a `Layout`, which must follow it.
 
+The buffer has the coordinates of the blocks, since a mask would grow with the whole grid.
+
 A warm layer must not wait for a comparison, and collectives leave the version counter as it is.
 So a GPU buffer is marked after each comparison, and compared again when it has lost the mark.
 """
@@ -7,21 +9,21 @@ So a GPU buffer is marked after each comparison, and compared again when it has 
 import threading
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, nn
 
 from blksp._layout import Layout
-from blksp._layout_tensors import shared_mask
 from blksp._runtime import comparison
-from blksp._runtime.handles import registry
+from blksp._runtime.handles import Handle, registry
 from blksp._runtime.torch_internals import (
     active_ddp_module,
     constant_when_traced,
     has_values,
     is_marked_unwritten,
     mark_unwritten,
+    unobserved,
 )
 
 # Modules with a buffer `pattern`, whose property `layout` follows it.
@@ -30,23 +32,42 @@ layers: WeakSet[nn.Module] = WeakSet()
 Claim = tuple[Tensor, Layout]
 
 _lock = threading.Lock()
+_copies: WeakKeyDictionary[Handle, dict[torch.device, Tensor]] = WeakKeyDictionary()
+_read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell when it is gone.
 
 
 def new_buffer(layout: Layout, device: torch.device) -> Tensor:
-    buffer = torch.empty(layout.grid, dtype=torch.bool, device=device)
-    return buffer.copy_(layout.to_mask()) if has_values(buffer) else buffer
+    with torch.inference_mode(False):  # So that it can be written in any mode.
+        buffer = torch.empty(layout.block_count, 2, dtype=torch.int32, device=device)
+    return buffer.copy_(_coordinates(layout)) if has_values(buffer) else buffer
+
+
+def write(buffer: Tensor, layout: Layout) -> Tensor:
+    """The buffer with `layout` in it, or a new one for another number of blocks.
+
+    Either way, a CUDA graph that compares the old one sees a change.
+    """
+    if _fits(buffer, layout) and buffer.dtype == torch.int32:
+        return buffer.copy_(_coordinates(layout)) if has_values(buffer) else buffer
+    new = new_buffer(layout, buffer.device)
+    if has_values(buffer) and hasattr(buffer.untyped_storage(), "blksp_captured"):
+        _read_by_graphs.append(buffer.data.fill_(-1))
+    return new
 
 
 def holds(buffer: Tensor, layout: Layout) -> bool:
-    """Whether the buffer is the mask of `layout`. Under capture, the graph asserts it instead."""
-    if comparison.is_capturing(buffer):
+    """Whether the buffer has the blocks of `layout`. Under capture, the graph asserts it."""
+    if comparison.is_capturing(buffer) and _fits(buffer, layout):
         registry.pin(layout.handle)
-        comparison.assert_in_graph([(buffer, shared_mask(layout, buffer.device))])
+        vars(buffer.untyped_storage())["blksp_captured"] = True
+        comparison.assert_in_graph([(buffer, _expected(layout, buffer.device))])
         return True
     if is_marked_unwritten(buffer) and _last_layout(buffer) == layout:
         return True
-    if buffer.shape != layout.grid:
+    if not _fits(buffer, layout):
         return False
+    if not layout.block_count:  # No memory to mark, and nothing to compare.
+        return True
     others = _broadcast_with(buffer)
     return (bool(others) and _confirm([(buffer, layout), *others])) or _confirm([(buffer, layout)])
 
@@ -66,6 +87,27 @@ def check_compiled(buffer: Tensor, layout: Layout) -> None:
             "a layer's pattern was overwritten after this code had been compiled for it: call "
             "again, or change patterns with load_state_dict. An exported program keeps its own"
         )
+
+
+def _fits(buffer: Tensor, layout: Layout) -> bool:
+    return buffer.shape == (layout.block_count, 2)
+
+
+def _coordinates(layout: Layout) -> Tensor:
+    with unobserved():
+        offsets, columns = layout.to_bsr()
+        return torch.stack([torch.repeat_interleave(offsets.diff()), columns], 1)
+
+
+def _expected(layout: Layout, device: torch.device) -> Tensor:
+    """The layout's own copy of its coordinates, which nothing may write."""
+    handle = layout.handle
+    copies = _copies.setdefault(handle, {})
+    if device not in copies:
+        with unobserved():
+            handle.bytes += copies.setdefault(device, _coordinates(layout).to(device)).nbytes
+        registry.touch(handle)
+    return copies[device]
 
 
 def _place(buffer: Tensor) -> tuple[Any, ...]:
@@ -94,7 +136,7 @@ def _broadcast_with(buffer: Tensor) -> list[Claim]:
 
 
 def _confirm(claims: Sequence[Claim]) -> bool:
-    pairs = [(buffer, shared_mask(layout, buffer.device)) for buffer, layout in claims]
+    pairs = [(buffer, _expected(layout, buffer.device)) for buffer, layout in claims]
     if not comparison.Comparison(pairs).wait():
         return False
     if comparison.is_on_gpu(claims[0][0]):

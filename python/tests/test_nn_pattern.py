@@ -18,6 +18,7 @@ from support import S, assert_close, assert_equal, expand, layout_of
 
 SHAPE = (1, 30, 40)
 MASKS = [layout_of("cpu", [[1, 0, 1], [0, 1, 0]]), layout_of("cpu", [[0, 1, 0], [1, 0, 1]])]
+PATTERNS = [mask[0].nonzero().int().contiguous() for mask in MASKS]
 
 
 def layer_of(number, device, shape=SHAPE, **options):
@@ -52,7 +53,9 @@ def through_safetensors(state):
 
 def as_release_0_1(state):
     parameters = {name: state[name] for name in ("0.weight", "0.bias")}
-    return parameters | {"0._extra_state": state["0.pattern"].cpu()}
+    mask = torch.zeros_like(MASKS[0])
+    mask[0][state["0.pattern"].cpu().unbind(1)] = True
+    return parameters | {"0._extra_state": mask}
 
 
 @pytest.mark.parametrize("store", [through_a_file, through_safetensors, as_release_0_1])
@@ -79,7 +82,7 @@ def test_copies_have_a_pattern_of_their_own(device):
         assert_is_copy(twin, layer)
         twin.layout = layer_of(1, "meta").layout
         assert_computes_with(1, twin)
-        assert_equal(twin.pattern.cpu(), MASKS[1])
+        assert_equal(twin.pattern.cpu(), PATTERNS[1])
     assert_computes_with(0, layer)
     with pytest.raises(ValueError, match="must be this module's"):
         layer.layout = bs.Layout.full((1, 32, 48), S)
@@ -101,14 +104,14 @@ def test_a_layer_keeps_its_pattern_without_memory(device):
     layer.load_state_dict(layer.state_dict())
     for _ in range(2):
         layer.to_empty(device=device).reset_parameters()
-        assert_equal(layer.pattern, MASKS[0].to(device))
+        assert_equal(layer.pattern, PATTERNS[0].to(device))
         assert_computes_with(0, layer)
 
-    layer.pattern.copy_(MASKS[1])
+    layer.pattern.copy_(PATTERNS[1])
     weight, bias = layer.weight, layer.bias
     layer.to("meta")
     layer.weight, layer.bias = weight, bias
-    assert_equal(layer.state_dict()["pattern"], MASKS[1].to(device))
+    assert_equal(layer.state_dict()["pattern"], PATTERNS[1].to(device))
     assert_computes_with(1, layer)
 
 
@@ -118,7 +121,8 @@ def test_a_layer_keeps_its_pattern_without_memory(device):
         (((1, 20, 20), S), ((1, 30, 30), S), r"\(30, 30\), but must have this module's \(20, 20\)"),
         (((1, 20, 32), S), ((1, 20, 30), S), r"\(20, 30\), but must have this module's \(20, 32\)"),
         (((1, 16, 16), S), ((1, 16, 16), 32), r"must have this module's \(1, 16, 16\)"),
-        (((1, 32, 32), S), ((1, 32, 32), 32), "in blocks of 16"),
+        (((1, 32, 32), S), ((1, 32, 32), 32), r"must have this module's \(1, 16, 16\)"),
+        (((1, 32, 32), 32), ((1, 32, 32), S), "in blocks of 32"),
     ],
 )
 def test_a_checkpoint_of_another_shape_is_refused_whole(own, given, message):
@@ -151,7 +155,7 @@ def test_a_pattern_and_a_weight_that_disagree_are_refused(device):
         layer.load_state_dict({"pattern": state["pattern"]}, strict=False)
     with pytest.raises(ValueError, match="for a pattern of 6 blocks"):
         layer.load_state_dict({"weight": state["weight"]}, strict=False)
-    layer.pattern.copy_(MASKS[0])
+    layer.pattern = PATTERNS[0].to(device)
     with pytest.raises(ValueError, match="which has 3 blocks"):
         layer(torch.zeros(1, 40, device=device))
 
@@ -159,11 +163,11 @@ def test_a_pattern_and_a_weight_that_disagree_are_refused(device):
 @pytest.mark.parametrize(
     "write",
     [
-        lambda layer, mask: layer.pattern.copy_(mask),
-        lambda layer, mask: layer.pattern.data.copy_(mask),
-        lambda layer, mask: torch.from_dlpack(layer.pattern).copy_(mask),
-        lambda layer, mask: setattr(layer, "pattern", mask),
-        lambda layer, mask: setattr(layer.pattern, "data", mask),
+        lambda layer, new: layer.pattern.copy_(new),
+        lambda layer, new: layer.pattern.data.copy_(new),
+        lambda layer, new: torch.from_dlpack(layer.pattern).copy_(new),
+        lambda layer, new: setattr(layer, "pattern", new),
+        lambda layer, new: setattr(layer.pattern, "data", new),
     ],
 )
 @pytest.mark.parametrize("is_inference", [False, True])
@@ -171,7 +175,7 @@ def test_a_layer_waits_only_after_a_write_to_its_buffer(device, waits, write, is
     with torch.inference_mode(is_inference):
         layer = layer_of(0, device)
         for number in (0, 0, 1, 0):
-            write(layer, MASKS[number].to(device, copy=True))
+            write(layer, PATTERNS[number].to(device, copy=True))
             address = layer.pattern.data_ptr()
             assert_computes_with(number, layer)
             waits.clear()
@@ -184,18 +188,18 @@ def test_a_buffer_on_the_cpu_is_compared_in_each_call():
     layer = layer_of(0, "cpu")
     alias = torch.from_dlpack(layer.pattern)
     assert_computes_with(0, layer)
-    alias.copy_(MASKS[1])
+    alias.copy_(PATTERNS[1])
     assert_computes_with(1, layer)
 
 
 @pytest.mark.usefixtures("waits")
 def test_layers_whose_buffers_share_memory(device):
     layers = [layer_of(0, device) for _ in range(3)]
-    memory = torch.stack([MASKS[0]] * 2).to(device)
+    memory = torch.stack([PATTERNS[0]] * 2).to(device)
     for layer, place in zip(layers, (0, 1, 1), strict=True):
         layer.pattern = memory[place]
         assert_computes_with(0, layer)
-    memory.data[1] = MASKS[1]
+    memory.data[1] = PATTERNS[1]
     for layer, number in zip(layers, (0, 1, 1), strict=True):
         assert_computes_with(number, layer)
 
@@ -205,9 +209,97 @@ def test_under_capture_a_layer_asserts_its_pattern(monkeypatch):
     layer = layer_of(0, "cpu")
     monkeypatch.setattr(comparison, "is_capturing", lambda tensor: True)
     assert_computes_with(0, layer)
-    layer.pattern.copy_(MASKS[1])
+    layer.pattern.copy_(PATTERNS[1])
     with pytest.raises(RuntimeError, match="changed since this CUDA graph"):
         layer(torch.zeros(1, 40))
+
+
+@pytest.mark.parametrize("way", ["prune", "load", "assign"])
+def test_a_graph_notices_another_number_of_blocks(monkeypatch, way):
+    layer, pairs = BlockSparseLinear(bs.Layout.full(SHAPE, S)), []
+    with monkeypatch.context() as capture:
+        capture.setattr(comparison, "is_capturing", lambda tensor: True)
+        capture.setattr(comparison, "assert_in_graph", pairs.extend)
+        layer(torch.zeros(1, 40))
+    comparison.assert_in_graph(pairs)
+    if way == "prune":
+        layer.prune(0.5)
+    else:
+        layer.load_state_dict(layer_of(0, "cpu").state_dict(), assign=way == "assign")
+    assert layer.layout.block_count == 3
+    with pytest.raises(RuntimeError, match="changed since this CUDA graph"):
+        comparison.assert_in_graph(pairs)
+
+
+def test_a_state_from_before_a_pruning_undoes_it(device):
+    layer = layer_of(0, device)
+    state = layer.state_dict()
+    layer.prune(0.2)
+    layer.load_state_dict(state)
+    assert_computes_with(0, layer)
+
+
+def test_a_layer_without_blocks(device, waits):
+    empty = BlockSparseLinear(bs.Layout.from_mask(MASKS[0] & MASKS[1], S, SHAPE), device=device)
+    layer = layer_of(0, device)
+    layer.load_state_dict(empty.state_dict())
+    waits.clear()
+    assert_equal(layer(torch.ones(1, 40, device=device))[0], empty.bias)
+    assert waits == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ([[0, 0], [0, 3], [1, 1]], r"pattern\[1\] is \[0, 3\], but must lie in the 2 x 3 grid"),
+        ([[0, 0], [0, 2], [2, 1]], "must lie in"),
+        ([[-1, 0], [0, 2], [1, 1]], "must lie in"),
+        ([[0, 0], [0, 2], [1, -1]], "must lie in"),
+        ([[0, 0], [0, 2], [1, 2**32 + 1]], "must lie in"),
+        ([[0, 0], [0, 2], [0, 2]], r"pattern\[2\] is \[0, 2\] after \[0, 2\].* not repeat"),
+        ([[0, 2], [0, 0], [1, 1]], "must ascend"),
+        ([[1, 0], [0, 2]], "must ascend"),
+        ([[0.0, 0], [0, 1], [1, 1]], "must have int32 or int64"),
+        (MASKS[0].tolist(), r"must be \(blocks, 2\)"),
+    ],
+)
+def test_bad_coordinates_are_refused(device, pattern, message):
+    layer, bad = layer_of(0, device), torch.tensor(pattern, device=device)
+    before = copy.deepcopy(layer)
+    with pytest.raises((TypeError, ValueError), match=message):
+        layer.load_state_dict(layer_of(1, device).state_dict() | {"pattern": bad})
+    assert_is_copy(layer, before)
+    layer.pattern = bad
+    with pytest.raises((TypeError, ValueError), match=message):
+        layer(torch.zeros(1, 40, device=device))
+    layer.load_state_dict(before.state_dict())
+    assert_is_copy(layer, before)
+
+
+def test_nothing_has_the_size_of_the_grid(device):
+    """A mask of this grid would take a terabyte."""
+    side = 2**20
+    features = 4 * side - 1
+
+    def corner_layer(columns):
+        offsets = torch.full((side + 1,), len(columns))
+        offsets[0] = 0
+        layout = bs.Layout.from_bsr(offsets, torch.tensor(columns), (1, features, features), 4)
+        return BlockSparseLinear(layout, bias=False, device=device)
+
+    saved, x = corner_layer([0, side - 1]), torch.ones(1, features, device=device)
+    assert saved.weight.count_nonzero() == 16 + 12
+    saved(x).sum().backward()
+    assert_equal(saved.weight.grad[0], torch.ones(4, 4, device=device))
+    state = through_a_file(nn.Sequential(saved).state_dict())
+    assert state["0.pattern"].tolist() == [[0, 0], [0, side - 1]]
+    for load in (nn.Module.load_state_dict, bs.nn.load_sparse):
+        model = nn.Sequential(corner_layer([1]))
+        load(model, state)
+        assert model[0].layout == saved.layout
+    model[0].pattern[0, 1] = 7
+    assert model[0].layout == corner_layer([7, side - 1]).layout
+    assert_close(model(x)[0, :4], saved.weight.sum((0, 2)))
 
 
 def test_compiled_code_follows_the_pattern_or_fails(device, waits):
@@ -219,7 +311,7 @@ def test_compiled_code_follows_the_pattern_or_fails(device, waits):
     def check(number, module):
         assert_computes_with(number, module, lambda x: compiled(module, x))
 
-    layer.pattern.data.copy_(MASKS[1])
+    layer.pattern.data.copy_(PATTERNS[1])
     check(1, layer)
     check(1, twin)
     waits.clear()
@@ -228,7 +320,7 @@ def test_compiled_code_follows_the_pattern_or_fails(device, waits):
 
     layer.load_state_dict(layer_of(0, device).state_dict())
     check(0, layer)
-    layer.pattern.data.copy_(MASKS[1])
+    layer.pattern.data.copy_(PATTERNS[1])
     with pytest.raises(RuntimeError, match="overwritten after this code had been compiled"):
         check(1, layer)
     check(1, layer)

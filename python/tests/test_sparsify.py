@@ -19,7 +19,7 @@ def mlp(device):
 
 
 def kept_elements(layer):
-    mask = element_mask(layer.pattern, layer.layout.block_size)
+    mask = element_mask(layer.layout.to_mask(layer.weight.device), layer.layout.block_size)
     return mask[0, : layer.out_features, : layer.in_features]
 
 
@@ -55,12 +55,12 @@ def test_the_blocks_of_the_largest_norm_stay(device):
     model[0].weight.data = element_mask(values)[0, :, :40].clone()
     model[0].weight.requires_grad = False
     assert sparsify(model, S, 0.5) == ["0"]
-    assert model[0].pattern.tolist() == [[[0, 1, 0], [1, 0, 1]]]
+    assert model[0].pattern.tolist() == [[0, 1], [1, 0], [1, 2]]
     assert (model[0].training, model[0].weight.requires_grad) == (False, False)
     model[0].prune(0.9)
     assert model[0].layout.block_count == 3
     model[0].prune(0.01)
-    assert model[0].pattern.tolist() == [[[0, 0, 0], [0, 0, 1]]]
+    assert model[0].pattern.tolist() == [[1, 2]]
     assert model[0].dense_weight().unique().tolist() == [-9, 0]
 
 
@@ -246,7 +246,7 @@ def test_state_follows_by_block_or_is_refused(device):
         model[0].prune(0.5, torch.optim.LBFGS(model.parameters()))
     assert_unchanged(model, before)
     model[0].prune(0.5, optimizer)
-    kept = state["row_var"][model[0].pattern.flatten()]
+    kept = state["row_var"][model[0].layout.to_mask(device).flatten()]
     assert_equal(optimizer.state[model[0].weight]["row_var"], kept)
 
 
@@ -269,7 +269,8 @@ def test_load_sparse_takes_any_pattern(device, own, is_release_0_1):
         sparsify(model, *own)
     state = {key: x.cpu() for key, x in saved.state_dict().items()}
     if is_release_0_1:
-        state = {k.replace("pattern", "_extra_state"): x for k, x in state.items() if x.numel()}
+        state = {key: x for key, x in state.items() if key.endswith(("weight", "bias"))}
+        state |= {f"{i}._extra_state": saved[i].layout.to_mask() for i in (0, 2)}
     keys = list(state)
     load_sparse(model, state)
     assert list(state) == keys
@@ -289,7 +290,7 @@ def test_load_sparse_takes_any_pattern(device, own, is_release_0_1):
         ({"2.bias": [0.0]}, "2.bias is a list"),
         ({"2.weight": torch.zeros(5, S, S)}, "for a pattern of 4 blocks"),
         ({"2.dense_shape": torch.zeros(31, 64, 0)}, r"\(31, 64, 0\)"),
-        ({"2.pattern": torch.full((1, 2, 4), 2)}, "2.pattern holds 2"),
+        ({"2.pattern": torch.full((4, 2), 2)}, r"2.pattern\[0\] is \[2, 2\], but must lie in"),
     ],
 )
 def test_a_refusal_loads_nothing(own, changes, message):

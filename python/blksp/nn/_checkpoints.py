@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from blksp import _blocks, _dense_layers
 from blksp._layout import read_mask
 from blksp.nn import _pruning, _replacement
+from blksp.nn._coordinates import read_coordinates
 from blksp.nn._layer import BlockSparseLinear
 
 State = dict[str, Any]
@@ -62,8 +63,9 @@ def _layer_for(state: State, layer: nn.Module, names: list[str], obstacle: str |
         old, bias, shape = layer.weight, layer.bias, layer.layout.shape
     else:
         old, bias = _dense_layers.next_weight_and_bias(layer)
-        shape = (1, *old.shape)
-    layout = read_mask(key, state[key], size, shape)
+        shape = (1, old.shape[0], old.shape[1])
+    read = read_coordinates if key.endswith("pattern") else read_mask
+    layout = read(key, state[key], size, shape)
     blocks = old.new_empty(layout.compressed_shape)
     new = BlockSparseLinear._in_place_of(layer, layout, blocks, bias)
     _replacement.inherit(new, layer)
@@ -90,7 +92,7 @@ def _complete_and_check(state: State, model: nn.Module) -> None:
             listed = ", ".join(sorted(keys)[:5]) + (", ..." if len(keys) > 5 else "")
             raise ValueError(f"state_dict {fault} keys {listed}")
 
-    resizable = {prefix + "weight" for prefix in sparse}
+    resizable = {prefix + name for prefix in sparse for name in ("weight", "pattern")}
     for key, x in tensors.items():
         value = state[key]
         if not isinstance(value, Tensor):

@@ -22,6 +22,7 @@ from blksp._runtime.torch_internals import (
 from blksp._traced_layouts import as_data
 from blksp.layouting._from_data import block_mask
 from blksp.nn import _pruning
+from blksp.nn._coordinates import read_coordinates
 from blksp.ops import _linear, to_dense, to_sparse
 
 
@@ -29,14 +30,14 @@ class BlockSparseLinear(nn.Module):
     """nn.Linear with only the blocks of the weight that `layout` has, on ordinary inputs.
 
     `layout` has the shape (1, out_features, in_features), which need not divide by its block size.
-    `weight` is compressed on it, so training keeps the pattern. The buffer `pattern` is its mask,
-    and `layout` follows whatever is written there. A state dict loads into a module of the same
-    shape and block size, whatever its pattern.
+    `weight` is compressed on it, so training keeps the pattern. The buffer `pattern` has the
+    block row and the block column of each of its blocks, and `layout` follows whatever is written
+    there. A state dict loads into a module of the same shape and block size, whatever its pattern.
     """
 
     _layout: Layout
     pattern: Tensor
-    dense_shape: Tensor  # (out_features, in_features, 0): the mask does not tell a ragged shape.
+    dense_shape: Tensor  # (out_features, in_features, 0): the pattern does not tell the shape.
 
     def __init__(
         self,
@@ -102,20 +103,24 @@ class BlockSparseLinear(nn.Module):
                 f"layout is {layout.shape} in blocks of {layout.block_size}, but must be this "
                 f"module's {own.shape} in blocks of {own.block_size}"
             )
-        self.pattern.copy_(layout.to_mask())  # In place, where a CUDA graph sees it.
+        self.pattern = _pattern_buffers.write(self.pattern, layout)
         self._layout = layout
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """As nn.Linear does, for the mean number of inputs that an output has."""
         layout, size = self.layout, self.layout.block_size
-        count, _, width = layout.compressed_shape
+        count, height, width = layout.compressed_shape
         inputs = min(self.in_features, count * width / max(layout.grid[1], 1))
         bound = 1 / math.sqrt(inputs) if inputs else 0
         for parameter in self.parameters(recurse=False):
             parameter.uniform_(-bound, bound)
         if _blocks.is_ragged(layout.shape, size) and not self.weight.is_meta:
-            self.weight.copy_(to_sparse(self.dense_weight()[None], layout, size))  # No overhang.
+            weight = self.weight  # Its overhang becomes zeros.
+            rows, columns = _pattern_buffers.new_buffer(layout, weight.device).T[..., None, None]
+            within = torch.arange(max(height, width), device=weight.device)
+            weight.masked_fill_(rows * height + within[:height, None] >= self.out_features, 0)
+            weight.masked_fill_(columns * width + within[:width] >= self.in_features, 0)
 
     @torch.no_grad()
     def prune(self, density: float, optimizer: Optimizer | None = None) -> None:
@@ -160,8 +165,8 @@ class BlockSparseLinear(nn.Module):
             self._make_buffers(vars(self).pop("layout"), next(self.parameters()).device)
         _pattern_buffers.layers.add(self)
 
-    def _read(self, name: str, mask: Tensor) -> Layout:
-        return read_mask(name, mask, self._layout.block_size, self._layout.shape)
+    def _read(self, name: str, pattern: Tensor) -> Layout:
+        return read_coordinates(name, pattern, self._layout.block_size, self._layout.shape)
 
     def _make_buffers(self, layout: Layout, device: torch.device) -> None:
         self._layout = layout
@@ -192,15 +197,23 @@ class BlockSparseLinear(nn.Module):
                 self.weight = nn.Parameter(blocks, self.weight.requires_grad)
             else:
                 _pruning.resize(self.weight, blocks)
+        given = state.get(prefix + "pattern")
+        if isinstance(given, Tensor) and has_values(given):  # As int32, and in memory of its own.
+            state[prefix + "pattern"] = _pattern_buffers.new_buffer(layout, given.device)
+        if (self.pattern.shape, self.pattern.dtype) != ((layout.block_count, 2), torch.int32):
+            self.layout = layout
         super()._load_from_state_dict(state, prefix, metadata, *others)
         self._layout = layout
         if metadata.get("assign_to_params_buffers"):
             self._move_buffers_to(next(self.parameters()))
 
     def _upgrade_state(self, state: dict[str, Any], prefix: str) -> None:
-        if prefix + "_extra_state" in state:  # Where release 0.1 has the pattern.
-            state[prefix + "pattern"] = mask = state.pop(prefix + "_extra_state")
-            state[prefix + "dense_shape"] = mask.new_empty(self.dense_shape.shape)
+        if prefix + "_extra_state" in state:  # Where release 0.1 has the pattern, as a mask.
+            mask, layout = state.pop(prefix + "_extra_state"), self._layout
+            if not isinstance(mask, Tensor) or has_values(mask):
+                layout = read_mask(prefix + "_extra_state", mask, layout.block_size, layout.shape)
+            state[prefix + "pattern"] = pattern = _pattern_buffers.new_buffer(layout, mask.device)
+            state[prefix + "dense_shape"] = pattern.new_empty(self.dense_shape.shape)
 
     def _is_resized_by(self, state: dict[str, Any], prefix: str) -> bool:
         own, given = self._parameters.get("weight"), state.get(prefix + "weight")
@@ -223,6 +236,7 @@ class BlockSparseLinear(nn.Module):
         else:
             layout = self.layout
         shapes = {name: x.shape for name, x in self._parameters.items() if x is not None}
+        shapes["pattern"] = torch.Size((layout.block_count, 2))
         if "weight" in given and "weight" in shapes:
             shapes["weight"] = torch.Size(layout.compressed_shape)
         elif layout.block_count != self._layout.block_count:
