@@ -1,6 +1,7 @@
 """A layer's pattern is a buffer, which anyone may write, and a `Layout`, which must follow it.
 
-The buffer has the coordinates of the blocks, since a mask would grow with the whole grid.
+The buffer has the coordinates of the blocks, since a mask would grow with the whole grid. They are
+binary digits, since a moving average of a model's buffers would truncate integers to other blocks.
 
 A warm layer must not wait for a comparison, and collectives leave the version counter as it is.
 So a GPU buffer is marked after each comparison, and compared again when it has lost the mark.
@@ -38,8 +39,8 @@ _read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell wh
 
 def new_buffer(layout: Layout, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # So that it can be written in any mode.
-        buffer = torch.empty(layout.block_count, 2, dtype=torch.int32, device=device)
-    return buffer.copy_(_coordinates(layout)) if has_values(buffer) else buffer
+        buffer = torch.empty(_shape(layout), dtype=torch.bool, device=device)
+    return buffer.copy_(_digits(layout)) if has_values(buffer) else buffer
 
 
 def write(buffer: Tensor, layout: Layout) -> Tensor:
@@ -47,24 +48,24 @@ def write(buffer: Tensor, layout: Layout) -> Tensor:
 
     Either way, a CUDA graph that compares the old one sees a change.
     """
-    if _fits(buffer, layout) and buffer.dtype == torch.int32:
-        return buffer.copy_(_coordinates(layout)) if has_values(buffer) else buffer
+    if fits(buffer, layout):
+        return buffer.copy_(_digits(layout)) if has_values(buffer) else buffer
     new = new_buffer(layout, buffer.device)
     if has_values(buffer) and hasattr(buffer.untyped_storage(), "blksp_captured"):
-        _read_by_graphs.append(buffer.data.fill_(-1))
+        _read_by_graphs.append(buffer.data.logical_not_())
     return new
 
 
 def holds(buffer: Tensor, layout: Layout) -> bool:
     """Whether the buffer has the blocks of `layout`. Under capture, the graph asserts it."""
-    if comparison.is_capturing(buffer) and _fits(buffer, layout):
+    if comparison.is_capturing(buffer) and fits(buffer, layout):
         registry.pin(layout.handle)
         vars(buffer.untyped_storage())["blksp_captured"] = True
         comparison.assert_in_graph([(buffer, _expected(layout, buffer.device))])
         return True
     if is_marked_unwritten(buffer) and _last_layout(buffer) == layout:
         return True
-    if not _fits(buffer, layout):
+    if not fits(buffer, layout):
         return False
     if not layout.block_count:  # No memory to mark, and nothing to compare.
         return True
@@ -89,23 +90,33 @@ def check_compiled(buffer: Tensor, layout: Layout) -> None:
         )
 
 
-def _fits(buffer: Tensor, layout: Layout) -> bool:
-    return buffer.shape == (layout.block_count, 2)
+def _shape(layout: Layout) -> tuple[int, int, int]:
+    return layout.block_count, 2, max(layout.grid).bit_length()
 
 
-def _coordinates(layout: Layout) -> Tensor:
+def fits(buffer: Tensor, layout: Layout) -> bool:
+    return buffer.shape == _shape(layout) and buffer.dtype == torch.bool
+
+
+def _digits(layout: Layout) -> Tensor:
+    with unobserved():
+        blocks = coordinates(layout)
+        return torch.stack([(blocks >> place & 1).bool() for place in range(_shape(layout)[2])], 2)
+
+
+def coordinates(layout: Layout) -> Tensor:
     with unobserved():
         offsets, columns = layout.to_bsr()
         return torch.stack([torch.repeat_interleave(offsets.diff()), columns], 1)
 
 
 def _expected(layout: Layout, device: torch.device) -> Tensor:
-    """The layout's own copy of its coordinates, which nothing may write."""
+    """The layout's own copy of its buffer, which nothing may write."""
     handle = layout.handle
     copies = _copies.setdefault(handle, {})
     if device not in copies:
         with unobserved():
-            handle.bytes += copies.setdefault(device, _coordinates(layout).to(device)).nbytes
+            handle.bytes += copies.setdefault(device, _digits(layout).to(device)).nbytes
         registry.touch(handle)
     return copies[device]
 

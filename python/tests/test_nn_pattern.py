@@ -18,7 +18,13 @@ from support import S, assert_close, assert_equal, expand, layout_of
 
 SHAPE = (1, 30, 40)
 MASKS = [layout_of("cpu", [[1, 0, 1], [0, 1, 0]]), layout_of("cpu", [[0, 1, 0], [1, 0, 1]])]
-PATTERNS = [mask[0].nonzero().int().contiguous() for mask in MASKS]
+
+
+def in_binary(coordinates, digits=2):
+    return (torch.as_tensor(coordinates).contiguous()[..., None] >> torch.arange(digits) & 1).bool()
+
+
+PATTERNS = [in_binary(mask[0].nonzero()) for mask in MASKS]
 
 
 def layer_of(number, device, shape=SHAPE, **options):
@@ -54,7 +60,7 @@ def through_safetensors(state):
 def as_release_0_1(state):
     parameters = {name: state[name] for name in ("0.weight", "0.bias")}
     mask = torch.zeros_like(MASKS[0])
-    mask[0][state["0.pattern"].cpu().unbind(1)] = True
+    mask[0][(state["0.pattern"].cpu() * torch.tensor([1, 2])).sum(2).unbind(1)] = True
     return parameters | {"0._extra_state": mask}
 
 
@@ -251,20 +257,18 @@ def test_a_layer_without_blocks(device, waits):
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
-        ([[0, 0], [0, 3], [1, 1]], r"pattern\[1\] is \[0, 3\], but must lie in the 2 x 3 grid"),
-        ([[0, 0], [0, 2], [2, 1]], "must lie in"),
-        ([[-1, 0], [0, 2], [1, 1]], "must lie in"),
-        ([[0, 0], [0, 2], [1, -1]], "must lie in"),
-        ([[0, 0], [0, 2], [1, 2**32 + 1]], "must lie in"),
-        ([[0, 0], [0, 2], [0, 2]], r"pattern\[2\] is \[0, 2\] after \[0, 2\].* not repeat"),
-        ([[0, 2], [0, 0], [1, 1]], "must ascend"),
-        ([[1, 0], [0, 2]], "must ascend"),
-        ([[0.0, 0], [0, 1], [1, 1]], "must have int32 or int64"),
-        (MASKS[0].tolist(), r"must be \(blocks, 2\)"),
+        (in_binary([[0, 0], [0, 3]]), r"pattern\[1\] is \[0, 3\], but must lie in the 2 x 3 grid"),
+        (in_binary([[0, 0], [0, 2], [2, 1]]), "must lie in"),
+        (in_binary([[0, 0], [0, 2], [1, 2**32 + 1]], 33), "in binary"),
+        (in_binary([[0, 2], [0, 2]]), r"pattern\[1\] is \[0, 2\] after \[0, 2\].* not repeat"),
+        (in_binary([[0, 2], [0, 0], [1, 1]]), "must ascend"),
+        (in_binary([[1, 0], [0, 2]]), "must ascend"),
+        (PATTERNS[0].float(), "must have bool"),
+        (MASKS[0][0], r"must be \(blocks, 2, digits\)"),
     ],
 )
 def test_bad_coordinates_are_refused(device, pattern, message):
-    layer, bad = layer_of(0, device), torch.tensor(pattern, device=device)
+    layer, bad = layer_of(0, device), pattern.to(device)
     before = copy.deepcopy(layer)
     with pytest.raises((TypeError, ValueError), match=message):
         layer.load_state_dict(layer_of(1, device).state_dict() | {"pattern": bad})
@@ -274,6 +278,18 @@ def test_bad_coordinates_are_refused(device, pattern, message):
         layer(torch.zeros(1, 40, device=device))
     layer.load_state_dict(before.state_dict())
     assert_is_copy(layer, before)
+
+
+@pytest.mark.parametrize("decay", [0.9, 0.9999])
+def test_a_moving_average_of_the_buffers_keeps_the_pattern(device, decay):
+    layout = bs.Layout.from_mask(torch.eye(256, dtype=torch.bool)[None], 4)
+    layer, swa = BlockSparseLinear(layout, device=device), torch.optim.swa_utils
+    average = swa.AveragedModel(
+        layer, multi_avg_fn=swa.get_ema_multi_avg_fn(decay), use_buffers=True
+    )
+    for _ in range(3):
+        average.update_parameters(layer)
+    assert average.module.layout == layout
 
 
 def test_nothing_has_the_size_of_the_grid(device):
@@ -292,12 +308,12 @@ def test_nothing_has_the_size_of_the_grid(device):
     saved(x).sum().backward()
     assert_equal(saved.weight.grad[0], torch.ones(4, 4, device=device))
     state = through_a_file(nn.Sequential(saved).state_dict())
-    assert state["0.pattern"].tolist() == [[0, 0], [0, side - 1]]
+    assert_equal(state["0.pattern"].cpu(), in_binary([[0, 0], [0, side - 1]], 21))
     for load in (nn.Module.load_state_dict, bs.nn.load_sparse):
         model = nn.Sequential(corner_layer([1]))
         load(model, state)
         assert model[0].layout == saved.layout
-    model[0].pattern[0, 1] = 7
+    model[0].pattern[0, 1, :3] = True
     assert model[0].layout == corner_layer([7, side - 1]).layout
     assert_close(model(x)[0, :4], saved.weight.sum((0, 2)))
 

@@ -55,12 +55,12 @@ def test_the_blocks_of_the_largest_norm_stay(device):
     model[0].weight.data = element_mask(values)[0, :, :40].clone()
     model[0].weight.requires_grad = False
     assert sparsify(model, S, 0.5) == ["0"]
-    assert model[0].pattern.tolist() == [[0, 1], [1, 0], [1, 2]]
+    assert model[0].layout.to_mask().tolist() == [[[0, 1, 0], [1, 0, 1]]]
     assert (model[0].training, model[0].weight.requires_grad) == (False, False)
     model[0].prune(0.9)
     assert model[0].layout.block_count == 3
     model[0].prune(0.01)
-    assert model[0].pattern.tolist() == [[1, 2]]
+    assert model[0].layout.to_mask().tolist() == [[[0, 0, 0], [0, 0, 1]]]
     assert model[0].dense_weight().unique().tolist() == [-9, 0]
 
 
@@ -290,7 +290,10 @@ def test_load_sparse_takes_any_pattern(device, own, is_release_0_1):
         ({"2.bias": [0.0]}, "2.bias is a list"),
         ({"2.weight": torch.zeros(5, S, S)}, "for a pattern of 4 blocks"),
         ({"2.dense_shape": torch.zeros(31, 64, 0)}, r"\(31, 64, 0\)"),
-        ({"2.pattern": torch.full((4, 2), 2)}, r"2.pattern\[0\] is \[2, 2\], but must lie in"),
+        (
+            {"2.pattern": torch.full((4, 2, 2), True)},
+            r"2.pattern\[0\] is \[3, 3\], but must lie in",
+        ),
     ],
 )
 def test_a_refusal_loads_nothing(own, changes, message):

@@ -11,26 +11,28 @@ from blksp._runtime import comparison
 
 def read_coordinates(name: str, pattern: Tensor, size: BlockSize, shape: Shape) -> Layout:
     """Waits for the pattern's device."""
-    if pattern.dim() != 2 or pattern.shape[1] != 2:
+    if pattern.dim() != 3 or pattern.shape[1] != 2 or pattern.shape[2] > 31:
         raise ValueError(
-            f"{name} has the shape {tuple(pattern.shape)}, but must be (blocks, 2): the block row "
-            "and the block column of each"
+            f"{name} has the shape {tuple(pattern.shape)}, but must be (blocks, 2, digits): "
+            "the block row and the block column of each, in binary"
         )
-    if pattern.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"{name} has the dtype {pattern.dtype}, but must have int32 or int64")
+    if pattern.dtype != torch.bool:
+        raise TypeError(f"{name} has the dtype {pattern.dtype}, but must have bool")
     if comparison.is_capturing(pattern):
         raise RuntimeError(
             f"{name} must be read on the host, which a CUDA graph cannot capture: call the layer "
             "once before"
         )
     _, height, width = _blocks.grid(shape, size)
-    blocks = pattern.to("cpu", torch.int64)
+    blocks = torch.zeros(pattern.shape[:2], dtype=torch.int64, device="cpu")
+    for place, digits in enumerate(pattern.cpu().unbind(2)):
+        blocks.add_(digits, alpha=1 << place)
     rows, columns = blocks.unbind(1)
 
     def describe(index: int) -> str:
         return f"{name}[{index}] is {blocks[index].tolist()}"
 
-    outside = (rows < 0) | (rows >= height) | (columns < 0) | (columns >= width)
+    outside = (rows >= height) | (columns >= width)
     if outside.any():
         raise ValueError(
             f"{describe(int(outside.nonzero()[0]))}, but must lie in the {height} x {width} grid "

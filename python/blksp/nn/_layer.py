@@ -117,7 +117,9 @@ class BlockSparseLinear(nn.Module):
             parameter.uniform_(-bound, bound)
         if _blocks.is_ragged(layout.shape, size) and not self.weight.is_meta:
             weight = self.weight  # Its overhang becomes zeros.
-            rows, columns = _pattern_buffers.new_buffer(layout, weight.device).T[..., None, None]
+            rows, columns = (
+                _pattern_buffers.coordinates(layout).to(weight.device).T[..., None, None]
+            )
             within = torch.arange(max(height, width), device=weight.device)
             weight.masked_fill_(rows * height + within[:height, None] >= self.out_features, 0)
             weight.masked_fill_(columns * width + within[:width] >= self.in_features, 0)
@@ -198,9 +200,9 @@ class BlockSparseLinear(nn.Module):
             else:
                 _pruning.resize(self.weight, blocks)
         given = state.get(prefix + "pattern")
-        if isinstance(given, Tensor) and has_values(given):  # As int32, and in memory of its own.
+        if isinstance(given, Tensor) and has_values(given):  # In memory of its own.
             state[prefix + "pattern"] = _pattern_buffers.new_buffer(layout, given.device)
-        if (self.pattern.shape, self.pattern.dtype) != ((layout.block_count, 2), torch.int32):
+        if not _pattern_buffers.fits(self.pattern, layout):
             self.layout = layout
         super()._load_from_state_dict(state, prefix, metadata, *others)
         self._layout = layout
@@ -236,7 +238,8 @@ class BlockSparseLinear(nn.Module):
         else:
             layout = self.layout
         shapes = {name: x.shape for name, x in self._parameters.items() if x is not None}
-        shapes["pattern"] = torch.Size((layout.block_count, 2))
+        if "pattern" in given and len(given["pattern"]) != layout.block_count:  # It has no values.
+            shapes["pattern"] = self.pattern.shape
         if "weight" in given and "weight" in shapes:
             shapes["weight"] = torch.Size(layout.compressed_shape)
         elif layout.block_count != self._layout.block_count:
