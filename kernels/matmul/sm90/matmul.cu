@@ -303,6 +303,8 @@ FUNCTION void consume(writer &out, float *partials, tile_list tiles) {
         int held = -1;
         for (int i = 0; i < count; i++, advance(position)) {
             mbarrier_wait(pool + FULL_AT + 8 * position.stage, position.parity);
+            if (GATHERS)
+                fence_async_proxy();
             int mask =
                 X_BLOCKS > 1 ? read_for_warp(((int *)(out.pool + MASKS_AT))[position.stage]) : 1;
             multiply_stage(sums, pool + position.stage * STAGE_BYTES, out.consumer, mask);
