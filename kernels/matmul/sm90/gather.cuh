@@ -34,7 +34,8 @@ FUNCTION void gather_panel(const matmul_arguments &shape, const u8 *x, const lan
                            int first, u32 target, u32 barrier) {
     int own = local_id() % ROW_LANES * 8;
     int left = (X_DEPTH_MAJOR ? shape.depth : shape.rows) - first - own;
-    u32 pitch = 2 * (u32)(X_DEPTH_MAJOR ? shape.x.line_inner : shape.x.depth_inner);
+    // Otherwise each row's 64-bit offset is kept from step to step, and 128 rows spill.
+    u32 pitch = opaque(2 * (u32)(X_DEPTH_MAJOR ? shape.x.line_inner : shape.x.depth_inner));
     const u8 *start = x + 2 * (shape.x.origin + first + own);
     UNROLL
     for (int i = 0; i < PANEL_ROWS / ROWS_AT_ONCE; i++) {
