@@ -113,16 +113,16 @@ struct tile_list {
     int left;
 };
 
-// The work-groups take the tiles of a grouped product in turn.
+// The clusters take the tiles of a grouped product in turn. Each is as high as a whole cluster's.
 FUNCTION int tile_pitch() {
-    return (GROUPING ? (int)gridDim.x : CLUSTER) * WORDS;
+    return (GROUPING ? (int)gridDim.x / CLUSTER : CLUSTER) * WORDS;
 }
 
 FUNCTION tile_list open_tile_list(const matmul_arguments &shape, const int *schedule) {
     if (GROUPING) {
-        int rest = schedule[shape.tiles_at + HEADER_TILES] - group_id();
-        return {schedule + shape.tiles_at + group_id() * WORDS,
-                (rest + (int)gridDim.x - 1) / (int)gridDim.x};
+        int own = group_id() / CLUSTER, clusters = (int)gridDim.x / CLUSTER;
+        int rest = schedule[shape.tiles_at + HEADER_TILES] - own;
+        return {schedule + shape.tiles_at + own * WORDS, (rest + clusters - 1) / clusters};
     }
     const int *bounds = schedule + shape.tile_lists_at + group_id() / CLUSTER;
     return {schedule + shape.tiles_at + (bounds[0] * CLUSTER + cluster_rank()) * WORDS,
@@ -144,7 +144,7 @@ FUNCTION void drop_tile(tile_list &tiles) {
 FUNCTION int row_at(int tile, int r) {
     const int together = IS_TALL ? SEGMENT : HEIGHT;
     if (C_ROWS * ROW_GROUP == 1)
-        return from_lane(tile, TILE_ROW) + r;
+        return from_lane(tile, TILE_ROW) + (GROUPING ? cluster_rank() * HEIGHT : 0) + r;
     int first = from_lane(tile, TILE_LISTED_ROW(SEGMENTS, r / together));
     return first < 0 ? -1 : first + r % together;
 }

@@ -21,17 +21,17 @@ static grouping_task describe_task(const bsp_matmul_call *call, const bsp_matmul
                                    const bsp_choice *choice) {
     const bsp_tile *tile = bsp_tile_of(choice);
     bool by_depth = problem->grouping == GROUPED_DEPTH;
-    int segment = bsp_tile_segment(problem, tile);
+    int segment = bsp_tile_segment(problem, tile), height = tile->height * bsp_tile_cluster(tile);
     grouping_task task = {
         .ends_stride = call->grouping.ends.column_stride,
         .grouping = problem->grouping,
         .groups = (i32)problem->groups,
         .extent = (i32)(by_depth ? problem->depth : problem->rows),
         .has_rest = call->grouping.has_rest,
-        .down = by_depth ? (i32)bsp_ceil_div(problem->rows, tile->height) : 1,
+        .down = by_depth ? (i32)bsp_ceil_div(problem->rows, height) : 1,
         .across = (i32)bsp_ceil_div(problem->columns, segment),
         .panel = (i32)bsp_max(1, tile->panel / tile->width),
-        .height = tile->height,
+        .height = height,
         .segment = segment,
         .segments = tile->width / segment,
         .step_depth = tile->depth,
@@ -40,7 +40,7 @@ static grouping_task describe_task(const bsp_matmul_call *call, const bsp_matmul
     };
     double part =
         (double)task.extent * task.down * task.across / choice->workers / PARTS_OF_A_SHARE;
-    if (by_depth && tile->split && part < task.extent)
+    if (by_depth && tile->split && !tile->multicast && part < task.extent)
         task.longest_part = (i32)bsp_max((int64_t)part, (int64_t)FEWEST_PART_STEPS * tile->depth);
     return task;
 }
@@ -105,13 +105,14 @@ blksp_status bsp_grouped_emit(bsp_planner *planner) {
     BSP_TRY(bsp_matmul_reserve_partials(planner, problem, tile, (int64_t)most.partials));
     BSP_TRY(add_schedule(planner, most, &task));
     ((bsp_matmul_state *)planner->plan->state)->task = task;
-    int64_t tiles = (int64_t)most.tiles;
-    const bsp_schedule schedule = {.tiles_at = task.tiles_at,
-                                   .reductions_at = task.reductions_at,
-                                   .reduction_count = (int64_t)most.reductions,
-                                   .groups =
-                                       tile->persistent ? bsp_min(tiles, choice.workers) : tiles,
-                                   .flops = (2.0 + 2 * problem->is_gated) * (double)problem->rows *
-                                            (double)problem->columns * (double)problem->depth};
+    int64_t cluster = bsp_tile_cluster(tile), tiles = (int64_t)most.tiles;
+    const bsp_schedule schedule = {
+        .tiles_at = task.tiles_at,
+        .reductions_at = task.reductions_at,
+        .reduction_count = (int64_t)most.reductions,
+        .groups = cluster *
+                  (tile->persistent ? bsp_min(tiles, bsp_max(1, choice.workers / cluster)) : tiles),
+        .flops = (2.0 + 2 * problem->is_gated) * (double)problem->rows * (double)problem->columns *
+                 (double)problem->depth};
     return bsp_matmul_add_commands(planner, problem, &choice, kernel, &schedule);
 }

@@ -186,8 +186,7 @@ static blksp_status complete_pipeline(const bsp_query *query, bsp_sm90_tile *own
 }
 
 static blksp_status complete_sharing(const bsp_matmul_problem *problem, bsp_tile *tile) {
-    bool is_tall = bsp_tile_c_rows(problem, tile) > 1,
-         may_pair = !is_tall && !problem->x.sparse && !problem->grouping;
+    bool is_tall = bsp_tile_c_rows(problem, tile) > 1, may_pair = !is_tall && !problem->x.sparse;
     bsp_default(&tile->reorder, tile->band_rows > 1 && !problem->sum_batches);
     BSP_TRY(bsp_tile_require_range("reorder", tile->reorder, 0, tile->band_rows > 1 || is_tall));
     bsp_default(&tile->multicast, 0);
