@@ -178,8 +178,8 @@ static void put_chart(const chart *c, int y) {
     fputs("<rect width='100%' height='100%' fill='#fff'/>\n", out);
     fprintf(out, "<text x='%d' y='26' font-size='16' font-weight='600' fill='" INK "'>%s</text>\n",
             LEFT,
-            escaped(formatted("Sparse × dense in %.10s, with blocks of %g",
-                              c->task->tf32 != 0 ? "TF32" : c->task->dtype, c->task->block)));
+            escaped(formatted("Sparse × dense in %.10s, with blocks of %s",
+                              c->task->tf32 != 0 ? "TF32" : c->task->dtype, block_name(c->task))));
     put_label(c, LEFT, 45, "start", FAINT_INK,
               "Against the fastest dense product of the same shape on the same card");
     put_axes(c);

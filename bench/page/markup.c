@@ -45,6 +45,11 @@ const char *escaped(const char *text) {
     return whole;
 }
 
+const char *block_name(const record *r) {
+    return r->block_width > 0 ? formatted("%g x %g", r->block, r->block_width)
+                              : formatted("%g", r->block);
+}
+
 const char *three_digits(double value) {
     int decimals = value > 0 ? 2 - (int)floor(log10(value * 1.0005)) : 0;
     return formatted("%.*f", decimals < 0 ? 0 : decimals, value);

@@ -12,6 +12,9 @@ PRINTF_LIKE(1) const char *formatted(const char *format, ...);
 // become U+FFFD.
 const char *escaped(const char *text);
 
+// "16", or "2 x 5".
+const char *block_name(const record *r);
+
 // Three significant digits, and no exponent.
 const char *three_digits(double value);
 

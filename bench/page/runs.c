@@ -28,8 +28,8 @@ static const field_place texts[] = {
     FIELD(form, false),    FIELD(storage, false),  FIELD(requested_tile, false),
 };
 static const field_place numbers[] = {
-    FIELD(gpu_ms, false), FIELD(tflops, false),  FIELD(gbs, false),  FIELD(copy_gbs, false),
-    FIELD(block, false),  FIELD(density, false), FIELD(tf32, false),
+    FIELD(gpu_ms, false), FIELD(tflops, false),      FIELD(gbs, false),     FIELD(copy_gbs, false),
+    FIELD(block, false),  FIELD(block_width, false), FIELD(density, false), FIELD(tf32, false),
 };
 
 bool same_text(const char *a, const char *b) {
@@ -146,7 +146,7 @@ static bool same_device(const record *a, const record *b) {
 
 bool same_task(const record *a, const record *b) {
     return same_text(a->workload, b->workload) && same_text(a->dtype, b->dtype) &&
-           a->block == b->block && a->tf32 == b->tf32;
+           a->block == b->block && a->block_width == b->block_width && a->tf32 == b->tf32;
 }
 
 static bool same_measurement(const record *a, const record *b) {

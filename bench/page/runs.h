@@ -9,7 +9,7 @@ typedef struct record {
     const char *workload, *peer, *status, *reason, *kernel, *peer_version;
     const char *backend, *device, *selector, *driver, *version, *date;
     const char *size, *shape, *dtype, *form, *storage, *requested_tile;
-    double gpu_ms, tflops, gbs, copy_gbs, block, density, tf32;
+    double gpu_ms, tflops, gbs, copy_gbs, block, block_width, density, tf32;
     int file, column;
 } record;
 

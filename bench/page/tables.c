@@ -141,7 +141,7 @@ static void put_row_title(FILE *out, const record *r) {
         fprintf(out, " %s%s %s", escaped(r->form), same_text(r->storage, "blocks") ? " blocks" : "",
                 escaped(r->requested_tile));
     fprintf(out, "<small>%s%s</small>", r->tf32 != 0 ? "TF32" : escaped(r->dtype),
-            r->block > 0 ? formatted(", blocks of %g", r->block) : "");
+            r->block > 0 ? formatted(", blocks of %s", block_name(r)) : "");
 }
 
 static void put_share(FILE *out, const runs *all, const record *r) {

@@ -376,6 +376,15 @@ test_report() {
     has report.html 2 '&#60;script&#62;µ&#39;&#38;&#xfffd;, CUDA'
     has report.html 0 '<script|src=|href='
 
+    # Blocks of one height are told apart by their width.
+    {
+        line A custom blksp 0.25 '"block": 2'
+        line A custom blksp 0.5 '"block": 2, "block_width": 5'
+    } >oblong.jsonl
+    bench 0 report oblong.jsonl -o oblong.html
+    has oblong.html 1 'blocks of 2<.*<b>0.250</b> ms'
+    has oblong.html 1 'blocks of 2 x 5<.*<b>0.500</b> ms'
+
     # Files that repeat a measurement are not merged, however their lines end.
     sed 's/$/\r/' a.jsonl >again.jsonl
     bench 0 report a.jsonl again.jsonl -o two.html
