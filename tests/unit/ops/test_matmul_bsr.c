@@ -87,11 +87,26 @@ static void what_it_declines(void **state) {
     assert_declined(spec, "exactly one");
 }
 
+// Five halves are padded to 32 bytes.
+static void padding_counts_towards_the_limit_of_a_copy(void **state) {
+    (void)state;
+    const bsp_traits traits = nvrtc_traits(90);
+    problem_spec spec = {"a",          blksp_block(1, 32),
+                         BLKSP_F16,    .batch = 1,
+                         .m = 1,       .n = 5,
+                         .k = 1 << 23, .options = {.transpose_b = true, .tile = "pack=1"}};
+    bsp_choice choice;
+    assert_ok(choose(&traits, spec, &choice));
+    spec.k += 32;
+    assert_declined(spec, "pack");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_shape_has_a_tile),
         cmocka_unit_test(standard_blocks_must_ask),
         cmocka_unit_test(what_it_declines),
+        cmocka_unit_test(padding_counts_towards_the_limit_of_a_copy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

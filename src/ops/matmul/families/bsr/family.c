@@ -137,8 +137,9 @@ static blksp_status complete_pack(design *d) {
     const bsp_operand *y = &problem->y;
     double bytes =
         (double)y->batch * (double)y->depth * (double)y->lines * (double)blksp_dtype_size(y->dtype);
-    bool may_pack =
-        d->own->tile.split && problem->x.layout && bytes > 0 && bytes <= MOST_PACKED_BYTES;
+    // The copy's rows are padded. The first limit keeps its size from overflowing.
+    bool may_pack = d->own->tile.split && problem->x.layout && bytes > 0 &&
+                    bytes <= MOST_PACKED_BYTES && bsp_packed(problem).y.bytes <= MOST_PACKED_BYTES;
     bsp_default(&d->own->pack, may_pack && is_worth_packing(d));
     BSP_TRY(bsp_tile_require_range("pack", d->own->pack, 0, may_pack));
     if (d->own->pack)
