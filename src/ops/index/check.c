@@ -33,6 +33,7 @@ blksp_status bsp_index_call_begin(blksp_context *context, int axis, const blksp_
 blksp_status bsp_index_call_aim(bsp_index_call *call, const char *name,
                                 const blksp_layout_info *indexed) {
     blksp_layout_shape own = call->index.layout->info.shape, other = indexed->shape;
+    BSP_TRY(bsp_require_standard_block(name, other.block));
     if (own.block != other.block)
         return BSP_INVALID("index has blocks of %d and %s of %d, but they must have one block size",
                            own.block, name, other.block);

@@ -22,6 +22,7 @@ typedef struct row_values {
 
 blksp_status blksp_layout_reduce_rows(const blksp_layout *layout, blksp_layout **out) {
     BSP_TRY(bsp_builder_check_source(layout, out));
+    BSP_TRY(bsp_require_standard_block("layout", layout->info.shape.block));
     return blksp_layout_row_stripes(layout, layout->info.shape.block, out);
 }
 

@@ -104,6 +104,9 @@ static void check_refusals(test_trial *trial, const void *seed) {
     generator random = *(const generator *)seed;
     blksp_context *context = trial->context;
     const int blocks[] = {3, 2, blksp_block(8, 4), 16 | BLKSP_COLUMN_MAJOR};
+    const device_tensor index = upload_output(
+        trial, &random, BLKSP_I32,
+        random_pattern(&trial->arena, &random, (ref_pattern){1, 48, 48, 16, NULL}, PATTERN_HALF));
     for (int i = 0; i < COUNT_OF(blocks); i++) {
         const blksp_layout_shape shape = {1, 48, 48, blocks[i]};
         ref_pattern pattern = random_pattern(
@@ -125,6 +128,8 @@ static void check_refusals(test_trial *trial, const void *seed) {
         REFUSED(blksp_matmul(context, 1, &x.view, &dense.view, 0, &y.view, NULL));
         REFUSED(blksp_linear(context, &dense.view, &dense.view, NULL, &y.view, NULL));
         REFUSED(blksp_layout_product(layout, layout, BLKSP_PRODUCT_EXACT, &made));
+        REFUSED(blksp_layout_reduce_rows(layout, &made));
+        REFUSED(blksp_layout_from_index(context, shape, 2, &index.view, NULL, &made));
         REFUSED(blksp_layout_split(layout, 1, 2, &made));
         REFUSED(blksp_layout_window(shape, NULL, &made));
         REFUSED(blksp_layout_causal_mask(layout, (const int32_t[]){48}, 0, &made));
