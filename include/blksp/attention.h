@@ -2,6 +2,7 @@
 #ifndef BLKSP_ATTENTION_H
 #define BLKSP_ATTENTION_H
 
+#include "blksp/attention_functions.h"
 #include "blksp/index.h"
 #include "blksp/selection.h"
 
@@ -11,11 +12,12 @@ extern "C" {
 
 #define BLKSP_MAX_RELATIVE_TERMS 8
 
-// The score of query i and key j is scale·q_i·k_j, then capped, then plus the bias and the relative
-// terms. A pair counts only if the layout or selection, the options, the lengths or documents and
-// the mask all allow it, and its bias is not -infinity. One that does not count has no effect, even
-// if its tokens hold infinity or NaN. A query without pairs gives 0, an `lse` of -infinity (or its
-// sink), and no gradient. Sums are kept in f32.
+// The score of query i and key j is scale·q_i·k_j, then capped, then passed through the score
+// function, then plus the bias and the relative terms. A pair counts only if the layout or
+// selection, the options, the lengths or documents, the mask and the mask function all allow it,
+// and its bias is not -infinity. One that does not count has no effect, even if its tokens hold
+// infinity or NaN. A query without pairs gives 0, an `lse` of -infinity (or its sink), and no
+// gradient. Sums are kept in f32.
 //
 // A "slice" is one query head of one batch, numbered batch · heads + head. Unset tensors are NULL.
 // Outputs must not overlap each other or an input, but the gradients of q, k and v may interleave,
@@ -88,8 +90,13 @@ typedef struct blksp_attention_tensors {
     // With `query_documents`, q has a batch of 1 that packs the queries of all sequences. Document
     // d is sequence d of `page_table` and of `key_lengths`, which may then be given too. A
     // selection's rows count the packed queries. Such a call takes no layout, mask, bias, dropout,
-    // relative terms or `key_counts`.
+    // relative terms, functions or `key_counts`.
     const blksp_tensor *page_table;
+
+    const blksp_attention_functions *functions; // May be NULL.
+    // Dense and bool, (batch or 1, heads or key heads or 1, rows, columns), in the blocks of the
+    // layout or selection. Where it is true, neither `mask` nor the mask function is consulted.
+    const blksp_tensor *full_blocks;
 } blksp_attention_tensors;
 
 typedef struct blksp_attention_options {
@@ -117,6 +124,8 @@ typedef struct blksp_attention_options {
     blksp_tier tier;
     // Overrides tile parameters, as in "width=64,stages=3". See docs/tuning.md.
     const char *tile;
+
+    bool mask_allows; // A false element of `mask`, which must be dense, hides its pair.
 } blksp_attention_options;
 
 // Each has the shape and dtype of the tensor it belongs to. Those of q, k, v and o are dense or on
@@ -129,6 +138,9 @@ typedef struct blksp_attention_gradients {
     // An output, compressed or dense, with all queries and keys of each slice even if the bias is
     // shared.
     const blksp_tensor *bias;
+    // Outputs for the functions' tensors, in f16, bf16 or f32. They are summed in f32 in no fixed
+    // order, so `deterministic` refuses them. Malformed lengths do not make them NaN.
+    const blksp_tensor *tensors[BLKSP_MAX_FUNCTION_TENSORS];
 } blksp_attention_gradients;
 
 // Plans and runs. The context remembers its latest plans, so repeating a call is cheap.
@@ -170,7 +182,7 @@ typedef struct blksp_attention_plan_info {
     // Held from the context's allocator while the plan lives. It grows with the tokens, with the
     // size of a selection's `indices` or `mask`, and with the queries times the relative terms'
     // widths. Lists for each token may add partial results: see docs/attention.md. Compressed q, k,
-    // v, o and their gradients pass through it in dense form.
+    // v, o and their gradients pass through it in dense form, as do the functions' tensors.
     size_t scratch_bytes;
     const char *problem_class; // The conditions of a tuning rule for problems like this one.
     const char *rule;          // "FILE:LINE" of the rule that chose the tier and tile, or "".

@@ -134,7 +134,7 @@ FUNCTION void find_reaches(attention_arguments shape, sequence tokens, const ste
 typedef struct column_pairs {
     lane_floats score; // -infinity unless the pair counts.
     lane_floats dropout;
-    lanes slope; // From modify_score().
+    lane_floats capped, slope; // From modify_score(), and the slope with the score function's.
 } column_pairs;
 
 FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const lane_reaches *within,
@@ -144,7 +144,7 @@ FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const la
     column_pairs pairs;
     pairs.score.all = select((lanes)MINUS_INFINITY, (lanes)0, allowed);
     pairs.dropout.all = 1;
-    bool has_terms = s.features.mask.map.count || s.features.bias.map.count ||
+    bool has_terms = HAS_MASK_FUNCTION || s.features.mask.map.count || s.features.bias.map.count ||
                      s.features.term_count || s.features.dropout_scale != 1;
     if (has_terms && any(allowed)) {
         pair_blocks at = blocks_of(s, first_token, token);
@@ -158,8 +158,16 @@ FUNCTION column_pairs score_column(attention_arguments shape, scorer s, const la
         }
     }
     modified_score modified = modify_score(shape, products);
-    pairs.score.all = add_to_score(modified.score, pairs.score.all);
-    pairs.slope = modified.slope;
+    lane_floats score = {modified.score};
+    pairs.capped = score;
+    pairs.slope.all = modified.slope;
+    NO_UNROLL
+    for (int lane = 0; lane < HAS_SCORE_FUNCTION * LANES; lane++)
+        if (pairs.score.at[lane] != MINUS_INFINITY)
+            apply_score_function(s, OWNS_KEYS ? token : first_token + lane,
+                                 OWNS_KEYS ? first_token + lane : token, &score.at[lane],
+                                 &pairs.slope.at[lane]);
+    pairs.score.all = add_to_score(score.all, pairs.score.all);
     return pairs;
 }
 
@@ -200,11 +208,11 @@ FUNCTION void softmax_step(attention_arguments shape, scorer s, const lane_reach
 
 #else
 
-FUNCTION void pass_gradient_on(scorer s, const column_pairs *pairs, lanes gradients,
-                               int first_token, int key) {
+FUNCTION void pass_gradient_on(scorer s, const column_pairs *pairs, lanes p, lanes gradients,
+                               int first_token, int key, gradient_runs *runs) {
     if (all(pairs->score.all == MINUS_INFINITY))
         return;
-    lane_floats of_score = {gradients};
+    lane_floats of_score = {gradients}, weights = {p};
     pair_blocks at = blocks_of(s, first_token, key);
     NO_UNROLL
     for (int lane = 0; lane < LANES; lane++) {
@@ -213,13 +221,15 @@ FUNCTION void pass_gradient_on(scorer s, const column_pairs *pairs, lanes gradie
             continue;
         store_grad_bias(s, at, query, key, of_score.at[lane]);
         add_relative_gradient(s, query, key, of_score.at[lane]);
+        if (weights.at[lane] != 0)
+            add_tensor_gradients(s, runs, query, key, pairs->capped.at[lane], of_score.at[lane]);
     }
 }
 
 // Turns the products into p, after dropout, and dp into the gradients of q·k.
 FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reaches *within,
                             const step_state *step, bool passes_on, lane_floats *products,
-                            lane_floats *dp) {
+                            lane_floats *dp, gradient_runs *runs) {
     lane_floats logarithm, delta;
     for (int lane = 0; lane < (OWNS_KEYS ? 0 : LANES); lane++) {
         float2 row = statistics_of(shape, s.scratch, s.slice, step->first_token + lane);
@@ -239,9 +249,9 @@ FUNCTION void differentiate(attention_arguments shape, scorer s, const lane_reac
         lanes p = exp2(pairs.score.all * LOG2_E - logarithm.all);
         lanes of_score = p * (pairs.dropout.all * dp[column].all - delta.all);
         products[column].all = select(p * pairs.dropout.all, (lanes)0, absent);
-        dp[column].all = select(of_score * pairs.slope, (lanes)0, absent);
+        dp[column].all = select(of_score * pairs.slope.all, (lanes)0, absent);
         if (passes_on)
-            pass_gradient_on(s, &pairs, of_score, step->first_token, token);
+            pass_gradient_on(s, &pairs, p, of_score, step->first_token, token, runs);
     }
 }
 
@@ -259,6 +269,7 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
     lane_floats own_first[PART], own_second[PART], sums[PART], second_sums[PART];
     lane_floats products[WIDTH], dp[WIDTH], most = {MINUS_INFINITY}, total = {0}, factors;
     int count = clamp_between(max(shape.features, shape.value_features) - first + STRIP, 0, PART);
+    gradient_runs runs = {{{0}}};
     clear(sums, count);
     clear(second_sums, count);
 
@@ -286,9 +297,10 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
             add_weighted(&step, products, &rows.other_second, first, sums);
 #else
             find_products(&step, &rows.own_second, &rows.other_second, own_second, dp);
-            bool passes_on = !OWNS_KEYS && item.part == 0 &&
-                             (features.grad_bias.map.count || features.term_count);
-            differentiate(shape, s, &within, &step, passes_on, products, dp);
+            bool passes_on =
+                !OWNS_KEYS && item.part == 0 &&
+                (TENSOR_GRADIENTS != 0 || features.grad_bias.map.count || features.term_count);
+            differentiate(shape, s, &within, &step, passes_on, products, dp, &runs);
             if (shape.second_out.present)
                 add_weighted(&step, products, &rows.other_second, first, second_sums);
             if (shape.out.present)
@@ -305,6 +317,7 @@ KERNEL(1) attention_cpu(ATTENTION_PARAMETERS) {
     store_tile(forward_target(shape, shape.dtype, out, scratch, item), &step, stored, valid, first,
                shape.value_features, sums, &factors);
 #else
+    end_runs(scratch, &runs);
     factors.all = shape.scale;
     if (shape.out.present)
         store_tile(

@@ -60,7 +60,7 @@ attention_matrix_gather(ATTENTION_PARAMETERS, const gather_round slices) {
     NO_UNROLL
     do {
         int flags = tile_flags(&work)[work.item.first_token / HEIGHT];
-        if (flags || HAS_KEY_COUNTS || HAS_MASK)
+        if (flags || HAS_KEY_COUNTS || MASKS_PAIRS)
             list_reaches(&work, sequence_of(&work, work.item.slice));
         WAIT_FOR_COPIES(0);
         group_barrier(); // The tile has arrived, and the other buffer has been stored.

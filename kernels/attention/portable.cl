@@ -25,7 +25,7 @@
 #define OTHER_LOADS (WIDTH * DEPTH / RUN / THREADS)
 #define PART_LOADS (PART * DEPTH / RUN / THREADS)
 
-#define HAS_TERMS (HAS_MASK || HAS_BIAS || HAS_DROPOUT || HAS_RELATIVE)
+#define HAS_TERMS (MASKS_PAIRS || HAS_BIAS || HAS_DROPOUT || HAS_RELATIVE)
 
 // Index these two only in unrolled loops, so that they stay in registers.
 typedef struct run {
@@ -265,8 +265,9 @@ FUNCTION square softmax_step(attention_arguments shape, workspace w, scorer s, i
     for (int i = 0; i < RUN; i++) {
         UNROLL
         for (int j = 0; j < RUN; j++) {
-            scores.at[i][j] =
-                add_to_score(modify_score(shape, scores.at[i][j]).score, terms.added.at[i][j]);
+            modified_score modified = modify_pair(
+                shape, s, scores.at[i][j], first_token + own_row() + i, w.tokens[own_column() + j]);
+            scores.at[i][j] = add_to_score(modified.score, terms.added.at[i][j]);
             larger.at[i] = fmax(larger.at[i], scores.at[i][j]);
         }
     }
@@ -307,7 +308,7 @@ FUNCTION void add_relative_gradients(workspace w, scorer s, int first_token, squ
 
 // Turns the products into p, after dropout, and dp into the gradients of q·k.
 FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, work_item item,
-                            square *products, square *dp) {
+                            square *products, square *dp, gradient_runs *runs) {
     square_terms terms = find_terms(shape, w, s, item.first_token);
     square of_scores;
     UNROLL
@@ -318,7 +319,9 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
         UNROLL
         for (int inner = 0; inner < RUN; inner++) {
             int i = OWNS_KEYS ? inner : outer, j = OWNS_KEYS ? outer : inner;
-            modified_score modified = modify_score(shape, products->at[i][j]);
+            int key = OWNS_KEYS ? item.first_token + own_row() + i : w.tokens[own_column() + j];
+            float product = products->at[i][j];
+            modified_score modified = modify_pair(shape, s, product, query, key);
             float score = add_to_score(modified.score, terms.added.at[i][j]);
             float dropout = terms.dropout.at[i][j];
             bool counts = score != MINUS_INFINITY;
@@ -329,6 +332,8 @@ FUNCTION void differentiate(attention_arguments shape, workspace w, scorer s, wo
             of_scores.at[i][j] = counts ? of_score : 0;
             if (HAS_GRAD_BIAS && counts && item.part == 0)
                 store_grad_bias(s, terms.at, query, w.tokens[own_column()] + j, of_score);
+            add_tensor_gradients(s, runs, query, key, modify_score(shape, product).score,
+                                 counts && p != 0 && item.part == 0 ? of_score : 0);
         }
     }
     if (HAS_RELATIVE && PASS == PASS_GRAD_Q)
@@ -356,6 +361,7 @@ attention_portable(ATTENTION_PARAMETERS) {
     run most = {{MINUS_INFINITY, MINUS_INFINITY, MINUS_INFINITY, MINUS_INFINITY}}, total = {{0}};
 #else
     square second_sums[BANDS] = {{{{0}}}};
+    gradient_runs runs = {{{0}}};
 #endif
 
     // A CPU runtime copies the rest of the kernel for each loop with barriers that may be skipped,
@@ -395,7 +401,7 @@ attention_portable(ATTENTION_PARAMETERS) {
             add_weighted(w, products, rows.other_second, first, sums);
 #else
             square dp = find_products(w, rows.own_second, rows.other_second, item.first_token);
-            differentiate(shape, w, s, item, &products, &dp);
+            differentiate(shape, w, s, item, &products, &dp, &runs);
             if (OWNS_KEYS)
                 add_weighted(w, products, rows.other_second, first, second_sums);
             add_weighted(w, dp, rows.other_first, first, sums);
@@ -419,6 +425,7 @@ attention_portable(ATTENTION_PARAMETERS) {
     store_tile(forward_target(shape, dtype, out, scratch, item), item.first_token, end, valid,
                first, shape.value_features, sums, factors);
 #else
+    end_runs(scratch, &runs);
     run scales = {{shape.scale, shape.scale, shape.scale, shape.scale}}, ones = {{1, 1, 1, 1}};
     if (shape.out.present)
         store_tile(gradient_target(shape, dtype, out, false, shape.heads / heads, scratch, item),

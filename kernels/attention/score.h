@@ -1,10 +1,10 @@
 // What becomes of the product q·k of a query and a key, in every attention kernel:
 //
-//   score = add_to_score(modify_score(q·k).score, added_score()), or -infinity if is_hidden()
+//   score = add_to_score(modify_pair(q·k).score, added_score()), or -infinity if is_hidden()
 //   p = softmax(score)      o = Σ p·dropout_factor()·v
 //
 // The score's gradient is ds = p·(dropout_factor()·dp - delta), where dp = grad_o·v. The bias and
-// the relative terms receive ds, and q·k receives ds·modify_score(q·k).slope·scale. Pairs outside a
+// the relative terms receive ds, and q·k receives ds·modify_pair(q·k).slope·scale. Pairs outside a
 // row's reach (reach.h) are hidden too, and mostly never computed. A pair that is not hidden
 // "counts".
 //
@@ -25,12 +25,13 @@
 #endif
 #ifndef SCORE_TYPE
 #define SCORE_TYPE float
+#define HAS_SCALAR_SCORES
 #endif
 
-// Whether modify_score() gives a slope other than 1.
-#define HAS_SLOPE HAS_SOFT_CAP
+// Whether modify_pair() gives a slope other than 1.
+#define HAS_SLOPE (HAS_SOFT_CAP || HAS_DERIVATIVE)
 // Without this a score is just scale·q·k, and a kernel may fold the scale into its exponential.
-#define MODIFIES_SCORES (HAS_SOFT_CAP || HAS_BIAS || HAS_RELATIVE)
+#define MODIFIES_SCORES (HAS_SOFT_CAP || HAS_SCORE_FUNCTION || HAS_BIAS || HAS_RELATIVE)
 
 typedef struct modified_score {
     SCORE_TYPE score;
@@ -65,8 +66,42 @@ FUNCTION modified_score modify_score(attention_arguments shape, SCORE_TYPE produ
     return modify_score_times(shape, product, 1);
 }
 
+// These four take any query and key. The score function follows modify_score().
+FUNCTION void apply_score_function(scorer s, int query, int key, float *score, float *slope) {
+    if (HAS_DERIVATIVE)
+        *slope *= derivative_function(s.scratch, batch_of(s), head_of(s), query, key, *score);
+    *score = score_function(s.scratch, batch_of(s), head_of(s), query, key, *score);
+}
+
+#ifdef HAS_SCALAR_SCORES
+FUNCTION modified_score modify_pair(attention_arguments shape, scorer s, float product, int query,
+                                    int key) {
+    modified_score modified = modify_score(shape, product);
+    apply_score_function(s, query, key, &modified.score, &modified.slope);
+    return modified;
+}
+#endif
+
+// `capped` is from modify_score(), and `gradient` is ds, or 0 unless the pair counts.
+FUNCTION void add_tensor_gradients(scorer s, gradient_runs *runs, int query, int key, float capped,
+                                   float gradient) {
+    if (TENSOR_GRADIENTS != 0 && gradient != 0)
+        gradients_function(s.scratch, batch_of(s), head_of(s), query, key, capped, gradient, runs);
+}
+
+FUNCTION bool function_hides(scorer s, pair_blocks at, int query, int key) {
+    return at.mask.present && !mask_function(s.scratch, batch_of(s), head_of(s), query, key);
+}
+
+FUNCTION bool mask_hides(scorer s, pair_blocks at, int query, int key) {
+    if (!HAS_MASK || !at.mask.present || (HAS_MASK_FUNCTION && at.mask.present == FUNCTION_ALONE))
+        return false;
+    bool is_set = s.mask[pair_offset(s.features.mask, at.mask, query, key)];
+    return is_set != (HAS_ALLOWING_MASK && s.features.flags & WITH_ALLOWING_MASK);
+}
+
 FUNCTION bool is_hidden(scorer s, pair_blocks at, int query, int key) {
-    return at.mask.present && s.mask[pair_offset(s.features.mask, at.mask, query, key)];
+    return mask_hides(s, at, query, key) || function_hides(s, at, query, key);
 }
 
 // The bias and the relative terms.

@@ -1,5 +1,5 @@
 // What the host tells a kernel of the mask, the bias, dropout and the relative terms. Both sides
-// include this file. A problem that has any of them packs no heads.
+// include this file. A problem that has any of them, or a function, packs no heads.
 #ifndef ATTENTION_SCORE_ARGUMENTS_H
 #define ATTENTION_SCORE_ARGUMENTS_H
 
@@ -28,6 +28,10 @@ typedef struct relative_terms {
     i32 wide_queries, wide_keys;    // Whether those relations are i64 rather than i32.
 } relative_terms;
 
+#define WITH_VALIDITY 1      // Of the relative terms.
+#define WITH_ALLOWING_MASK 2 // Its false elements hide.
+#define WITH_FULL_BLOCKS 4
+
 typedef struct score_arguments {
     // PASS_GRAD_Q writes `grad_bias` where a pair counts. The host fills it with zeros first.
     pair_matrix mask, bias, grad_bias;
@@ -36,7 +40,7 @@ typedef struct score_arguments {
     // gradient, which the host fills with zeros and PASS_GRAD_Q adds to.
     i64 relative_at, grad_relative_at;
     i64 seed, offset;
-    i32 term_count, widths, has_validity;
+    i32 term_count, widths, flags;
     i32 bias_dtype;        // Also that of its gradient.
     i32 dropout_threshold; // The share to drop in units of 2^-16, rounded to nearest.
     float dropout_scale;   // 1 / (1 - share), and so 1 without dropout.

@@ -2,14 +2,15 @@
 // terms, and their gradients. Functions that read or write them take only queries and keys that
 // exist.
 //
-// Options, each 0 if left out. What is compiled in may still be absent at run time, so that one
-// program can serve many problems.
+// Options: those of functions/functions.h, and these, each 0 if left out. What is compiled in may
+// still be absent at run time, so that one program can serve many problems.
 //   HAS_MASK, HAS_BIAS, HAS_RELATIVE, HAS_DROPOUT  Compile each in.
+//   HAS_ALLOWING_MASK, HAS_FULL_BLOCKS             The same for the mask's options.
 //   HAS_GRAD_BIAS                                  The pass stores the gradient of the bias.
 #ifndef ATTENTION_SCORER_H
 #define ATTENTION_SCORER_H
 
-#include "kernels/attention/elements.h"
+#include "kernels/attention/functions/functions.h"
 
 // These need the dialect's integer types.
 #include "kernels/attention/reach.h"
@@ -17,6 +18,12 @@
 
 #ifndef HAS_MASK
 #define HAS_MASK 0
+#endif
+#ifndef HAS_ALLOWING_MASK
+#define HAS_ALLOWING_MASK 0
+#endif
+#ifndef HAS_FULL_BLOCKS
+#define HAS_FULL_BLOCKS 0
 #endif
 #ifndef HAS_BIAS
 #define HAS_BIAS 0
@@ -31,6 +38,8 @@
 #define HAS_DROPOUT 0
 #endif
 
+#define MASKS_PAIRS (HAS_MASK || HAS_MASK_FUNCTION)
+
 // Those tensors, for one slice of the queries.
 typedef struct scorer {
     score_arguments features;
@@ -40,7 +49,7 @@ typedef struct scorer {
     GLOBAL const relative_terms *terms;
     GLOBAL const u8 *query_relations, *key_relations, *query_validity, *key_validity;
     GLOBAL u8 *scratch;
-    int slice, heads, queries;
+    int slice, heads, queries, own_shift, other_shift;
 } scorer;
 
 // For use in a kernel that has ATTENTION_PARAMETERS.
@@ -48,8 +57,30 @@ typedef struct scorer {
     {                                                                                       \
         features, mask, bias, grad_bias, mask_blocks, bias_blocks, grad_bias_blocks, terms, \
             query_relations, key_relations, query_validity, key_validity, scratch, slice,   \
-            shape.heads, shape.queries                                                      \
+            shape.heads, shape.queries, shape.own_shift, shape.other_shift                  \
     }
+
+FUNCTION int batch_of(scorer s) {
+    return (int)((u32)s.slice / (u32)s.heads);
+}
+
+FUNCTION int head_of(scorer s) {
+    return (int)((u32)s.slice % (u32)s.heads);
+}
+
+FUNCTION bool is_full_block(scorer s, int query, int key) {
+    if (!HAS_FULL_BLOCKS || !(s.features.flags & WITH_FULL_BLOCKS))
+        return false;
+    int row = query >> (PASS == PASS_GRAD_KV ? s.other_shift : s.own_shift);
+    int column = key >> (PASS == PASS_GRAD_KV ? s.own_shift : s.other_shift);
+    u32 sharers = (u32)s.heads / (u32)tensor_extent(s.scratch, FULL_BLOCKS_RECORD, 1);
+    return read_bool(tensor_memory(s.scratch, FULL_BLOCKS_RECORD),
+                     tensor_index(s.scratch, FULL_BLOCKS_RECORD, 4, batch_of(s),
+                                  (int)((u32)head_of(s) / sharers), row, column));
+}
+
+// The mask's `present` if it has no block here, but the mask function applies.
+#define FUNCTION_ALONE 2
 
 // One block of a pair_matrix, or all of a dense one.
 typedef struct pair_block {
@@ -95,12 +126,20 @@ typedef struct pair_blocks {
     pair_block mask, bias, grad_bias;
 } pair_blocks;
 
-FUNCTION pair_blocks find_pair_blocks(scorer s, int query, int key) {
+FUNCTION pair_blocks find_blocks_given(scorer s, bool is_full, int query, int key) {
     pair_blocks found = {
         find_pair_block(HAS_MASK, s.features.mask, s.mask_blocks, s, query, key),
         find_pair_block(HAS_BIAS, s.features.bias, s.bias_blocks, s, query, key),
         find_pair_block(HAS_GRAD_BIAS, s.features.grad_bias, s.grad_bias_blocks, s, query, key)};
+    if (HAS_MASK_FUNCTION && !found.mask.present)
+        found.mask.present = FUNCTION_ALONE;
+    if (HAS_FULL_BLOCKS && is_full)
+        found.mask.present = false;
     return found;
+}
+
+FUNCTION pair_blocks find_pair_blocks(scorer s, int query, int key) {
+    return find_blocks_given(s, is_full_block(s, query, key), query, key);
 }
 
 FUNCTION float bias_of(scorer s, pair_blocks at, int query, int key) {
@@ -146,7 +185,7 @@ FUNCTION relation relation_of(scorer s, bool of_key, int term, int token) {
     bool wide = of_key ? s.terms->wide_keys : s.terms->wide_queries;
     relation end = {wide ? ((GLOBAL const i64 *)positions)[at]
                          : (i64)((GLOBAL const i32 *)positions)[at],
-                    !s.features.has_validity || validity[valid_at]};
+                    !(s.features.flags & WITH_VALIDITY) || validity[valid_at]};
     return end;
 }
 

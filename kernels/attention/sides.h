@@ -70,7 +70,7 @@ FUNCTION int step_count(walk path, int width) {
     return ((path.count << path.granule_shift) + width - 1) / width;
 }
 
-// What the mask, the bias, the relative terms and dropout do to a pair that is within reach.
+// What the masks, the bias, the relative terms and dropout do to a pair that is within reach.
 typedef struct pair_terms {
     float added; // -infinity if it is hidden.
     float dropout;

@@ -62,7 +62,7 @@ static blksp_status prepare(compilation *job) {
     bsp_text_format(&job->source, "// blksp " BLKSP_VERSION " for %s, %s (%s)\n// %s %s\n",
                     info->name, info->vendor, info->driver, job->backend->compiler_options,
                     job->defines);
-    bsp_source_expand(bsp_embedded_files, root, &job->source);
+    bsp_source_expand(bsp_embedded_files, root, spec->insertion, &job->source);
     return job->source.status;
 }
 

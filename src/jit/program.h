@@ -12,7 +12,8 @@ typedef struct bsp_kernel_spec {
     bool serial_on_cpu; // For a kernel with barriers that a CPU must run: see
                         // kernels/common/dialect.h.
     char defines[768];
-    const char *text; // If not NULL, the text of `file`, which then need not be embedded.
+    const char *text;      // If not NULL, the text of `file`, which then need not be embedded.
+    const char *insertion; // May be NULL. Takes the place of each #include "insertion".
 } bsp_kernel_spec;
 
 // Appends -Dname=value.

@@ -51,7 +51,8 @@ static bool is_being_expanded(const inclusion *chain, const char *path) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): no file appears twice in a chain.
-static void expand(const bsp_embedded_file *files, const inclusion *current, bsp_text *out) {
+static void expand(const bsp_embedded_file *files, const inclusion *current, const char *insertion,
+                   bsp_text *out) {
     bool must_renumber = true;
     bool continued = false;
     int number = 1;
@@ -64,11 +65,13 @@ static void expand(const bsp_embedded_file *files, const inclusion *current, bsp
         char path[256];
         if (parse_include(line, path, sizeof path)) {
             inclusion next = {{path, bsp_source_find(files, path)}, current};
+            if (insertion != NULL && strcmp(path, "insertion") == 0)
+                bsp_text_format(out, "%s\n", insertion);
             // Left as it is, the line could find a file on disk that no cache key covers.
-            if (next.file.text == NULL)
+            else if (next.file.text == NULL)
                 bsp_text_format(out, "#error \"%s is not an embedded file\"\n", path);
             else if (!is_being_expanded(current, path))
-                expand(files, &next, out);
+                expand(files, &next, insertion, out);
             must_renumber = true;
         } else {
             bsp_text_append(out, line, length);
@@ -81,6 +84,7 @@ static void expand(const bsp_embedded_file *files, const inclusion *current, bsp
     }
 }
 
-void bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root, bsp_text *out) {
-    expand(files, &(inclusion){root, NULL}, out);
+void bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root,
+                       const char *insertion, bsp_text *out) {
+    expand(files, &(inclusion){root, NULL}, insertion, out);
 }

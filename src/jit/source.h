@@ -9,7 +9,9 @@
 const char *bsp_source_find(const bsp_embedded_file *files, const char *path);
 
 // Appends `root`, with each #include "path" replaced by that file of `files` and with #line
-// directives, so that a compiler's log names the original places.
-void bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root, bsp_text *out);
+// directives, so that a compiler's log names the original places. Unless `insertion` is NULL, it
+// replaces #include "insertion" as it is.
+void bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root,
+                       const char *insertion, bsp_text *out);
 
 #endif

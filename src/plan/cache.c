@@ -8,7 +8,7 @@
 
 // The cache is a list of these, the latest first.
 typedef struct bsp_cached_plan {
-    bsp_plan_recipe recipe; // Its key and text lie in `copies`, and it watches its layouts.
+    bsp_plan_recipe recipe; // Its key and texts lie in `copies`, and it watches its layouts.
     void *plan;
     size_t bytes;
     bool is_held; // Then it does not count against the limits.
@@ -68,20 +68,22 @@ static void drop_beyond_limits(blksp_context *context) {
     }
 }
 
-static const char *text_of(const bsp_plan_recipe *recipe) {
-    return recipe->text ? recipe->text : "";
+static const char *or_empty(const char *text) {
+    return text ? text : "";
 }
 
 static bool same_plan(const bsp_plan_recipe *a, const bsp_plan_recipe *b) {
     return a->build == b->build && memcmp(a->layouts, b->layouts, sizeof a->layouts) == 0 &&
            a->key_bytes == b->key_bytes && memcmp(a->key, b->key, a->key_bytes) == 0 &&
-           strcmp(text_of(a), text_of(b)) == 0;
+           strcmp(or_empty(a->text), or_empty(b->text)) == 0 &&
+           strcmp(or_empty(a->source), or_empty(b->source)) == 0;
 }
 
 static blksp_status build_entry(blksp_context *context, const bsp_plan_recipe *recipe,
                                 entry **out) {
-    size_t text_bytes = strlen(text_of(recipe)) + 1;
-    entry *built = bsp_allocate(1, sizeof *built + recipe->key_bytes + text_bytes);
+    const char *text = or_empty(recipe->text), *source = or_empty(recipe->source);
+    size_t text_bytes = strlen(text) + 1, source_bytes = strlen(source) + 1;
+    entry *built = bsp_allocate(1, sizeof *built + recipe->key_bytes + text_bytes + source_bytes);
     if (!built)
         return BLKSP_ERROR_HOST_MEMORY;
     blksp_status status = recipe->build(context, recipe->user, &built->plan, &built->bytes);
@@ -92,7 +94,9 @@ static blksp_status build_entry(blksp_context *context, const bsp_plan_recipe *r
     built->recipe = *recipe;
     built->recipe.user = NULL;
     built->recipe.key = memcpy(built->copies, recipe->key, recipe->key_bytes);
-    built->recipe.text = memcpy(built->copies + recipe->key_bytes, text_of(recipe), text_bytes);
+    built->recipe.text = memcpy(built->copies + recipe->key_bytes, text, text_bytes);
+    built->recipe.source =
+        memcpy(built->copies + recipe->key_bytes + text_bytes, source, source_bytes);
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
         bsp_layout_watch(recipe->layouts[i]);
     *out = built;

@@ -11,7 +11,7 @@ enum {
     BSP_PLANS_IN_USE = 2        // The latest stay whatever their size, since a call may need both.
 };
 
-// Two recipes name the same plan if `build`, `key`, `text` and `layouts` agree.
+// Two recipes name the same plan if `build`, `key`, `text`, `source` and `layouts` agree.
 typedef struct bsp_plan_recipe {
     // Gives the plan and the bytes that it holds. After a failure it leaves nothing to destroy.
     blksp_status (*build)(blksp_context *context, const void *user, void **plan, size_t *bytes);
@@ -19,7 +19,7 @@ typedef struct bsp_plan_recipe {
     const void *user;
     const void *key; // Without padding.
     size_t key_bytes;
-    const char *text; // Such as options.tile. NULL is "".
+    const char *text, *source; // Such as options.tile, and a kernel's code. NULL is "".
     // Any may be NULL. The plan must retain neither these nor the context, and `destroy` must not
     // read these: they may be gone by then.
     const blksp_layout *layouts[BSP_PLAN_LAYOUTS];

@@ -8,7 +8,7 @@
 #include "plan/tuning/problem_class.h"
 
 enum {
-    BSP_MOST_OPERANDS = 32,
+    BSP_MOST_OPERANDS = 48,
     BSP_OPTION_WORDS = 25
 };
 
@@ -49,7 +49,8 @@ typedef struct bsp_call {
     void *checked; // In the operation's own type.
     blksp_tier tier;
     const char *tile;
-    int64_t options[BSP_OPTION_WORDS];              // Whatever else the plan depends on.
+    const char *source;                // The caller's own code for the kernels, or NULL.
+    int64_t options[BSP_OPTION_WORDS]; // Whatever else the plan depends on.
     const blksp_layout *patterns[BSP_PLAN_LAYOUTS]; // Those that the schedule is built from.
     // By the operation's own enumeration, and NULL where there is none.
     const bsp_matrix *operands[BSP_MOST_OPERANDS];
@@ -63,6 +64,7 @@ static inline void bsp_call_start(const bsp_operation *operation, void *checked,
     out->checked = checked;
     out->tier = tier;
     out->tile = tile;
+    out->source = NULL;
     out->arrays = NULL;
     for (int i = 0; i < BSP_PLAN_LAYOUTS; i++)
         out->patterns[i] = NULL;

@@ -65,6 +65,7 @@ blksp_status bsp_plan_find(blksp_context *context, const bsp_call *call, const b
         .key = &key,
         .key_bytes = offsetof(plan_key, rest) + used,
         .text = call->tile,
+        .source = call->source,
     };
     memcpy(recipe.layouts, call->patterns, sizeof recipe.layouts);
     void *plan = NULL;

@@ -60,6 +60,8 @@ static void write_small_kernels(writer *out) {
     const blksp_dtype dtype = BLKSP_BF16;
     const bsp_kernel_spec specs[] = {
         bsp_fill_spec(),
+        bsp_function_copy_spec(),
+        bsp_mask_blocks_spec("MASK_FUNCTION { return query / 7 >= key / 7; }"),
         bsp_pool_probe_spec(out->traits.local_bytes),
         bsp_to_sparse_spec(BSP_WIDEST_UNIT),
         bsp_to_dense_spec(BSP_WIDEST_UNIT),
@@ -105,7 +107,7 @@ static void write_small_kernels(writer *out) {
         write_kernel(out, &spec, "");
     }
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
-        bsp_kernel_spec spec = bsp_repair_spec(pass, dtype);
+        bsp_kernel_spec spec = bsp_repair_spec(&(bsp_attention_problem){0}, pass, dtype);
         write_kernel(out, &spec, passes[pass]);
     }
 }
@@ -144,16 +146,16 @@ static void write_attention(writer *out, blksp_dtype dtype, int features, int bl
     }
 }
 
-static void write_selected_attention(writer *out) {
-    for (size_t i = 0; i < BSP_COUNT(chosen_on_device); i++) {
-        attention_spec spec = chosen_on_device[i].spec;
+static void write_named_attention(writer *out, const named_attention *all, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        attention_spec spec = all[i].spec;
         for (int pass = PASS_FORWARD; pass <= (spec.page ? PASS_FORWARD : PASS_GRAD_KV); pass++) {
             bsp_attention_problem problem = attention_problem(spec, pass);
             bsp_choice choice;
             assert_ok(
                 choose_attention(&out->traits, &problem, BLKSP_TIER_AUTO, pass, NULL, &choice));
             char variant[64];
-            bsp_format(variant, sizeof variant, "%s-%s", chosen_on_device[i].name, passes[pass]);
+            bsp_format(variant, sizeof variant, "%s-%s", all[i].name, passes[pass]);
             write_kernel(out, &choice.spec, variant);
         }
     }
@@ -172,7 +174,8 @@ static void write_tiered_kernels(writer *out) {
     write_matmul(out, "a", 64, BLKSP_BF16, 8191);
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);
-    write_selected_attention(out);
+    write_named_attention(out, chosen_on_device, BSP_COUNT(chosen_on_device));
+    write_named_attention(out, with_functions, 1);
 }
 
 static bool find_traits(const char *target, bsp_traits *out) {

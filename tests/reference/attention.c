@@ -181,6 +181,37 @@ static double element_of(const ref_attention *attention, const ref_matrix *matri
     return matrix->values[(entry * attention->queries + row->query) * attention->keys + key];
 }
 
+ref_place ref_attention_place(const ref_attention *attention, const ref_attention_row *row,
+                              int64_t key) {
+    return (ref_place){row->slice / attention->heads, row->slice % attention->heads, row->query,
+                       key};
+}
+
+static bool is_in_full_block(const ref_attention *attention, const ref_attention_row *row,
+                             int64_t key) {
+    const ref_pattern *grid = &attention->full_blocks.pattern;
+    if (!attention->full_blocks.values)
+        return false;
+    int block = attention->layout.block;
+    int64_t matrix =
+        ref_attention_matrix_of(attention, grid->batch, attention->full_heads, row->slice);
+    int64_t line =
+        matrix * grid->rows + row->query / (block ? block : attention->selection.query_block);
+    return attention->full_blocks.values[line * grid->columns +
+                                         key / (block ? block : attention->selection.key_block)] !=
+           0;
+}
+
+static bool masks_allow(const ref_attention *attention, const ref_attention_row *row, int64_t key) {
+    if (is_in_full_block(attention, row, key))
+        return true;
+    bool is_set = element_of(attention, &attention->mask, attention->mask_heads, row, key) != 0;
+    if (attention->mask.values && is_set != attention->options.mask_allows)
+        return false;
+    return !attention->functions.mask ||
+           attention->functions.mask(attention, ref_attention_place(attention, row, key));
+}
+
 static int64_t clamped_difference(int64_t a, int64_t b, int64_t lowest, int64_t highest) {
     if (b < 0 && a > INT64_MAX + b)
         return highest;
@@ -243,8 +274,14 @@ static ref_attention_pair score_pair(const ref_attention *attention, const ref_a
         pair.slope = pow(cosh(pair.capped / cap), -2);
         pair.capped = cap * tanh(pair.capped / cap);
     }
-    pair.score =
-        pair.capped + element_of(attention, &attention->bias, attention->bias_heads, row, key);
+    pair.score = pair.capped;
+    if (attention->functions.score) {
+        double slope;
+        pair.score = attention->functions.score(attention, ref_attention_place(attention, row, key),
+                                                pair.capped, &slope);
+        pair.slope *= slope;
+    }
+    pair.score += element_of(attention, &attention->bias, attention->bias_heads, row, key);
     for (int term = 0; term < attention->options.relative_terms; term++) {
         int64_t embedding = ref_attention_embedding(attention, row, term, key);
         if (embedding >= 0)
@@ -275,8 +312,7 @@ void ref_attention_open_keys(const ref_attention *attention, int64_t index, int6
             key = next_selected_key(attention, row, key);
         if (key >= end || !ref_attention_key_is_real(attention, key) ||
             !options_allow(&attention->options, own_key - key, key - first) ||
-            !layout_allows(attention, row, key) ||
-            element_of(attention, &attention->mask, attention->mask_heads, row, key) != 0)
+            !layout_allows(attention, row, key) || !masks_allow(attention, row, key))
             continue;
         row->pairs[row->count] = score_pair(attention, row, key);
         row->count += row->pairs[row->count].score != -INFINITY;

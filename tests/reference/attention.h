@@ -16,9 +16,23 @@ typedef struct ref_selection {
     const int64_t *key_counts;  // Optional, (columns).
 } ref_selection;
 
+typedef struct ref_attention ref_attention;
+
+// What the mask and score functions are given.
+typedef struct ref_place {
+    int64_t batch, head, query, key;
+} ref_place;
+
+// Either may be NULL. The second gives the new score, and sets its derivative.
+typedef struct ref_functions {
+    bool (*mask)(const ref_attention *attention, ref_place at);
+    double (*score)(const ref_attention *attention, ref_place at, double score, double *slope);
+    ref_matrix tensors[2];
+} ref_functions;
+
 // Arrays are row-major at the logical size, with zeros for absent blocks. What a problem lacks has
 // no values.
-typedef struct ref_attention {
+struct ref_attention {
     int64_t batch, heads, key_heads, queries, keys, features, value_features;
     const double *q, *k, *v;
     ref_pattern layout; // A block of 0 stands for every pair.
@@ -35,7 +49,10 @@ typedef struct ref_attention {
     // Unless 0, k and v are (pages, key heads, page_size, features), and there is no backward.
     int64_t page_size;
     const int64_t *page_table; // (sequences, keys / page_size). Its used entries must be pages.
-} ref_attention;
+    ref_functions functions;
+    ref_matrix full_blocks; // In the blocks of the layout or selection.
+    int64_t full_heads;
+};
 
 // The outputs start at 0 and are added to. `bias` has a matrix for each slice. `grad_lse` and
 // `bias` may be NULL.
@@ -46,8 +63,8 @@ typedef struct ref_attention_gradients {
 
 typedef struct ref_attention_pair {
     int64_t key, key_row; // In its sequence, and in k and v.
-    double capped, score; // Before and after the bias and the relative terms.
-    double slope;         // Of the cap.
+    double capped, score; // Before and after the score function, the bias and the relative terms.
+    double slope;         // Of the cap and the score function.
     double kept;          // Dropout's factor.
     double probability;   // Before dropout.
     double surplus;       // The backward's: the score's gradient over the probability.
@@ -67,6 +84,9 @@ double ref_attention_scale(const ref_attention *attention);
 // Which of `count` entries a slice takes of the layout, the mask or the bias.
 int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t heads,
                                 int64_t slice);
+
+ref_place ref_attention_place(const ref_attention *attention, const ref_attention_row *row,
+                              int64_t key);
 
 // The row of k and v that a slice has for `key`, if there are no pages.
 int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int64_t key);

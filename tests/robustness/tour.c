@@ -209,6 +209,19 @@ static blksp_status selected_attention_backward(scene *s) {
     return blksp_attention_backward(CONTEXT, &tensors, &gradients, NULL);
 }
 
+static blksp_status attention_with_functions(scene *s) {
+    blksp_attention_tensors tensors = attending(s, SIDE, SIDE);
+    blksp_attention_gradients gradients = gradients_of(s, &tensors);
+    const blksp_attention_functions functions = {.mask = "return query >= key;",
+                                                 .score = "return score + tensor0(head);",
+                                                 .derivative = "return 1;",
+                                                 .gradients = "add_gradient0(gradient, head);",
+                                                 .tensors = {MAYBE(vector(s, BLKSP_F32, BATCH))}};
+    tensors.functions = &functions;
+    gradients.tensors[0] = functions.tensors[0] ? MAYBE(vector(s, BLKSP_F32, BATCH)) : NULL;
+    return blksp_attention_backward(CONTEXT, &tensors, &gradients, NULL);
+}
+
 static blksp_status planned_attention_backward(scene *s) {
     blksp_attention_tensors tensors = attending(s, SIDE, SIDE);
     const blksp_attention_gradients gradients = gradients_of(s, &tensors);
@@ -360,6 +373,7 @@ const step tour[] = {
     STEP(compressed_attention),
     STEP(attention_with_everything),
     STEP(selected_attention_backward),
+    STEP(attention_with_functions),
     STEP(planned_attention_backward),
     CALLS(LIST)
     // Last, because the simulated kernels fail it and the context then loses its faster tiers.

@@ -22,12 +22,25 @@
 #define DTYPE_OF(shape) (DTYPE ? DTYPE : (shape).dtype)
 
 // The sums stay in registers only with a count for NVIDIA's compiler, and only without for Intel's.
-// A CPU has too many to unroll in full.
-#if NVIDIA_SM || SERIAL
+// A CPU has too many to unroll.
+#if SERIAL
+#define UNROLL_FEATURES NO_UNROLL
+#elif NVIDIA_SM
 #define UNROLL_FEATURES _Pragma("unroll 8")
 #else
 #define UNROLL_FEATURES UNROLL
 #endif
+
+// Not inlining these makes a CPU's program much quicker to build.
+#if SERIAL
+#define ROUTINE static __attribute__((noinline))
+#else
+#define ROUTINE FUNCTION
+#endif
+
+ROUTINE float row_product(token_rows own, int token, token_rows others, int other) {
+    return dot_share(own, token, others, other, 0, 1);
+}
 
 typedef struct workspace {
     LOCAL int *vote, *tokens;
@@ -49,10 +62,11 @@ typedef struct scored_pair {
     pair_blocks at;
     float score; // -infinity unless the pair counts.
     float dropout, slope;
-    float dp; // dropout_factor()·grad_o·v
+    float dp;             // dropout_factor()·grad_o·v
+    float capped, unused; // The first is from modify_score().
 } scored_pair;
 
-FUNCTION scored_pair score_pair(attention_arguments shape, const row_pairs *row, int other) {
+ROUTINE scored_pair score_pair(attention_arguments shape, const row_pairs *row, int other) {
     scored_pair pair = {{{0}}, MINUS_INFINITY, 0, 0, 0};
     if (!reaches(row->within, other) || other >= other_end_near(shape, row->tokens, other))
         return pair;
@@ -61,14 +75,19 @@ FUNCTION scored_pair score_pair(attention_arguments shape, const row_pairs *row,
     if (terms.added == MINUS_INFINITY)
         return pair;
     sides rows = row->rows;
-    float product = dot_share(rows.own_first, row->token, rows.other_first, other, 0, 1);
-    modified_score modified = modify_score(shape, product);
+    float product = row_product(rows.own_first, row->token, rows.other_first, other);
+    modified_score modified =
+        modify_pair(shape, row->scoring, product, OWNS_KEYS ? other : row->token,
+                    OWNS_KEYS ? row->token : other);
+    if (HAS_SCORE_FUNCTION && modified.score == MINUS_INFINITY)
+        return pair;
+    pair.capped = modify_score(shape, product).score;
     pair.score = add_to_score(modified.score, terms.added);
     pair.dropout = terms.dropout;
     pair.slope = modified.slope;
     if (PASS != PASS_FORWARD)
         pair.dp =
-            terms.dropout * dot_share(rows.own_second, row->token, rows.other_second, other, 0, 1);
+            terms.dropout * row_product(rows.own_second, row->token, rows.other_second, other);
     return pair;
 }
 
@@ -104,7 +123,7 @@ FUNCTION query_softmax softmax_of(attention_arguments shape, scorer s, int query
 }
 
 // Puts the weights of this thread's pair into the workspace, and returns whether it has any.
-// With `passes_on`, it also stores the gradient of the bias.
+// With `passes_on`, it also gives the bias and the functions' tensors their gradients.
 FUNCTION bool weigh_pair(attention_arguments shape, workspace w, const row_pairs *row, int other,
                          query_softmax softmax, bool passes_on) {
     scored_pair pair = score_pair(shape, row, other);
@@ -114,8 +133,12 @@ FUNCTION bool weigh_pair(attention_arguments shape, workspace w, const row_pairs
                   ? 0
                   : exp2(pair.score * LOG2_E - softmax.statistics.x);
     float of_score = p == 0 ? 0 : p * (pair.dp - softmax.statistics.y);
-    if (passes_on && p != 0)
+    if (passes_on && p != 0) {
+        gradient_runs runs = {{{0}}};
         store_grad_bias(row->scoring, pair.at, row->token, other, of_score);
+        add_tensor_gradients(row->scoring, &runs, row->token, other, pair.capped, of_score);
+        end_runs(row->scoring.scratch, &runs);
+    }
     w.tokens[local_id()] = p == 0 ? 0 : other;
     w.of_first[local_id()] = p == 0 ? 0 : of_score * pair.slope * shape.scale;
     w.of_second[local_id()] = p * pair.dropout;

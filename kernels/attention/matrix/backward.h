@@ -12,6 +12,9 @@
 typedef struct pass_state {
     float first[SUMS_OF(FEATURES)], second[OWNS_KEYS ? SUMS_OF(VALUE_FEATURES) : 1];
     float2 statistics[SLOTS]; // Of own queries.
+#if TENSOR_GRADIENTS
+    gradient_runs runs;
+#endif
 } pass_state;
 
 // `state` starts as zeros.
@@ -49,6 +52,12 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
     float p[SCORES] = {0}, gradients[SCORES] = {0}, slopes[SCORES];
     pair_bits bits;
     multiply_rows(work, held, now, true, p);
+#if TENSOR_GRADIENTS
+    float products[SCORES];
+    UNROLL
+    for (int i = 0; i < SCORES; i++)
+        products[i] = p[i];
+#endif
     float to_exponent = adjust_scores(work, now, p, slopes);
     find_undropped(work, now, &bits);
     if (work->gives_first)
@@ -58,8 +67,11 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
         float2 statistics = pair_statistics(state, now, i);
         float weight = power_of_two(fma(p[i], to_exponent, -statistics.x));
         float dp = has_bit(&bits, i) ? gradients[i] * dropout_scale(work) : 0;
-        // No repair follows for the gradients of a bias, which may hide a NaN with -infinity.
-        gradients[i] = HAS_BIAS && !OWNS_KEYS && weight == 0 ? 0 : weight * (dp - statistics.y);
+        // No repair follows for the gradients of a bias or a function's tensors, and either may
+        // hide a NaN with -infinity.
+        gradients[i] = (HAS_BIAS || TENSOR_GRADIENTS != 0) && !OWNS_KEYS && weight == 0
+                           ? 0
+                           : weight * (dp - statistics.y);
         p[i] = has_bit(&bits, i) ? weight : 0;
     }
     if (step_needs_mask(now)) {
@@ -70,6 +82,9 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
             replace_unless(&bits, slopes, 0);
     }
     pass_gradients_on(work, now, gradients);
+#if TENSOR_GRADIENTS
+    add_function_gradients(work, now, products, gradients, &state->runs);
+#endif
     UNROLL
     for (int i = 0; i < HAS_SLOPE * SCORES; i++)
         gradients[i] *= slopes[i];
@@ -99,7 +114,10 @@ FUNCTION void store_gradient(const job *work, const float *sums, const float *fa
 }
 
 // A token without pairs gets 0 even if its weights of 0 have met a NaN.
-FUNCTION void close_pass(const job *work, const pass_state *state) {
+FUNCTION void close_pass(const job *work, pass_state *state) {
+#if TENSOR_GRADIENTS
+    end_runs(work->scratch, &state->runs);
+#endif
     int keys = OWNS_KEYS ? used_keys(work) : 0;
     float first_factors[SLOTS], second_factors[SLOTS];
     UNROLL

@@ -53,6 +53,10 @@ FUNCTION int other_token(step_data now, int i) {
     return segment_token(now, i / RUN_SCORES) + lane_column() + column_of(i) % GRANULE;
 }
 
+FUNCTION pair pair_at(const job *work, step_data now, int i) {
+    return orient(own_token(work, slot_of(i)), other_token(now, i));
+}
+
 // A pair beyond the tensors reads the last one that exists, so that no load waits for a branch.
 FUNCTION pair nearest_pair(const job *work, step_data now, int i) {
     return orient(min(own_token(work, slot_of(i)), own_extent(work) - 1),
@@ -78,7 +82,7 @@ FUNCTION void apply_mask(const job *work, step_data now, int run, pair_bits *bit
         return;
     UNROLL
     for (int i = run * RUN_SCORES; i < (run + 1) * RUN_SCORES; i++) {
-        pair at = nearest_pair(work, now, i);
+        pair at = HAS_MASK ? nearest_pair(work, now, i) : pair_at(work, now, i);
         clear_bit_if(bits, i, is_hidden(work->scoring, blocks, at.query, at.key));
     }
 }
@@ -108,7 +112,7 @@ FUNCTION void find_visible(const job *work, step_data now, pair_bits *bits) {
                                    lane_column() + column_of(i)) &
                          1);
     UNROLL
-    for (int s = 0; s < HAS_MASK * RUNS; s++)
+    for (int s = 0; s < MASKS_PAIRS * RUNS; s++)
         apply_mask(work, now, s, bits);
 }
 
@@ -179,7 +183,9 @@ FUNCTION float adjust_scores(const job *work, step_data now, float *scores, floa
         return work->shape.scale * LOG2_E;
     UNROLL
     for (int i = 0; i < SCORES; i++) {
-        modified_score modified = modify_score(work->shape, scores[i]);
+        pair at = pair_at(work, now, i);
+        modified_score modified =
+            modify_pair(work->shape, work->scoring, scores[i], at.query, at.key);
         scores[i] = modified.score;
         slopes[i] = modified.slope;
     }
@@ -203,7 +209,7 @@ FUNCTION void find_undropped(const job *work, step_data now, pair_bits *bits) {
         // A lane's pairs are no neighbours here.
         UNROLL
         for (int i = 0; i < SCORES; i++) {
-            pair at = orient(own_token(work, slot_of(i)), other_token(now, i));
+            pair at = pair_at(work, now, i);
             clear_bit_if(bits, i, dropout_factor(work->scoring, at.query, at.key) == 0);
         }
         return;
@@ -236,6 +242,17 @@ FUNCTION void store_bias_gradients(const job *work, step_data now, int run,
         int query = own_token(work, slot_of(i)), key = other_token(now, i);
         if (query < end_row_of(work) && key < work->shape.keys)
             store_grad_bias(work->scoring, blocks, query, key, gradients[i]);
+    }
+}
+
+FUNCTION void add_function_gradients(const job *work, step_data now, const float *products,
+                                     const float *gradients, gradient_runs *runs) {
+    UNROLL
+    for (int i = 0; i < SCORES; i++) {
+        pair at = pair_at(work, now, i);
+        add_tensor_gradients(work->scoring, runs, at.query, at.key,
+                             modify_score(work->shape, products[i]).score,
+                             at.query < end_row_of(work) ? gradients[i] : 0);
     }
 }
 

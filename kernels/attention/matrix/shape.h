@@ -49,7 +49,7 @@
 
 // Local memory, in order: the list of a leg (load.h), the own tensors and the ring. The first HELD
 // of the own tensors move to registers, and the ring then takes their place.
-#define HAS_PAIR_BLOCKS (HAS_MASK || HAS_BIAS)
+#define HAS_PAIR_BLOCKS (MASKS_PAIRS || HAS_BIAS)
 #define BOOKMARK_AT (LISTED * 4)
 #define REACHES_AT (BOOKMARK_AT + 32)
 #define DETAILS_AT (REACHES_AT + HEIGHT * 16)

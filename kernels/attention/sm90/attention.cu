@@ -3,11 +3,10 @@
 // with TMA. That warpgroup gives its registers to the one or two consumer warpgroups, which each
 // multiply 64 of the tile's own tokens with wgmma.
 //
-// Options: those of sequence.h, and
+// Options: those of score.h and sequence.h, but for HAS_RELATIVE, and
 //   PASS                      One of the PASS_ values of arguments.h.
 //   DTYPE                     The dtype of q, k and v: f16 or bf16.
 //   FEATURES, VALUE_FEATURES  Head dimensions of q and k, and of v, rounded up to 16.
-//   HAS_SOFT_CAP              1 if there is a soft cap.
 //   SCALES_FIRST              1 if the forward must scale scores before it finds their maximum.
 //   HEIGHT, WIDTH             Own tokens of a tile, and other tokens of a step.
 //   GRANULE                   Tokens of a step that are neighbours.
@@ -50,7 +49,8 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
                                     ALIASED_PARAMETER),
                  const __grid_constant__ input_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
-    job work = {shape, OPEN_TABLES, sinks, q, grad_o, scratch, out, second_out, pool};
+    job work = {shape,   OPEN_TABLES, sinks,      q,    grad_o,
+                scratch, out,         second_out, pool, OPEN_SCORER(0)};
     // What a warp's other rows hold can change the rounding of its softmax.
     if (PACKED) {
         for (int unit = local_id(); unit < FIRST_AT / 16; unit += THREADS)

@@ -10,6 +10,32 @@
 #define Q_SUMS (FIRST_CHUNKS * 32)
 // Whether the registers allow a step's last product to run on into the next step.
 #define OVERLAPS (Q_SUMS + 2 * SCORES + SCORES / 2 <= 180 && FIRST_STAGES > 1)
+// Whether the scores' gradients are also wanted without their slopes.
+#define PASSES_ON (HAS_GRAD_BIAS || TENSOR_GRADIENTS != 0)
+
+// Turns products into the gradients of q·k, in the form that PASSES_ON needs.
+FUNCTION void differentiate(const job &work, const item_note &note, const pairs &allowed,
+                            const float2 (&statistics)[2], const float (&dp)[SCORES],
+                            float (&scores)[SCORES], gradient_runs &runs) {
+    float products[SCORES], slopes[SCORES];
+    UNROLL
+    for (int i = 0; i < SCORES; i++)
+        products[i] = scores[i];
+    adjust_scores(work, allowed, scores, slopes);
+    // No repair follows for these gradients, and padding or -infinity may hide a NaN.
+    UNROLL
+    for (int i = 0; i < SCORES; i++) {
+        float2 row = statistics[half_of(i)];
+        float p = power_of_two(fmaf(scores[i], LOG2_E, -row.x));
+        float surplus = dropped_gradient(work, allowed, i, dp[i]) - row.y;
+        scores[i] = p == 0 || row.x == PLUS_INFINITY ? 0 : p * surplus;
+    }
+    replace_hidden(scores, allowed, 0);
+    pass_gradients_on(work, allowed, end_row_of(work, note), products, scores, runs);
+    UNROLL
+    for (int i = 0; i < HAS_SLOPE * SCORES; i++)
+        scores[i] = scores[i] == 0 ? 0 : scores[i] * slopes[i];
+}
 
 FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)[Q_SUMS]) {
     const attention_arguments &shape = self.work.shape;
@@ -22,9 +48,10 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
             (PACKED ? min(own_row(half), end_row_of(self.work, note) - note.item.first_token - 1)
                     : own_row(half) % HEIGHT));
     ring<true> held = self.first;
+    gradient_runs runs = {};
     NO_UNROLL
     for (int left = note.steps; left > 0; left--) {
-        float scores[SCORES], dp[SCORES];
+        float scores[SCORES], dp[SCORES], slopes[SCORES];
         u32 weights[SCORES / 2];
         bool masked = receive_step(self, self.second, note.item.first_token);
         await(self, self.second);
@@ -37,9 +64,12 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
         pin(scores);
         if (OVERLAPS && left < note.steps)
             release_stage(self, held);
-        UNROLL
-        for (int i = 0; i < SCORES; i++)
-            probability(shape, scores[i], statistics[half_of(i)].x);
+        if (!PASSES_ON) {
+            adjust_scores(self.work, allowed, scores, slopes);
+            UNROLL
+            for (int i = 0; i < SCORES; i++)
+                adjusted_probability(shape, scores[i], slopes[i], statistics[half_of(i)].x);
+        }
         pin(scores);
         keep_order(self);
         WGMMA_WAIT(0);
@@ -47,10 +77,15 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
         release_stage(self, self.second);
         if (left == 1)
             release_item(self);
-        UNROLL
-        for (int i = 0; i < SCORES; i++)
-            scores[i] *= dp[i] - statistics[half_of(i)].y;
-        replace_hidden(scores, allowed, 0);
+        if (PASSES_ON) {
+            differentiate(self.work, note, allowed, statistics, dp, scores, runs);
+        } else {
+            UNROLL
+            for (int i = 0; i < SCORES; i++)
+                scores[i] *=
+                    dropped_gradient(self.work, allowed, i, dp[i]) - statistics[half_of(i)].y;
+            replace_hidden(scores, allowed, 0);
+        }
         narrow_scores(scores, weights);
         start_weighted_sum(self, self.first, 0, weights, sums);
         advance(self.first);
@@ -63,6 +98,7 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
     pin(sums);
     if (OVERLAPS)
         release_stage(self, held);
+    end_runs(self.work.scratch, &runs);
 }
 
 FUNCTION void consume_item(consumer &self, const item_note &note) {
@@ -73,7 +109,8 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
     UNROLL
     for (int half = 0; half < 2; half++)
         factors[half] = note.item.first_token + own_row(half) < note.own_rows ? shape.scale : 0;
-    store_rows(self.work, note, sums, factors, self.work.out, shape.out, 0, shape.features);
+    if (!PASSES_ON || shape.out.present)
+        store_rows(self.work, note, sums, factors, self.work.out, shape.out, 0, shape.features);
 }
 
 #else
@@ -82,12 +119,15 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
 #define K_CHUNKS (FIRST_CHUNKS < 2 ? 1 : 2)
 #define V_CHUNKS (SECOND_CHUNKS < 2 ? 1 : 2)
 
+// Whether v is weighted by something else than dp is.
+#define HAS_OWN_WEIGHTS (HAS_SLOPE || HAS_DROPOUT)
+
 // Whether the registers allow the product for v to run while ds is computed.
 #define VALUES_EARLY \
-    (HAS_SLOPE || (K_CHUNKS + V_CHUNKS) * 32 + SCORES * 5 / 2 + 32 <= CONSUMER_REGISTERS)
+    (HAS_OWN_WEIGHTS || (K_CHUNKS + V_CHUNKS) * 32 + SCORES * 5 / 2 + 32 <= CONSUMER_REGISTERS)
 
 // Whether they also allow a step's last product to run on into the next step.
-#define OVERLAPS (VALUES_EARLY && !HAS_SLOPE && !FUSED)
+#define OVERLAPS (VALUES_EARLY && !HAS_OWN_WEIGHTS && !FUSED)
 
 struct key_sums {
     float k[K_CHUNKS * 32], v[V_CHUNKS * 32];
@@ -106,13 +146,16 @@ FUNCTION float4 column_statistics(const consumer &self, int i) {
 
 FUNCTION void find_probabilities(const consumer &self, float (&scores)[SCORES],
                                  const pairs &allowed, u32 (&weights)[SCORES / 2]) {
-    float p[SCORES];
+    float p[SCORES], slopes[SCORES];
+    adjust_scores(self.work, allowed, scores, slopes);
     UNROLL
     for (int i = 0; i < SCORES; i++) {
         float4 statistics = column_statistics(self, i);
-        p[i] = probability(self.work.shape, scores[i], i % 2 ? statistics.z : statistics.x);
+        p[i] = adjusted_probability(self.work.shape, scores[i], slopes[i],
+                                    i % 2 ? statistics.z : statistics.x);
     }
-    if (HAS_SLOPE) {
+    if (HAS_OWN_WEIGHTS) {
+        drop(allowed, p);
         replace_hidden(p, allowed, 0);
         narrow_scores(p, weights);
     } else {
@@ -157,7 +200,8 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
         UNROLL
         for (int i = 0; i < SCORES; i++) {
             float4 statistics = column_statistics(self, i);
-            dp[i] = scores[i] * (dp[i] - (i % 2 ? statistics.w : statistics.y));
+            dp[i] = scores[i] * (dropped_gradient(self.work, allowed, i, dp[i]) -
+                                 (i % 2 ? statistics.w : statistics.y));
         }
         replace_hidden(dp, allowed, 0);
         narrow_scores(dp, k_weights);
@@ -190,7 +234,7 @@ FUNCTION void store_gradient(const job &work, const item_note &note, const float
                              bool of_values, int chunk) {
     const attention_arguments &shape = work.shape;
     const attention_view &view = of_values ? shape.second_out : shape.out;
-    float factor = of_values ? 1 : shape.scale;
+    float factor = of_values ? dropout_scale(work) : shape.scale;
     int features = of_values ? shape.value_features : shape.features;
     if (view.present && has_slot(note.item))
         store_partial(work, note, sums, {factor, factor},

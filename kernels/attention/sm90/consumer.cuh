@@ -2,7 +2,7 @@
 #ifndef ATTENTION_SM90_CONSUMER_CUH
 #define ATTENTION_SM90_CONSUMER_CUH
 
-#include "kernels/attention/sm90/shape.cuh"
+#include "kernels/attention/sm90/pairs.cuh"
 
 struct consumer {
     const job &work;
@@ -103,16 +103,6 @@ FUNCTION u32 columns_before(int column) {
     return (u32)((1ull << (own / 8 * 2 + min(own % 8, 2))) - 1);
 }
 
-// The pairs of a step that count: for each half, a bit for each of the thread's columns.
-struct pairs {
-    bool masked; // Otherwise all do, and the bits are unset.
-    u32 bits[2];
-};
-
-FUNCTION bool is_visible(const pairs &allowed, int sum) {
-    return allowed.bits[half_of(sum)] >> (sum / 4 * 2 + sum % 2) & 1;
-}
-
 FUNCTION u32 reached_columns(const job &work, sequence tokens, int row, const step_note &note) {
     reach r = reach_of(work.shape, tokens, row);
     u32 bits = 0;
@@ -142,6 +132,27 @@ FUNCTION bool receive_step(const consumer &self, ring<false> second, int first_t
     return SCATTERED ? flags != 0 : flags & STEP_NEEDS_MASK;
 }
 
+// Adds what the masks and dropout do, and where the pairs are.
+FUNCTION void find_terms(const consumer &self, int first_token, pairs &step) {
+    const step_note &note = mail(self.work).steps[self.first.stage];
+    step.slice = read_for_warp(note.slice);
+    step.first_token = first_token;
+    step.own = first_token + own_row(0);
+    UNROLL
+    for (int s = 0; s < HAS_PAIR_TERMS * SEGMENTS; s++)
+        step.others[s] = read_for_warp(note.tokens[s]) + local_id() % 4 * 2;
+    int partial = MASKS_PAIRS ? read_for_warp(note.flags) / STEP_PARTIAL : 0;
+    if (partial && !step.masked)
+        step.bits[0] = step.bits[1] = ~0u;
+    step.masked |= partial != 0;
+    UNROLL
+    for (int s = 0; s < MASKS_PAIRS * SEGMENTS; s++)
+        if (partial >> s & 1)
+            apply_masks(self.work, s, step);
+    if (HAS_DROPOUT)
+        find_undropped(self.work, step);
+}
+
 FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
     pairs allowed = {masked, {0, 0}};
     if (masked) {
@@ -152,6 +163,8 @@ FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
             allowed.bits[half] =
                 reached_columns(self.work, tokens, first_token + own_row(half), note);
     }
+    if (HAS_PAIR_TERMS)
+        find_terms(self, first_token, allowed);
     return allowed;
 }
 

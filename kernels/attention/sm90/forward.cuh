@@ -9,19 +9,26 @@
 // The running maximum of a row is raised only when a score exceeds it by this many powers of two,
 // so that most steps need not rescale o. Weights up to 2^8 suit both dtypes.
 #define RESCALE_THRESHOLD 8.0f
+// With ADJUSTS the running maximum is a plain score, since that may be the lowest float. This turns
+// it into a base-2 exponent, whose rounding is harmless up to LARGEST_PLAIN_SHIFT.
+#define MAX_TO_LOG2 (ADJUSTS ? LOG2_E : 1.0f)
+#define LARGEST_PLAIN_SHIFT 0x1p10f
 
 struct softmax {
-    float running_max[2]; // Times log2(e).
+    float running_max[2]; // Times log2(e), unless ADJUSTS.
     float total[2];       // Of this thread's weights.
 };
 
 // Turns products into unnormalised probabilities, and gives the factors for the rows' earlier sums.
 // A positive scale keeps the order of scores, and so is folded into the exponential's own
 // multiplication.
-FUNCTION void softmax_step(const attention_arguments &shape, float (&scores)[SCORES],
-                           const pairs &allowed, softmax &rows, float (&factors)[2]) {
+FUNCTION void softmax_step(const job &work, float (&scores)[SCORES], const pairs &allowed,
+                           softmax &rows, float (&factors)[2]) {
+    const attention_arguments &shape = work.shape;
     const bool modifies = MODIFIES_SCORES || SCALES_FIRST;
-    if (modifies) {
+    float slopes[SCORES];
+    adjust_scores(work, allowed, scores, slopes);
+    if (modifies && !ADJUSTS) {
         UNROLL
         for (int i = 0; i < SCORES; i++)
             scores[i] = modify_score(shape, scores[i]).score;
@@ -36,26 +43,31 @@ FUNCTION void softmax_step(const attention_arguments &shape, float (&scores)[SCO
             even = fmaxf(even, scores[i]);
             odd = fmaxf(odd, scores[i + 1]);
         }
-        float most = rounded_product(quad_max(fmaxf(even, odd)), to_exponent),
-              old = rows.running_max[half];
-        bool grows = most - old > RESCALE_THRESHOLD;
+        float most = quad_max(fmaxf(even, odd)), old = rows.running_max[half];
+        most = ADJUSTS ? most : rounded_product(most, to_exponent);
+        bool grows = most - old > RESCALE_THRESHOLD / MAX_TO_LOG2;
         rows.running_max[half] = grows ? most : old;
-        factors[half] = grows ? power_of_two(old - most) : 1;
+        factors[half] = grows ? power_of_two((old - most) * MAX_TO_LOG2) : 1;
         shifts[half] = rows.running_max[half] == MINUS_INFINITY ? 0 : -rows.running_max[half];
         rows.total[half] *= factors[half];
     }
-    if (__any_sync(0xffffffffu,
-                   fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) > LARGEST_FUSED_EXPONENT)) {
+    if (__any_sync(0xffffffffu, fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) >
+                                    (ADJUSTS ? LARGEST_PLAIN_SHIFT : LARGEST_FUSED_EXPONENT))) {
         UNROLL
         for (int i = 0; i < SCORES; i++)
-            scores[i] = rounded_product(scores[i], to_exponent);
-        to_exponent = 1;
+            scores[i] =
+                ADJUSTS ? scores[i] + shifts[half_of(i)] : rounded_product(scores[i], to_exponent);
+        if (ADJUSTS)
+            shifts[0] = shifts[1] = 0;
+        else
+            to_exponent = 1;
     }
     UNROLL
     for (int i = 0; i < SCORES; i++) {
-        scores[i] = power_of_two(fmaf(scores[i], to_exponent, shifts[half_of(i)]));
+        scores[i] = power_of_two(fmaf(scores[i], to_exponent, shifts[half_of(i)] * MAX_TO_LOG2));
         rows.total[half_of(i)] += scores[i];
     }
+    drop(allowed, scores);
 }
 
 FUNCTION void rescale(float (&o)[O_SUMS], const float (&factors)[2]) {
@@ -67,7 +79,6 @@ FUNCTION void rescale(float (&o)[O_SUMS], const float (&factors)[2]) {
 }
 
 FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float (&o)[O_SUMS]) {
-    const attention_arguments &shape = self.work.shape;
     float scores[SCORES], factors[2];
     u32 weights[SCORES / 2];
 
@@ -79,7 +90,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     release_stage(self, self.first);
     if (note.steps == 1)
         release_item(self);
-    softmax_step(shape, scores, allowed, rows, factors);
+    softmax_step(self.work, scores, allowed, rows, factors);
     narrow_scores(scores, weights);
 
     NO_UNROLL
@@ -98,7 +109,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
         release_stage(self, self.first);
         if (left == 1)
             release_item(self);
-        softmax_step(shape, scores, allowed, rows, factors);
+        softmax_step(self.work, scores, allowed, rows, factors);
         pin(scores);
         keep_order(self);
         WGMMA_WAIT(0);
@@ -126,8 +137,9 @@ FUNCTION void finish(const job &work, const item_note &note, const softmax &rows
         float total = quad_sum(rows.total[half]);
         if (token < end_row_of(work, note))
             factors[half] = finish_row(shape, work.sinks, work.second_out, work.scratch, item,
-                                       token, rows.running_max[half] * LN_2,
-                                       token < note.own_rows ? total : 0, fresh_id() % 4 == 0);
+                                       token, rows.running_max[half] * (ADJUSTS ? 1 : LN_2),
+                                       token < note.own_rows ? total : 0, fresh_id() % 4 == 0) *
+                            dropout_scale(work);
     }
     if (shape.splits > 1)
         store_partial(work, note, o, factors, partial_o_target(shape, work.scratch, item), 0,

@@ -192,11 +192,19 @@ FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk 
                                            token + GRANULE > other_end_near(shape, tokens, token));
         u32 masked = __ballot_sync(0xffffffffu, always_masked || needs_mask(path, token)) |
                      (HAS_KEY_COUNTS ? padded : 0);
+        int own = note.item.first_token;
+        u32 partial =
+            MASKS_PAIRS ? __ballot_sync(0xffffffffu, token != NO_TOKEN &&
+                                                         !is_full_block(scorer_of(self.work, slice),
+                                                                        OWNS_KEYS ? token : own,
+                                                                        OWNS_KEYS ? own : token))
+                        : 0;
         NO_UNROLL
         for (int i = 0; i < min(32 / SEGMENTS, end - from); i++) {
             u32 lanes = ((1u << SEGMENTS) - 1) << i * SEGMENTS;
             step_note step = {
                 (masked & lanes ? STEP_NEEDS_MASK : 0) | (padded & lanes ? STEP_PADDED : 0), slice};
+            step.flags |= ((partial & lanes) >> i * SEGMENTS) * STEP_PARTIAL;
             int pages[SEGMENTS];
             UNROLL
             for (int s = 0; s < SEGMENTS; s++) {

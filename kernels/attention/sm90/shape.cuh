@@ -2,6 +2,7 @@
 #ifndef ATTENTION_SM90_SHAPE_CUH
 #define ATTENTION_SM90_SHAPE_CUH
 
+#include "kernels/attention/dropout.h"
 #include "kernels/attention/sm90/products.cuh"
 
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
@@ -36,6 +37,7 @@
 
 #define STEP_NEEDS_MASK 1 // Some pairs do not count.
 #define STEP_PADDED 2     // Some rows are padding that TMA did not make 0.
+#define STEP_PARTIAL 4    // Shifted by a segment: the masks apply to it.
 
 struct step_note {
     int flags; // If SCATTERED, a byte from each warp, which is 1 if it needs a mask.
@@ -74,7 +76,14 @@ struct job {
     const u8 *q, *grad_o;
     u8 *scratch, *out, *second_out;
     u8 *pool;
+    scorer scoring;
 };
+
+FUNCTION scorer scorer_of(const job &work, int slice) {
+    scorer scoring = work.scoring;
+    scoring.slice = slice;
+    return scoring;
+}
 
 FUNCTION mailbox &mail(const job &work) {
     return *(mailbox *)(work.pool + MAILBOX_AT);

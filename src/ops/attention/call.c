@@ -11,6 +11,11 @@
 #define GRADIENT(field) \
     { "gradients." #field, offsetof(blksp_attention_gradients, field) }
 
+#define FUNCTION_TENSOR(n)                                                           \
+    [BSP_FUNCTION_TENSOR + (n)] = {"functions.tensors[" #n "]",                      \
+                                   offsetof(blksp_attention_functions, tensors[n])}, \
+                           [BSP_GRAD_FUNCTION_TENSOR + (n)] = GRADIENT(tensors[n])
+
 static const struct {
     const char *name;
     size_t offset;
@@ -45,6 +50,15 @@ static const struct {
     [BSP_GRAD_SINKS] = GRADIENT(sinks),
     [BSP_GRAD_EMBEDDINGS] = GRADIENT(embeddings),
     [BSP_GRAD_BIAS] = GRADIENT(bias),
+    [BSP_FULL_BLOCKS] = TENSOR(full_blocks),
+    FUNCTION_TENSOR(0),
+    FUNCTION_TENSOR(1),
+    FUNCTION_TENSOR(2),
+    FUNCTION_TENSOR(3),
+    FUNCTION_TENSOR(4),
+    FUNCTION_TENSOR(5),
+    FUNCTION_TENSOR(6),
+    FUNCTION_TENSOR(7),
 };
 
 const char *bsp_role_name(bsp_role role) {
@@ -56,8 +70,7 @@ static bool is_required(bool is_backward, bsp_role role) {
 }
 
 static bool are_packed_gradients(const bsp_attention_call *call, bsp_role a, bsp_role b) {
-    const unsigned packable = 1u << BSP_GRAD_Q | 1u << BSP_GRAD_K | 1u << BSP_GRAD_V;
-    return (packable >> a & packable >> b & 1) &&
+    return bsp_min(a, b) >= BSP_GRAD_Q && bsp_max(a, b) <= BSP_GRAD_V &&
            bsp_are_interleaved(&call->arrays[a], &call->arrays[b]);
 }
 
@@ -71,6 +84,35 @@ static blksp_status check_apart(const bsp_attention_call *call) {
                                              &call->arrays[other].matrix));
     }
     return BLKSP_OK;
+}
+
+// The roles from `first` up to `end` are fields of `holder`.
+static blksp_status read_roles(const blksp_context *context, const void *holder, bsp_role first,
+                               bsp_role end, unsigned flags, bsp_attention_call *out) {
+    for (bsp_role role = first; role < end; role++) {
+        const blksp_tensor *tensor =
+            *(const blksp_tensor *const *)((const char *)holder + fields[role].offset);
+        unsigned access = bsp_role_is_output(out->is_backward, role) ? BSP_OUTPUT : BSP_INPUT;
+        out->given[role] = tensor;
+        if (tensor || is_required(out->is_backward, role))
+            BSP_TRY(bsp_array_from_tensor(context, tensor, fields[role].name, flags | access,
+                                          &out->arrays[role]));
+    }
+    return BLKSP_OK;
+}
+
+static blksp_status read_functions(const blksp_context *context,
+                                   const blksp_attention_functions *functions, unsigned flags,
+                                   bsp_attention_call *out) {
+    BSP_TRY(bsp_read_struct("functions", functions, &out->functions, sizeof out->functions));
+    return read_roles(context, &out->functions, BSP_FUNCTION_TENSOR, BSP_FULL_BLOCKS, flags, out);
+}
+
+blksp_status bsp_attention_read_functions(const blksp_context *context,
+                                          const blksp_attention_functions *functions,
+                                          bsp_attention_call *out) {
+    *out = (bsp_attention_call){0};
+    return read_functions(context, functions, 0, out);
 }
 
 blksp_status bsp_attention_read_tensors(const blksp_context *context,
@@ -92,17 +134,12 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
                                 .has_selection = own_tensors.selection != NULL,
                                 .query_block = selection.query_block,
                                 .key_block = selection.key_block};
-    for (bsp_role role = 0; role < BSP_ROLES; role++) {
-        const char *holder = role >= BSP_GRAD_O ? (char *)&own_gradients
-                             : role >= BSP_INDICES && role <= BSP_KEY_COUNTS ? (char *)&selection
-                                                                             : (char *)&own_tensors;
-        const blksp_tensor *tensor = *(const blksp_tensor *const *)(holder + fields[role].offset);
-        unsigned access = bsp_role_is_output(out->is_backward, role) ? BSP_OUTPUT : BSP_INPUT;
-        out->given[role] = tensor;
-        if (tensor || is_required(out->is_backward, role))
-            BSP_TRY(bsp_array_from_tensor(context, tensor, fields[role].name, flags | access,
-                                          &out->arrays[role]));
-    }
+    BSP_TRY(read_roles(context, &own_tensors, BSP_Q, BSP_INDICES, flags, out));
+    BSP_TRY(read_roles(context, &selection, BSP_INDICES, BSP_PAGE_TABLE, flags, out));
+    BSP_TRY(read_roles(context, &own_tensors, BSP_PAGE_TABLE, BSP_FUNCTION_TENSOR, flags, out));
+    BSP_TRY(read_functions(context, own_tensors.functions, flags, out));
+    BSP_TRY(read_roles(context, &own_tensors, BSP_FULL_BLOCKS, BSP_GRAD_O, flags, out));
+    BSP_TRY(read_roles(context, &own_gradients, BSP_GRAD_O, BSP_ROLES, flags, out));
     BSP_TRY(bsp_index_report_memory(context, own_tensors.report, &out->report));
     return check_apart(out);
 }

@@ -29,6 +29,8 @@ typedef enum bsp_role {
     BSP_COUNTS,
     BSP_KEY_COUNTS,
     BSP_PAGE_TABLE,
+    BSP_FUNCTION_TENSOR, // The first of them.
+    BSP_FULL_BLOCKS = BSP_FUNCTION_TENSOR + BLKSP_MAX_FUNCTION_TENSORS,
     BSP_GRAD_O,
     BSP_GRAD_LSE,
     BSP_GRAD_Q,
@@ -37,7 +39,8 @@ typedef enum bsp_role {
     BSP_GRAD_SINKS,
     BSP_GRAD_EMBEDDINGS,
     BSP_GRAD_BIAS,
-    BSP_ROLES
+    BSP_GRAD_FUNCTION_TENSOR,
+    BSP_ROLES = BSP_GRAD_FUNCTION_TENSOR + BLKSP_MAX_FUNCTION_TENSORS
 } bsp_role;
 
 // How many matrices an operand has along each axis of the slices: 1 or the batch, and 1, the key
@@ -64,7 +67,9 @@ typedef struct bsp_attention_call {
     int64_t widths; // Of all relative terms.
     int block;      // Of the layout and the compressed mask and bias, or 0 without any.
     bool has_selection;
-    int query_block, key_block; // Of the selection.
+    int query_block, key_block;          // Of the selection.
+    blksp_attention_functions functions; // Zeroed if there are none.
+    const char *source;                  // Theirs, once bsp_attention_add_source() has written it.
 } bsp_attention_call;
 
 // The tensor that holds the selection, if there is one.
@@ -99,6 +104,11 @@ blksp_status bsp_attention_read_tensors(const blksp_context *context,
                                         const blksp_attention_tensors *tensors,
                                         const blksp_attention_gradients *gradients, unsigned flags,
                                         bsp_attention_call *out);
+
+// The same for a call that has only the functions' tensors.
+blksp_status bsp_attention_read_functions(const blksp_context *context,
+                                          const blksp_attention_functions *functions,
+                                          bsp_attention_call *out);
 
 // Completes the call: checks the options, and that the tensors agree.
 blksp_status bsp_attention_check(const blksp_attention_options *options, bsp_attention_call *call);

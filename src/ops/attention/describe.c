@@ -3,6 +3,7 @@
 #include "base/host.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     LARGEST_BLOCK = 1024,
@@ -107,7 +108,7 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .sink_tokens = options->window ? (i32)bsp_min(options->sink_tokens, call->keys) : 0,
         .hides_pairs = (options->causal && call->queries > 1) || options->window ||
                        call->given[BSP_QUERY_DOCUMENTS] || call->given[BSP_MASK] ||
-                       call->given[BSP_BIAS] || first_tokens,
+                       call->given[BSP_BIAS] || first_tokens || call->source,
         .documents = (i32)bsp_max(call->arrays[BSP_QUERY_DOCUMENTS].shape[3] - 1, 0),
         .sinks_map = map_of(call, call->arrays[BSP_SINKS].shape[3], false),
         .page_shift = is_paged ? bsp_log2(call->arrays[BSP_K].shape[2]) : 0,
@@ -183,7 +184,17 @@ static int selection_width(const bsp_attention_call *call) {
                                           : columns);
 }
 
+unsigned bsp_attention_tensor_gradients(const bsp_attention_call *call) {
+    unsigned bits = 0;
+    for (int i = 0; i < BLKSP_MAX_FUNCTION_TENSORS; i++)
+        bits |= call->given[BSP_GRAD_FUNCTION_TENSOR + i] ? 1u << i : 0;
+    return bits;
+}
+
 void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_problem *out) {
+    const blksp_attention_functions *functions = &call->functions;
+    bool has_full_blocks =
+        call->given[BSP_FULL_BLOCKS] && (call->given[BSP_MASK] || functions->mask);
     int by_queries = call->is_backward ? PASS_GRAD_Q : PASS_FORWARD;
     *out = (bsp_attention_problem){
         .dtype = call->arrays[BSP_Q].matrix.dtype,
@@ -197,7 +208,15 @@ void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_proble
         .has_bias = call->given[BSP_BIAS] != NULL,
         .has_dropout = call->options.dropout != 0,
         .has_relative_terms = call->options.relative_terms != 0,
-        .has_compressed_pairs = call->arrays[BSP_MASK].matrix.layout ||
+        .has_allowing_mask = call->given[BSP_MASK] && call->options.mask_allows,
+        .has_full_blocks = has_full_blocks,
+        .source = call->source,
+        .has_mask_function = functions->mask != NULL,
+        .has_score_function = functions->score != NULL,
+        .has_derivative = call->is_backward && functions->score &&
+                          strcmp(functions->derivative, "return 1;") != 0,
+        .tensor_gradients = bsp_attention_tensor_gradients(call),
+        .has_compressed_pairs = has_full_blocks || call->arrays[BSP_MASK].matrix.layout ||
                                 call->arrays[BSP_BIAS].matrix.layout ||
                                 call->arrays[BSP_GRAD_BIAS].matrix.layout,
         .unpacked = describe_pass(call, by_queries),
@@ -233,7 +252,9 @@ score_arguments bsp_attention_features(const bsp_attention_call *call) {
         .grad_bias = pair_matrix_of(call, BSP_GRAD_BIAS, (bsp_sharing){call->batch, call->heads}),
         .term_count = call->options.relative_terms,
         .widths = (i32)call->widths,
-        .has_validity = call->given[BSP_QUERY_VALIDITY] != NULL,
+        .flags = (call->given[BSP_QUERY_VALIDITY] ? WITH_VALIDITY : 0) |
+                 (call->options.mask_allows ? WITH_ALLOWING_MASK : 0) |
+                 (call->given[BSP_FULL_BLOCKS] ? WITH_FULL_BLOCKS : 0),
         .bias_dtype = call->arrays[BSP_BIAS].matrix.dtype,
         .dropout_threshold = (i32)lround(call->options.dropout * DRAWS),
         .dropout_scale = (float)(1 / (1 - call->options.dropout)),

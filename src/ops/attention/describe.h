@@ -14,6 +14,9 @@ static inline bool bsp_attention_has_dense_copy(const bsp_attention_call *call, 
 // tensor's is that of its dense form.
 attention_view bsp_attention_view(const bsp_attention_call *call, bsp_role role);
 
+// As in bsp_attention_problem.
+unsigned bsp_attention_tensor_gradients(const bsp_attention_call *call);
+
 // The tensor that holds the lengths or documents of one side, if there are any.
 bsp_role bsp_attention_bounds_role(const bsp_attention_call *call, bool of_keys);
 

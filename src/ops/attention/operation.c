@@ -54,7 +54,8 @@ static unsigned needed_passes(const bsp_attention_call *call) {
     const blksp_tensor *const *given = call->given;
     if (!call->is_backward)
         return 1u << PASS_FORWARD;
-    bool by_queries = given[BSP_GRAD_Q] || given[BSP_GRAD_BIAS] || given[BSP_GRAD_EMBEDDINGS];
+    bool by_queries = given[BSP_GRAD_Q] || given[BSP_GRAD_BIAS] || given[BSP_GRAD_EMBEDDINGS] ||
+                      bsp_attention_tensor_gradients(call);
     bool by_keys = given[BSP_GRAD_K] || given[BSP_GRAD_V];
     return (unsigned)by_queries << PASS_GRAD_Q | (unsigned)by_keys << PASS_GRAD_KV;
 }
@@ -71,7 +72,7 @@ static blksp_status describe(const void *checked, void *described, bsp_descripti
 
 // It has no padding.
 typedef struct planned_options {
-    int64_t has_scale, causal, deterministic, window, sink_tokens, relative_terms;
+    int64_t has_scale, causal, deterministic, window, sink_tokens, relative_terms, mask_allows;
     int32_t query_block, key_block;
     double scale, soft_cap, dropout;
     bsp_pair_sharing sharing;
@@ -104,6 +105,7 @@ void bsp_attention_as_call(bsp_attention_call *call, bsp_call *out) {
                    call, options->tier, options->tile, out);
     out->patterns[0] = call->layout;
     out->arrays = call->arrays;
+    out->source = call->source;
     planned_options planned = {
         .has_scale = options->has_scale,
         .causal = options->causal,
@@ -111,6 +113,7 @@ void bsp_attention_as_call(bsp_attention_call *call, bsp_call *out) {
         .window = options->window,
         .sink_tokens = options->sink_tokens,
         .relative_terms = options->relative_terms,
+        .mask_allows = options->mask_allows,
         .query_block = call->query_block,
         .key_block = call->key_block,
         .scale = options->has_scale ? options->scale : 0,

@@ -18,6 +18,7 @@ static blksp_status plan_backward(bsp_planner *planner) {
     if (passes >> PASS_GRAD_KV & 1)
         BSP_TRY(bsp_plan_repair(planner, PASS_GRAD_KV));
     BSP_TRY(bsp_plan_sink_gradient(planner));
+    BSP_TRY(bsp_plan_function_gradients(planner));
     return bsp_plan_relative_gradients(planner);
 }
 
@@ -34,6 +35,7 @@ blksp_status bsp_attention_emit(bsp_planner *planner) {
     bsp_choice choice;
     const bsp_kernel *none;
     BSP_TRY(bsp_plan_choose(planner, choose_family, BSP_EVERY_PASS, false, &choice, &none));
+    BSP_TRY(bsp_plan_function_tensors(planner));
     BSP_TRY(bsp_reserve_lists(planner));
     BSP_TRY(bsp_plan_dense_inputs(planner));
     BSP_TRY(bsp_plan_relative_table(planner));

@@ -3,6 +3,7 @@
 #define BSP_ATTENTION_PLAN_H
 
 #include "ops/attention/describe.h"
+#include "ops/attention/functions/functions.h"
 #include "plan/plan.h"
 
 extern const bsp_operation bsp_attention_operation, bsp_attention_backward_operation;
@@ -41,6 +42,7 @@ typedef struct bsp_attention_state {
     score_arguments features;
     bsp_memory terms;
     bsp_selection_lists lists;
+    bsp_function_tensors function_tensors;
     bool is_fused; // Whether PASS_GRAD_KV also gives the gradient of q.
     int64_t dense_copy_at[BSP_ROLES], statistics_at, alarm_at; // Places in scratch.
 } bsp_attention_state;

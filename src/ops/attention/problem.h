@@ -21,7 +21,14 @@ typedef struct bsp_attention_problem {
     bool has_indices, has_counts, has_key_counts; // Of the selection.
     bool deterministic;
     bool has_mask, has_bias, has_dropout, has_relative_terms;
-    bool has_compressed_pairs; // The mask, the bias or its gradient.
+    bool has_allowing_mask, has_full_blocks;
+    // Whether a pair's block must be looked up: for `full_blocks`, or a compressed mask, bias or
+    // gradient of that.
+    bool has_compressed_pairs;
+    const char *source; // Of the functions, or NULL.
+    bool has_mask_function, has_score_function;
+    bool has_derivative;       // A backward's, unless it is 1.
+    unsigned tensor_gradients; // A bit for each of the functions' tensors that gets one.
     // For each pass, all but the origins, the places in scratch and the schedule's fields. The
     // first is unset in a backward, and the others in a forward.
     // Without a layout or selection, blocks are the largest that there are.
@@ -32,7 +39,7 @@ typedef struct bsp_attention_problem {
 // Whether pairs get anything of their own, beyond what follows from their positions.
 static inline bool bsp_has_pair_features(const bsp_attention_problem *problem) {
     return problem->has_mask || problem->has_bias || problem->has_dropout ||
-           problem->has_relative_terms;
+           problem->has_relative_terms || problem->source;
 }
 
 static inline bool bsp_is_paged(const attention_arguments *shape) {

@@ -3,6 +3,7 @@
 #include "ops/attention/plan.h"
 #include "plan/reuse.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 struct blksp_attention_plan {
@@ -11,7 +12,31 @@ struct blksp_attention_plan {
     blksp_attention_options options; // Without the tile.
     bsp_pair_sharing sharing;
     int query_block, key_block;
+    char source[]; // Of the functions.
 };
+
+static blksp_status hold(blksp_context *context, bsp_attention_call *checked,
+                         blksp_attention_plan **out) {
+    bsp_call call;
+    bsp_attention_as_call(checked, &call);
+    const char *source = checked->source ? checked->source : "";
+    size_t source_bytes = strlen(source) + 1;
+    bsp_held_plan *held;
+    BSP_TRY(bsp_held_plan_create(context, &call, sizeof **out + source_bytes, &held));
+    *out = (blksp_attention_plan *)held;
+    memcpy((*out)->source, source, source_bytes);
+    return BLKSP_OK;
+}
+
+static blksp_status check_source(const blksp_attention_plan *plan, bsp_attention_call *checked) {
+    bsp_text source = {0};
+    blksp_status status = bsp_attention_add_source(checked, &source);
+    if (status == BLKSP_OK && strcmp(source.data ? source.data : "", plan->source) != 0)
+        status = BSP_INVALID("functions differs from the planned one in its text");
+    free(source.data);
+    checked->source = plan->source[0] ? plan->source : NULL;
+    return status;
+}
 
 blksp_status blksp_attention_plan_create(blksp_context *context,
                                          const blksp_attention_tensors *tensors,
@@ -22,12 +47,14 @@ blksp_status blksp_attention_plan_create(blksp_context *context,
     bsp_attention_call checked;
     BSP_TRY(bsp_attention_read_tensors(context, tensors, gradients, BSP_BUFFER_OPTIONAL, &checked));
     BSP_TRY(bsp_attention_check(options, &checked));
-    bsp_call call;
-    bsp_attention_as_call(&checked, &call);
-    bsp_held_plan *held;
-    BSP_TRY(bsp_held_plan_create(context, &call, sizeof **out, &held));
-    blksp_attention_plan *plan = (blksp_attention_plan *)held;
-    const bsp_plan *made = held->plan;
+    blksp_attention_plan *plan = NULL;
+    bsp_text source = {0};
+    blksp_status status = bsp_attention_add_source(&checked, &source);
+    if (status == BLKSP_OK)
+        status = hold(context, &checked, &plan);
+    free(source.data);
+    BSP_TRY(status);
+    const bsp_plan *made = plan->held.plan;
     plan->info = (blksp_attention_plan_info){.tier = made->family->tier,
                                              .kernel = made->kernel_name,
                                              .tile = made->tile_text,
@@ -66,6 +93,7 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
     bsp_attention_as_call(&checked, &call);
     BSP_TRY(bsp_held_plan_check(held, &call));
     BSP_TRY(bsp_attention_check(&plan->options, &checked));
+    BSP_TRY(check_source(plan, &checked));
     if (memcmp(&checked.sharing, &plan->sharing, sizeof checked.sharing) != 0)
         return BSP_INVALID("a layout differs from the planned one in its heads");
     // The tables of the planned layouts are on the device, and live as long as the plan.

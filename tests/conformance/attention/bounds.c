@@ -4,6 +4,7 @@
 // place because matrix units truncate. An error in a score is a relative one in its weight. Weights
 // and the gradients of scores may be rounded to the problem's dtype, as a matrix unit needs them.
 // The backward is given the reference's o and lse, so it inherits no error from the forward.
+#include "attention/functions.h"
 #include "attention/problem.h"
 
 #include <float.h>
@@ -116,6 +117,20 @@ static void bound_relative_terms(const evaluation *e, const ref_attention_pair *
     }
 }
 
+// Also adds to the values, since the reference knows no function's gradient.
+static void bound_table(const evaluation *e, const ref_attention_pair *pair, double of_score) {
+    const ref_attention *attention = e->attention;
+    ref_place at = ref_attention_place(attention, &e->row, pair->key);
+    double gradient = pair->probability * pair->surplus;
+    double error = of_score + fabs(gradient) * sum_error(attention->batch * attention->queries *
+                                                         attention->keys);
+    e->values[GRAD_TABLE][gain_index(at)] += gradient * pair->capped;
+    e->errors[GRAD_TABLE][gain_index(at)] +=
+        error * fabs(pair->capped) + fabs(gradient) * capped_error(e, pair);
+    e->values[GRAD_TABLE][offset_index(at)] += gradient;
+    e->errors[GRAD_TABLE][offset_index(at)] += error;
+}
+
 static void bound_backward_pair(const evaluation *e, const ref_attention_pair *pair) {
     const ref_attention *attention = e->attention;
     int64_t key = pair->key_row, features = attention->features;
@@ -129,13 +144,16 @@ static void bound_backward_pair(const evaluation *e, const ref_attention_pair *p
     double size = pair->probability * fabs(pair->surplus);
     if (e->errors[GRAD_BIAS])
         e->errors[GRAD_BIAS][e->index * attention->keys + pair->key] = of_score;
+    if (e->errors[GRAD_TABLE])
+        bound_table(e, pair, of_score);
     int64_t all_terms = attention->batch * attention->heads * attention->queries + attention->keys;
     bound_relative_terms(e, pair, of_score + size * sum_error(all_terms));
 
     // The weight may be rounded before it is multiplied, and the product before or after the scale.
     double of_slope = cap == 0 ? 0 : 2 * capped_error(e, pair) / cap;
-    double of_product = scale * (of_score + size * (2 * e->rounding * pair->slope + of_slope)) +
-                        fmax(scale, 1) * e->underflow;
+    double of_product =
+        scale * (of_score + size * (2 * e->rounding * fabs(pair->slope) + of_slope)) +
+        fmax(scale, 1) * e->underflow;
     spread(e->errors[GRAD_Q], e->index, of_product + scale * size * sum_error(e->row.count),
            attention->k, key, features);
     spread(e->errors[GRAD_K], key, of_product + scale * size * sum_error(sharing_queries),
@@ -193,6 +211,8 @@ static void evaluate_backward(arena *owner, arena *scratch, evaluation *e,
                      ref_element_count(&tensors[primals[i]]->pattern));
     if (tensors[GRAD_BIAS])
         allocate(owner, scratch, e, GRAD_BIAS, rows * attention->keys);
+    if (tensors[GRAD_TABLE])
+        allocate(owner, scratch, e, GRAD_TABLE, attention->heads * TABLE_COLUMNS);
     attention_store(tensors[O], e->values[O]);
     attention_store(tensors[LSE], e->values[LSE]);
     e->gradients = (ref_attention_gradients){values_of(scratch, tensors[O]),

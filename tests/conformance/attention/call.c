@@ -1,5 +1,6 @@
 #include "attention/call.h"
 
+#include "attention/functions.h"
 #include "harness/planning.h"
 
 #include <inttypes.h>
@@ -59,6 +60,7 @@ attention_call attention_upload(test_trial *trial, const attention_problem *prob
         call.selection = (blksp_selection){.struct_size = sizeof call.selection,
                                            .query_block = recipe->query_block,
                                            .key_block = recipe->key_block};
+    call.functions = function_texts;
     call.report = trial_report(trial);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
         if (!problem->tensors[operand])
@@ -96,7 +98,11 @@ static const blksp_tensor *view_of(const attention_call *call, attention_operand
     return call->tensors[operand].host ? &call->tensors[operand].view : NULL;
 }
 
-blksp_attention_tensors attention_tensors(const attention_call *call, blksp_selection *selection) {
+blksp_attention_tensors attention_tensors(const attention_call *call, attention_parts *parts) {
+    parts->functions = call->functions;
+    parts->functions.tensors[0] = view_of(call, TABLE);
+    parts->functions.tensors[1] = view_of(call, LABELS);
+    blksp_selection *selection = &parts->selection;
     *selection = call->selection;
     selection->indices = view_of(call, INDICES);
     selection->mask = view_of(call, SELECTION_MASK);
@@ -125,7 +131,9 @@ blksp_attention_tensors attention_tensors(const attention_call *call, blksp_sele
                                      .offset = call->problem->recipe.offset,
                                      .report = call->report,
                                      .selection = selection->struct_size ? selection : NULL,
-                                     .page_table = view_of(call, PAGE_TABLE)};
+                                     .page_table = view_of(call, PAGE_TABLE),
+                                     .functions = view_of(call, TABLE) ? &parts->functions : NULL,
+                                     .full_blocks = view_of(call, FULL_BLOCKS)};
 }
 
 blksp_attention_gradients attention_gradients(const attention_call *call) {
@@ -137,7 +145,8 @@ blksp_attention_gradients attention_gradients(const attention_call *call) {
                                        .v = view_of(call, GRAD_V),
                                        .sinks = view_of(call, GRAD_SINKS),
                                        .embeddings = view_of(call, GRAD_EMBEDDINGS),
-                                       .bias = view_of(call, GRAD_BIAS)};
+                                       .bias = view_of(call, GRAD_BIAS),
+                                       .tensors = {view_of(call, GRAD_TABLE)}};
 }
 
 // For dtypes of two bytes.
@@ -160,7 +169,7 @@ static bool cuts_fragments(const attention_recipe *recipe) {
 
 static bool has_compressed_pairs(const attention_call *call) {
     return call->tensors[MASK].view.layout || call->tensors[BIAS].view.layout ||
-           call->tensors[GRAD_BIAS].view.layout;
+           call->tensors[GRAD_BIAS].view.layout || view_of(call, FULL_BLOCKS);
 }
 
 static bool matrix_must_accept(const attention_call *call) {
@@ -178,8 +187,10 @@ static bool matrix_must_accept(const attention_call *call) {
 
 static bool hopper_must_accept(const attention_call *call) {
     const attention_recipe *recipe = &call->problem->recipe;
+    bool has_terms = view_of(call, MASK) || view_of(call, BIAS) || view_of(call, TABLE) ||
+                     recipe->options.dropout != 0;
     return matrix_must_accept(call) && (recipe->backward || !cuts_fragments(recipe)) &&
-           !view_of(call, MASK) && !view_of(call, BIAS) && recipe->options.dropout == 0 &&
+           !(has_terms && recipe->query_block && recipe->query_block < 16) &&
            recipe->options.relative_terms == 0 && recipe->queries > 0 && recipe->keys > 0;
 }
 
@@ -196,8 +207,8 @@ static void destroy_plan(void *plan) {
 }
 
 blksp_attention_plan *attention_plan(test_trial *trial, const attention_call *call) {
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(call, &parts);
     blksp_attention_gradients gradients = attention_gradients(call);
     blksp_attention_plan *plan = NULL;
     attention_expect_accepted(
@@ -215,16 +226,16 @@ blksp_attention_plan *attention_plan(test_trial *trial, const attention_call *ca
 }
 
 blksp_status attention_run_plan(const attention_call *call, blksp_attention_plan *plan) {
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(call, &parts);
     blksp_attention_gradients gradients = attention_gradients(call);
     return blksp_attention_plan_run(plan, &tensors,
                                     call->problem->recipe.backward ? &gradients : NULL);
 }
 
 blksp_status attention_run_directly(test_trial *trial, const attention_call *call) {
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(call, &parts);
     blksp_attention_gradients gradients = attention_gradients(call);
     return call->problem->recipe.backward
                ? blksp_attention_backward(trial->context, &tensors, &gradients, &call->options)
@@ -307,7 +318,7 @@ void check_attention(test_trial *trial, const void *problem) {
     // A GPU has other kernels for the fast backward, and would split most of these small forwards.
     if (trial->target->place == ON_GPU) {
         attention_call other = call;
-        other.options.deterministic = !call.options.deterministic;
+        other.options.deterministic = !call.options.deterministic && !view_of(&call, GRAD_TABLE);
         other.options.tile = call.options.tile ? call.options.tile : "split=1";
         checked_tile = check_plan(trial, &other, NULL);
         attention_restore_outputs(trial, &call);

@@ -9,6 +9,7 @@ typedef struct attention_call {
     device_tensor tensors[ATTENTION_OPERANDS]; // Without a `host` where the call has none.
     const blksp_layout *layout;
     blksp_selection selection; // Without its tensors. There is none if `struct_size` is 0.
+    blksp_attention_functions functions; // Without its tensors.
     blksp_attention_options options;
     blksp_index_report *report;
 } attention_call;
@@ -18,8 +19,13 @@ attention_call attention_upload(test_trial *trial, const attention_problem *prob
 // Makes `call` use the handles of `model`, whose patterns are the same.
 void attention_share_layouts(attention_call *call, const attention_call *model);
 
-// These point into the call, and to `selection`, which is filled.
-blksp_attention_tensors attention_tensors(const attention_call *call, blksp_selection *selection);
+typedef struct attention_parts {
+    blksp_selection selection;
+    blksp_attention_functions functions;
+} attention_parts;
+
+// These point into the call, and to `parts`, which are filled.
+blksp_attention_tensors attention_tensors(const attention_call *call, attention_parts *parts);
 blksp_attention_gradients attention_gradients(const attention_call *call);
 
 // Plans the call, or ends the trial. The plan is destroyed with the trial.

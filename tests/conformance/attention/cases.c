@@ -11,6 +11,7 @@ void add_attention_cases(case_registry *registry) {
     add_attention_edge_cases(registry);
     add_attention_selection_cases(registry);
     add_attention_page_cases(registry);
+    add_attention_function_cases(registry);
     add_attention_group_cases(registry);
     add_attention_plan_cases(registry);
     add_attention_validation_cases(registry);

@@ -1,5 +1,6 @@
 // Scores so large that f32 cannot hold a row's log-sum-exp. Those of a row are equal or far apart,
 // so that no rounding changes its probabilities.
+#include "attention/functions.h"
 #include "attention/scenario.h"
 
 #include <float.h>
@@ -10,7 +11,7 @@ static bool is_covered(int64_t query) {
 }
 
 static void clear_first_feature(host_tensor *tensor) {
-    for (tensor_cursor at = {0}; host_tensor_next(tensor, &at);)
+    for (tensor_cursor at = {0}; tensor && host_tensor_next(tensor, &at);)
         if (at.column == 0)
             ref_store(tensor->dtype, 0, tensor->bytes + at.offset);
 }
@@ -20,6 +21,11 @@ static void cover_rows(attention_problem *problem, const double *covers, int cou
     host_tensor *q = problem->tensors[Q], *bias = problem->tensors[BIAS];
     clear_first_feature(problem->tensors[K]);
     clear_first_feature(problem->tensors[EMBEDDINGS]);
+    // The score function's offsets would be lost in the rounding.
+    host_tensor *table = problem->tensors[TABLE];
+    for (tensor_cursor at = {0}; table && host_tensor_next(table, &at);)
+        if (at.index != gain_index((ref_place){.head = at.row}))
+            ref_store(table->dtype, 0, table->bytes + at.offset);
     for (tensor_cursor at = {0}; host_tensor_next(q, &at);)
         if (is_covered(at.row) && at.column > 0)
             ref_store(q->dtype, 0, q->bytes + at.offset);
@@ -114,6 +120,10 @@ void add_attention_extreme_cases(case_registry *registry) {
     };
     ADD_SCENARIOS(registry, biased, RICH_FORM, RICH_SCOPE);
     ADD_SCENARIOS(registry, biased, RICH_SELECT_FORM, ON_DEVICES);
+    // Without relative terms, the Hopper tier takes these.
+    ADD_SCENARIOS(registry, biased, SMALL_FORM(.block = 64, .extras = WITH_BIAS), ON_DEVICES);
+    attention_add_scenarios(registry, biased, 2, SMALL_FORM(.extras = WITH_BIAS | WITH_FUNCTIONS),
+                            ON_DEVICES);
     ADD_SCENARIOS(registry, biased, EVERYTHING_FORM(SIDES(1, 16)), ON_DEVICES);
 
     static const attention_scenario products[] = {

@@ -88,6 +88,12 @@ void attention_fill_inputs(attention_problem *problem, generator *random) {
         else
             fill_relations(tensor, random);
     }
+    if (problem->tensors[TABLE]) {
+        fill_reals(problem->tensors[TABLE], random, 1);
+        fill_whole_numbers(problem->tensors[LABELS], random, 9);
+    }
+    if (problem->tensors[FULL_BLOCKS])
+        fill_truths(problem->tensors[FULL_BLOCKS], random, 0.4);
     if (recipe->key_block)
         attention_fill_selection(problem, random);
     if (recipe->page_size)
@@ -145,6 +151,7 @@ static void mark_pairs(arena *scratch, const attention_problem *problem, const n
     const double *bias = bare.bias.values;
     bare.features = bare.options.relative_terms = 0;
     bare.bias.values = NULL;
+    bare.functions.score = NULL;
     ref_attention_row row = {.pairs = ARENA_NEW(scratch, ref_attention_pair, bare.keys)};
     for (int64_t index = 0; index < bare.batch * bare.heads * bare.queries; index++) {
         ref_attention_open_row(&bare, index, &row);

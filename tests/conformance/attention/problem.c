@@ -1,5 +1,7 @@
 #include "attention/problem.h"
 
+#include "attention/functions.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -25,6 +27,9 @@ static const char *const names[ATTENTION_OPERANDS] = {"q",
                                                       "selection.mask",
                                                       "counts",
                                                       "key_counts",
+                                                      "functions.tensors[0]",
+                                                      "functions.tensors[1]",
+                                                      "full_blocks",
                                                       "page_table",
                                                       "gradients.o",
                                                       "gradients.lse",
@@ -33,7 +38,8 @@ static const char *const names[ATTENTION_OPERANDS] = {"q",
                                                       "gradients.v",
                                                       "gradients.sinks",
                                                       "gradients.embeddings",
-                                                      "gradients.bias"};
+                                                      "gradients.bias",
+                                                      "gradients.tensors[0]"};
 
 bool attention_is_output(const attention_recipe *recipe, attention_operand operand) {
     return recipe->backward ? operand >= GRAD_Q : operand == O || operand == LSE;
@@ -41,7 +47,7 @@ bool attention_is_output(const attention_recipe *recipe, attention_operand opera
 
 // The operand itself, unless it is a gradient.
 static attention_operand primal_of(attention_operand operand) {
-    static const attention_operand primals[] = {O, LSE, Q, K, V, SINKS, EMBEDDINGS, BIAS};
+    static const attention_operand primals[] = {O, LSE, Q, K, V, SINKS, EMBEDDINGS, BIAS, TABLE};
     return operand < GRAD_O ? operand : primals[operand - GRAD_O];
 }
 
@@ -126,6 +132,15 @@ static ref_pattern shape_of(const attention_recipe *recipe, attention_operand op
                         attention_query_blocks(recipe));
     case KEY_COUNTS:
         return matrices(1, 1, attention_key_blocks(recipe));
+    case TABLE:
+        return matrices(1, recipe->heads, TABLE_COLUMNS);
+    case LABELS:
+        return matrices(1, recipe->batch, recipe->keys);
+    case FULL_BLOCKS:
+        return recipe->key_block
+                   ? matrices(count, attention_query_blocks(recipe), attention_key_blocks(recipe))
+                   : matrices(count, round_up(recipe->queries, recipe->block) / recipe->block,
+                              round_up(recipe->keys, recipe->block) / recipe->block);
     case PAGE_TABLE:
         return matrices(1, sequence_count(recipe), recipe->keys / recipe->page_size);
     case QUERY_LENGTHS:
@@ -143,7 +158,7 @@ static blksp_dtype dtype_of(const attention_recipe *recipe, attention_operand pr
     if (primal == LSE || primal == SINKS)
         return BLKSP_F32;
     if (primal == MASK || primal == QUERY_VALIDITY || primal == KEY_VALIDITY ||
-        primal == SELECTION_MASK)
+        primal == SELECTION_MASK || primal == FULL_BLOCKS)
         return BLKSP_BOOL;
     return primal == BIAS || (primal >= QUERY_RELATIONS && primal != PAGE_TABLE)
                ? recipe->operands[primal].dtype
@@ -167,6 +182,9 @@ static tensor_placement placement_of(const attention_recipe *recipe, attention_o
             (primal == COUNTS && !selection_heads(recipe));
     if (primal == INDICES || primal == SELECTION_MASK)
         placement.heads = selection_heads(recipe);
+    if (primal == FULL_BLOCKS)
+        placement.heads = attention_heads_of(recipe, own->sharing);
+    placement.drop_unit_batch |= primal == TABLE || primal == LABELS;
     return placement;
 }
 
@@ -223,6 +241,10 @@ static ref_selection selection_of(arena *owner, const attention_problem *problem
 static ref_attention reference_of(arena *owner, const attention_problem *problem) {
     const attention_recipe *recipe = &problem->recipe;
     host_tensor *const *tensors = problem->tensors;
+    const ref_functions functions = {
+        reference_mask,
+        reference_score,
+        {matrix_of(owner, tensors[TABLE]), matrix_of(owner, tensors[LABELS])}};
     return (ref_attention){.batch = recipe->batch,
                            .heads = recipe->heads,
                            .key_heads = recipe->key_heads,
@@ -255,7 +277,11 @@ static ref_attention reference_of(arena *owner, const attention_problem *problem
                            .first_tokens = recipe->first_tokens,
                            .selection = selection_of(owner, problem),
                            .page_size = recipe->page_size,
-                           .page_table = integers_of(owner, tensors[PAGE_TABLE])};
+                           .page_table = integers_of(owner, tensors[PAGE_TABLE]),
+                           .functions = tensors[TABLE] ? functions : (ref_functions){0},
+                           .full_blocks = matrix_of(owner, tensors[FULL_BLOCKS]),
+                           .full_heads =
+                               attention_heads_of(recipe, recipe->operands[FULL_BLOCKS].sharing)};
 }
 
 // What pages and selections need of a recipe, whatever its scenario changed.

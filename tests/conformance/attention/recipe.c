@@ -189,6 +189,28 @@ static void add_relative_terms(attention_recipe *recipe, generator *random) {
         operands[QUERY_VALIDITY].sharing = operands[KEY_VALIDITY].sharing = PER_SLICE;
 }
 
+static void add_functions(attention_recipe *recipe, generator *random) {
+    static const attention_operand operands[] = {TABLE, LABELS, GRAD_TABLE};
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        recipe->operands[operands[i]] =
+            (attention_operand_recipe){ONE, .placement = random_placement(random), .scale = 1};
+    // Both are part of the program.
+    recipe->operands[TABLE].dtype = recipe->dtype;
+    recipe->operands[LABELS].dtype = BLKSP_I64;
+    recipe->options.deterministic = false;
+}
+
+static void add_full_blocks(attention_recipe *recipe, generator *random) {
+    recipe->operands[FULL_BLOCKS] = (attention_operand_recipe){
+        sharing_of_matrix(random), .placement = random_placement(random)};
+}
+
+static void add_allowing_mask(attention_recipe *recipe, generator *random) {
+    recipe->operands[MASK].sharing = sharing_of_matrix(random);
+    recipe->operands[MASK].compressed = false;
+    recipe->options.mask_allows = true;
+}
+
 static void misalign(attention_recipe *recipe, generator *random) {
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
         bool column_major = random_chance(random, 0.25);
@@ -267,7 +289,8 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
     recipe.layout_pattern = random_pattern_kind(random, true);
     recipe.patterns.state = random_bits(random);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++)
-        if (operand < INDICES || operand > PAGE_TABLE || form.key_block || form.page_size)
+        if ((operand < INDICES || operand > PAGE_TABLE || form.key_block || form.page_size) &&
+            (operand < TABLE || operand > FULL_BLOCKS) && operand != GRAD_TABLE)
             recipe.operands[operand] = draw_operand(random, operand);
     if (form.key_block)
         add_selection(&recipe, random);
@@ -279,8 +302,9 @@ attention_recipe attention_random_recipe(generator *random, attention_form form,
     recipe.operands[Q].scale = 2;
     recipe.operands[K].scale = 1.75;
     // In the order of the bits of `extras`.
-    static attention_change *const extras[] = {add_soft_cap, add_mask,           add_bias,
-                                               add_dropout,  add_relative_terms, misalign};
+    static attention_change *const extras[] = {
+        add_soft_cap, add_mask,      add_bias,        add_dropout,      add_relative_terms,
+        misalign,     add_functions, add_full_blocks, add_allowing_mask};
     for (int bit = 0; bit < COUNT_OF(extras); bit++)
         if (form.extras >> bit & 1)
             extras[bit](&recipe, random);

@@ -26,6 +26,9 @@ typedef enum attention_operand {
     SELECTION_MASK,
     COUNTS,
     KEY_COUNTS,
+    TABLE, // This and the next are the tensors of functions.h.
+    LABELS,
+    FULL_BLOCKS,
     PAGE_TABLE,
     GRAD_O,
     GRAD_LSE,
@@ -35,6 +38,7 @@ typedef enum attention_operand {
     GRAD_SINKS,
     GRAD_EMBEDDINGS,
     GRAD_BIAS,
+    GRAD_TABLE,
     ATTENTION_OPERANDS
 } attention_operand;
 
@@ -121,7 +125,10 @@ enum {
     WITH_DROPOUT = 8,
     WITH_RELATIVE_TERMS = 16,
     WITH_EVERYTHING = 31,
-    UNALIGNED = 32
+    UNALIGNED = 32,
+    WITH_FUNCTIONS = 64,
+    WITH_FULL_BLOCKS = 128,
+    WITH_ALLOWING_MASK = 256
 };
 
 // What decides which programs a problem needs.

@@ -24,7 +24,8 @@ void attention_decode(attention_recipe *recipe, generator *random) {
 // As "backward/f16-d64-v32-b16-mask", where "b0" has no layout, or as
 // "forward/f16-d64-select1x64-paged16".
 static void name_programs(char *name, size_t size, attention_form form, bool backward) {
-    static const char *const extras[] = {"cap", "mask", "bias", "dropout", "relative", "unaligned"};
+    static const char *const extras[] = {"cap",       "mask",      "bias", "dropout", "relative",
+                                         "unaligned", "functions", "full", "allowing"};
     snprintf(name, size, "%s/%s-d%d", backward ? "backward" : "forward",
              blksp_dtype_name(form.dtype), form.features);
     if (form.value_features)
@@ -46,7 +47,7 @@ static void name_programs(char *name, size_t size, attention_form form, bool bac
 
 static void add_case(case_registry *registry, attention_draw draw, unsigned scope) {
     const attention_scenario *scenario = &draw.scenario;
-    char programs[64];
+    char programs[96];
     name_programs(programs, sizeof programs, draw.form, draw.backward);
     if (registry->full && scope & ON_DEVICES)
         scope |= ON_EMULATOR;

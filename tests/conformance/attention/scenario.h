@@ -89,6 +89,7 @@ void add_attention_malformed_cases(case_registry *registry);
 void add_attention_edge_cases(case_registry *registry);
 void add_attention_selection_cases(case_registry *registry);
 void add_attention_page_cases(case_registry *registry);
+void add_attention_function_cases(case_registry *registry);
 void add_attention_group_cases(case_registry *registry);
 void add_attention_plan_cases(case_registry *registry);
 void add_attention_validation_cases(case_registry *registry);

@@ -117,6 +117,7 @@ void attention_spoil_page_table(attention_problem *problem) {
     ref_attention bare = problem->reference;
     bare.mask.values = bare.bias.values = NULL;
     bare.selection.key_counts = NULL;
+    bare.functions = (ref_functions){0};
     bare.options.dropout = 0;
     bare.features = bare.options.relative_terms = 0;
     host_tensor *table = problem->tensors[PAGE_TABLE];

@@ -16,7 +16,7 @@ static void give_everything(attention_recipe *recipe, generator *random) {
         bool is_bound = operand >= QUERY_LENGTHS && operand <= KEY_DOCUMENTS;
         attention_operand_recipe *own = &recipe->operands[operand];
         bool is_table = operand >= INDICES && operand <= PAGE_TABLE;
-        own->sharing = is_bound || is_table ? ABSENT : PER_SLICE;
+        own->sharing = is_bound || is_table || operand == GRAD_TABLE ? ABSENT : PER_SLICE;
         own->flat = own->compressed = false;
         own->placement = (tensor_placement){.align_strides = true};
     }
@@ -36,8 +36,8 @@ static void give_documents(attention_recipe *recipe, generator *random) {
 // By the one-call form and by the planner.
 static void expect_refused(test_trial *trial, const attention_call *call, const char *subject,
                            const char *detail) {
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(call, &parts);
     blksp_attention_gradients gradients = attention_gradients(call);
     blksp_attention_plan *plan = NULL;
     blksp_status status = blksp_attention_plan_create(
@@ -233,8 +233,8 @@ static void check_options(test_trial *trial, const void *problem) {
 
 static void check_arguments(test_trial *trial, const void *problem) {
     attention_call call = attention_upload(trial, problem);
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(&call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(&call, &parts);
     blksp_attention_gradients gradients = attention_gradients(&call);
     const blksp_attention_options *options = &call.options;
     blksp_context *context = trial->context;
@@ -294,8 +294,8 @@ static void check_plan_mismatches(test_trial *trial, const void *problem) {
     wrong.layout = NULL;
     expect_invalid(trial, attention_run_plan(&wrong, plan), "layout");
 
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(&call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(&call, &parts);
     blksp_attention_gradients gradients = attention_gradients(&call);
     bool backward = call.problem->recipe.backward;
     expect_invalid(trial, blksp_attention_plan_run(plan, &tensors, backward ? NULL : &gradients),
@@ -384,8 +384,8 @@ static void give_cache(attention_recipe *recipe, generator *random) {
 }
 
 static void expect_backward_refused(test_trial *trial, const attention_call *call) {
-    blksp_selection selection;
-    blksp_attention_tensors tensors = attention_tensors(call, &selection);
+    attention_parts parts;
+    blksp_attention_tensors tensors = attention_tensors(call, &parts);
     device_tensor grad_q = device_tensor_upload(trial, call->tensors[Q].host);
     blksp_attention_gradients gradients = {
         .struct_size = sizeof gradients, .o = tensors.o, .q = &grad_q.view};

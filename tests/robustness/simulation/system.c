@@ -21,7 +21,7 @@ WRAPPED(void *, bsp_library_open_beside, void *library, const char *symbol, cons
 WRAPPED(const char *, bsp_library_bind, void *library, const bsp_symbol *symbols, size_t count);
 WRAPPED(void, bsp_library_path, void *library, const char *symbol, char path[BSP_PATH_SIZE]);
 WRAPPED(void, bsp_source_expand, const bsp_embedded_file *files, bsp_embedded_file root,
-        bsp_text *out);
+        const char *insertion, bsp_text *out);
 
 machine simulated = {.cuda_version = 13000,
                      .nvrtc_version = 13000,
@@ -104,9 +104,9 @@ void wrapped_free(void *block) {
 }
 
 void wrapped_bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root,
-                               bsp_text *out) {
+                               const char *insertion, bsp_text *out) {
     if (simulated.reads_sources)
-        real_bsp_source_expand(files, root, out);
+        real_bsp_source_expand(files, root, insertion, out);
     else
         bsp_text_format(out, "%s\n", root.path);
 }

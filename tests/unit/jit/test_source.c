@@ -11,7 +11,7 @@ static const bsp_embedded_file files[] = {
 
 static void assert_expands(const char *text, const char *expected) {
     bsp_text source = {0};
-    bsp_source_expand(files, (bsp_embedded_file){"root", text}, &source);
+    bsp_source_expand(files, (bsp_embedded_file){"root", text}, NULL, &source);
     assert_ok(source.status);
     assert_string_equal(source.data, expected);
     free(source.data);
@@ -62,7 +62,7 @@ static void every_embedded_include_is_embedded(void **state) {
     assert_non_null(bsp_source_find(bsp_embedded_files, "kernels/common/dialect.h"));
     for (const bsp_embedded_file *file = bsp_embedded_files; file->path != NULL; file++) {
         bsp_text source = {0};
-        bsp_source_expand(bsp_embedded_files, *file, &source);
+        bsp_source_expand(bsp_embedded_files, *file, "", &source);
         if (strstr(source.data, "is not an embedded file") != NULL)
             fail_msg("%s includes a file that is not embedded", file->path);
         free(source.data);

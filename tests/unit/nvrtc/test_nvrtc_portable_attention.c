@@ -6,22 +6,23 @@
 
 static void the_small_kernels_compile(void **state) {
     (void)state;
-    const bsp_kernel_spec specs[] = {BSP_TEAM_SPEC(statistics),
-                                     BSP_TEAM_SPEC(sink_gradient),
-                                     BSP_TEAM_SPEC(bounds_check),
-                                     bsp_repair_spec(PASS_FORWARD, BLKSP_F32),
-                                     bsp_repair_spec(PASS_GRAD_Q, BLKSP_F16),
-                                     bsp_repair_spec(PASS_GRAD_KV, BLKSP_BF16),
-                                     BSP_HELPER_SPEC(reduce),
-                                     BSP_TEAM_SPEC(product),
-                                     BSP_HELPER_SPEC(sum),
-                                     bsp_list_spec(32),
-                                     bsp_list_spec(HELPER_THREADS),
-                                     BSP_SELECTION_SPEC(transpose, false),
-                                     BSP_SELECTION_SPEC(order, true),
-                                     BSP_SELECTION_SPEC(reduce_keys, false),
-                                     bsp_combine_spec(PASS_FORWARD, BLKSP_F16),
-                                     bsp_combine_spec(PASS_GRAD_Q, BLKSP_BF16)};
+    const bsp_kernel_spec specs[] = {
+        BSP_TEAM_SPEC(statistics),
+        BSP_TEAM_SPEC(sink_gradient),
+        BSP_TEAM_SPEC(bounds_check),
+        bsp_repair_spec(&(bsp_attention_problem){0}, PASS_FORWARD, BLKSP_F32),
+        bsp_repair_spec(&(bsp_attention_problem){0}, PASS_GRAD_Q, BLKSP_F16),
+        bsp_repair_spec(&(bsp_attention_problem){0}, PASS_GRAD_KV, BLKSP_BF16),
+        BSP_HELPER_SPEC(reduce),
+        BSP_TEAM_SPEC(product),
+        BSP_HELPER_SPEC(sum),
+        bsp_list_spec(32),
+        bsp_list_spec(HELPER_THREADS),
+        BSP_SELECTION_SPEC(transpose, false),
+        BSP_SELECTION_SPEC(order, true),
+        BSP_SELECTION_SPEC(reduce_keys, false),
+        bsp_combine_spec(PASS_FORWARD, BLKSP_F16),
+        bsp_combine_spec(PASS_GRAD_Q, BLKSP_BF16)};
     for (size_t target = 0; target < BSP_COUNT(nvrtc_targets); target++)
         for (size_t i = 0; i < BSP_COUNT(specs); i++)
             assert_nvrtc_compiles(&specs[i], nvrtc_targets[target]);

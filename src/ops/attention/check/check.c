@@ -6,8 +6,6 @@
 #include <float.h>
 #include <math.h>
 
-#define FLOATS (ONE_OF(BLKSP_F16) | ONE_OF(BLKSP_BF16) | ONE_OF(BLKSP_F32))
-
 static blksp_status check_relative_bounds(bsp_attention_call *call) {
     const blksp_attention_options *options = &call->options;
     if (options->relative_terms < 0 || options->relative_terms > BLKSP_MAX_RELATIVE_TERMS)
@@ -199,6 +197,8 @@ static blksp_status check_mask_and_bias(bsp_attention_call *call) {
         BSP_TRY(check_pair_layout(call, "layout", call->layout));
     }
     BSP_TRY(require_dtype(call, BSP_MASK, ONE_OF(BLKSP_BOOL), "bool"));
+    if (call->options.mask_allows && matrix_of(call, BSP_MASK)->layout)
+        return BSP_INVALID("mask is compressed, but must be dense with options.mask_allows");
     BSP_TRY(require_dtype(call, BSP_BIAS, FLOATS, "f16, bf16 or f32"));
     BSP_TRY(require_beside(call, BSP_GRAD_BIAS, BSP_BIAS));
     BSP_TRY(require_dtype_of(call, BSP_GRAD_BIAS, BSP_BIAS));
@@ -340,5 +340,7 @@ blksp_status bsp_attention_check(const blksp_attention_options *options, bsp_att
     BSP_TRY(check_documents(call, BSP_KEY_DOCUMENTS));
     BSP_TRY(check_relative_terms(call));
     BSP_TRY(bsp_check_page_table(call));
-    return bsp_check_selection(call);
+    BSP_TRY(bsp_check_selection(call));
+    BSP_TRY(bsp_check_functions(call));
+    return bsp_check_full_blocks(call);
 }

@@ -33,11 +33,13 @@ blksp_status bsp_check_pools(const bsp_attention_call *call) {
 }
 
 static const char *unsupported_when_varlen(const bsp_attention_call *call) {
-    static const bsp_role roles[] = {BSP_MASK, BSP_BIAS, BSP_EMBEDDINGS, BSP_KEY_COUNTS,
-                                     BSP_KEY_DOCUMENTS};
+    static const bsp_role roles[] = {BSP_MASK,       BSP_BIAS,          BSP_EMBEDDINGS,
+                                     BSP_KEY_COUNTS, BSP_KEY_DOCUMENTS, BSP_FULL_BLOCKS};
     for (size_t i = 0; i < BSP_COUNT(roles); i++)
         if (call->given[roles[i]])
             return bsp_role_name(roles[i]);
+    if (call->functions.mask || call->functions.score)
+        return "a function";
     return call->layout ? "layout" : call->options.dropout != 0 ? "dropout" : NULL;
 }
 

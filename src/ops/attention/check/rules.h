@@ -7,6 +7,7 @@
 #include "ops/common/checks.h"
 
 #define ONE_OF(value) (1u << (value))
+#define FLOATS (ONE_OF(BLKSP_F16) | ONE_OF(BLKSP_BF16) | ONE_OF(BLKSP_F32))
 
 static inline const bsp_matrix *matrix_of(const bsp_attention_call *call, bsp_role role) {
     return &call->arrays[role].matrix;
@@ -68,9 +69,11 @@ blksp_status bsp_layout_sharing(const bsp_attention_call *call, const char *name
                                 const blksp_layout *layout, bsp_sharing *out);
 blksp_status bsp_tensor_sharing(const bsp_attention_call *call, bsp_role role, bsp_sharing *out);
 
-// The first comes before the extents are known, and the other two after all else.
+// The first comes before the extents are known, and the others after all else.
 blksp_status bsp_check_pools(const bsp_attention_call *call);
 blksp_status bsp_check_page_table(const bsp_attention_call *call);
 blksp_status bsp_check_selection(bsp_attention_call *call);
+blksp_status bsp_check_functions(const bsp_attention_call *call);
+blksp_status bsp_check_full_blocks(const bsp_attention_call *call);
 
 #endif

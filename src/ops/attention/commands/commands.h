@@ -53,9 +53,15 @@ blksp_status bsp_launch_pass(const bsp_run *run, const bsp_command *command,
 // An upper bound.
 double bsp_rough_flops(const bsp_attention_problem *problem, int pass);
 
+// function_tensors.c
+
+// Comes before all else, since the kernels find these at the start of scratch.
+blksp_status bsp_plan_function_tensors(bsp_planner *planner);
+blksp_status bsp_plan_function_gradients(bsp_planner *planner);
+
 // lists.c
 
-// Sets scratch aside for a selection's lists. It comes first, since words count their places.
+// Sets scratch aside for a selection's lists. It comes early, since words count their places.
 blksp_status bsp_reserve_lists(bsp_planner *planner);
 // Makes what earlier commands have not. `shape` then walks the columns if they are sorted, and
 // otherwise the rows.
@@ -81,7 +87,7 @@ bsp_kernel_spec bsp_combine_spec(int pass, blksp_dtype dtype);
 // Sets the alarm aside, if the plan needs one.
 blksp_status bsp_reserve_alarm(bsp_planner *planner);
 // A `dtype` of 0 gives one program for all.
-bsp_kernel_spec bsp_repair_spec(int pass, int dtype);
+bsp_kernel_spec bsp_repair_spec(const bsp_attention_problem *problem, int pass, int dtype);
 blksp_status bsp_plan_repair(bsp_planner *planner, int pass);
 
 // bounds.c

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "ops/attention/commands/commands.h"
+#include "ops/attention/families/families.h"
 
 enum {
     SLOWDOWN = 8 // Against the portable tier, if every row needs repair.
@@ -23,17 +24,15 @@ blksp_status bsp_reserve_alarm(bsp_planner *planner) {
                              &bsp_state_of(planner->plan)->alarm_at);
 }
 
-bsp_kernel_spec bsp_repair_spec(int pass, int dtype) {
+bsp_kernel_spec bsp_repair_spec(const bsp_attention_problem *problem, int pass, int dtype) {
     bsp_kernel_spec spec = BSP_TEAM_SPEC(repair);
+    // A program for one pair of functions serves few problems, and is quicker to build for just
+    // one.
+    bool has_all = !problem->source || dtype == 0;
     bsp_define(&spec, "PASS", pass);
     bsp_define(&spec, "DTYPE", dtype);
-    static const char *const features[] = {"HAS_MASK",      "HAS_BIAS",       "HAS_GRAD_BIAS",
-                                           "HAS_DROPOUT",   "HAS_RELATIVE",   "HAS_SOFT_CAP",
-                                           "HAS_SELECTION", "HAS_KEY_COUNTS", "HAS_FIRST_TOKENS"};
-    for (size_t i = 0; i < BSP_COUNT(features); i++)
-        bsp_define(&spec, features[i], 1);
-    bsp_define(&spec, "HAS_PAGES", pass == PASS_FORWARD);
-    bsp_define(&spec, "PACKED", pass == PASS_FORWARD);
+    bsp_attention_define_scores(problem, pass, has_all, &spec);
+    bsp_attention_define_sequence(problem, &problem->passes[pass], pass, has_all, false, &spec);
     return spec;
 }
 
@@ -72,6 +71,7 @@ blksp_status bsp_plan_repair(bsp_planner *planner, int pass) {
                                  .groups = each * bsp_ceil_div(rows, rows_per_launch),
                                  .groups_per_launch = each, .subject = pass};
     shape->items = (i32)command.groups;
-    const bsp_kernel_spec spec = bsp_repair_spec(pass, traits->info.is_gpu ? shape->dtype : 0);
+    const bsp_kernel_spec spec =
+        bsp_repair_spec(bsp_problem_of(planner), pass, traits->info.is_gpu ? shape->dtype : 0);
     return bsp_plan_add(planner, &spec, command);
 }

@@ -47,6 +47,31 @@ void bsp_attention_define_sequence(const bsp_attention_problem *problem,
     bsp_define(spec, "PACKED", has_any_forward || shape->pack > 1 || has_short_tiles);
 }
 
+void bsp_attention_define_scores(const bsp_attention_problem *problem, int pass, bool has_all,
+                                 bsp_kernel_spec *spec) {
+    const struct {
+        const char *name;
+        unsigned value;
+    } options[] = {
+        {"HAS_MASK", has_all || problem->has_mask},
+        {"HAS_ALLOWING_MASK", has_all || problem->has_allowing_mask},
+        {"HAS_FULL_BLOCKS", has_all || problem->has_full_blocks},
+        {"HAS_BIAS", has_all || problem->has_bias},
+        {"HAS_GRAD_BIAS", pass == PASS_GRAD_Q && (has_all || problem->has_bias)},
+        {"HAS_DROPOUT", has_all || problem->has_dropout},
+        {"HAS_RELATIVE", has_all || problem->has_relative_terms},
+        {"HAS_MASK_FUNCTION", problem->has_mask_function},
+        {"HAS_SCORE_FUNCTION", problem->has_score_function},
+        {"HAS_DERIVATIVE", problem->has_derivative},
+        {"TENSOR_GRADIENTS", pass == PASS_GRAD_Q ? problem->tensor_gradients : 0},
+    };
+    for (size_t i = 0; i < BSP_COUNT(options); i++)
+        if (options[i].value)
+            bsp_define(spec, options[i].name, options[i].value);
+    bsp_define(spec, "HAS_SOFT_CAP", has_all || problem->passes[pass].soft_cap != 0);
+    spec->insertion = problem->source;
+}
+
 blksp_status bsp_attention_check_schedule(int pass, bsp_attention_tile *tile) {
     if (pass != PASS_FORWARD)
         tile->split = BSP_UNSET;

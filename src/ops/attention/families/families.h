@@ -51,6 +51,10 @@ void bsp_attention_define_sequence(const bsp_attention_problem *problem,
                                    const attention_arguments *shape, int pass, bool has_all,
                                    bool has_short_tiles, bsp_kernel_spec *spec);
 
+// The options of kernels/attention/score.h, and the functions' source. `has_all` is as above.
+void bsp_attention_define_scores(const bsp_attention_problem *problem, int pass, bool has_all,
+                                 bsp_kernel_spec *spec);
+
 // Checks `panel` and `split`, which the schedule defaults.
 blksp_status bsp_attention_check_schedule(int pass, bsp_attention_tile *tile);
 

@@ -51,7 +51,7 @@ static blksp_status accept(const bsp_query *query) {
                                 bsp_max(shape->queries, shape->keys) > MOST_SCATTERED_TOKENS))
         return BSP_UNSUPPORTED(
             "with pages or query blocks below %d, it takes no compressed mask or bias, "
-            "and at most 2^29 tokens",
+            "no full_blocks, and at most 2^29 tokens",
             BSP_FRAGMENT);
     return BLKSP_OK;
 }
@@ -71,7 +71,7 @@ typedef struct design {
 } design;
 
 static bool has_pair_blocks(const design *d) {
-    return d->problem->has_mask || d->problem->has_bias;
+    return d->problem->has_mask || d->problem->has_mask_function || d->problem->has_bias;
 }
 
 // The granules of the other side that the kernel lists at a time. With the bookmark that says where
@@ -111,7 +111,8 @@ static int64_t lane_registers(const design *d, const matrix_tile *tile) {
                    : d->pass == PASS_GRAD_Q ? first
                    : tile->base.parts == 1  ? first + second
                                             : bsp_max(first, second);
-    int scores = d->pass == PASS_FORWARD ? 1 : d->shape->soft_cap != 0 ? 3 : 2;
+    bool has_slope = d->shape->soft_cap != 0 || d->problem->has_derivative;
+    int scores = d->pass == PASS_FORWARD ? 1 : has_slope ? 3 : 2;
     int64_t held = ((tile->held > 0 ? first : 0) + (tile->held > 1 ? second : 0)) / 2;
     // Loads and draws for a step's pairs are on their way together.
     int64_t row_words = sums +
@@ -277,12 +278,7 @@ static void describe_kernel(const design *d, const matrix_tile *tile, bsp_kernel
     bsp_define(spec, "LISTED", listed(d));
     bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
     bsp_define(spec, "POSITIVE_SCALE", d->shape->scale > 0);
-    bsp_define(spec, "HAS_SOFT_CAP", d->shape->soft_cap != 0);
-    bsp_define(spec, "HAS_MASK", problem->has_mask);
-    bsp_define(spec, "HAS_BIAS", problem->has_bias);
-    bsp_define(spec, "HAS_GRAD_BIAS", problem->has_bias && d->pass == PASS_GRAD_Q);
-    bsp_define(spec, "HAS_DROPOUT", problem->has_dropout);
-    bsp_define(spec, "HAS_RELATIVE", problem->has_relative_terms);
+    bsp_attention_define_scores(problem, d->pass, false, spec);
     bsp_attention_define_sequence(problem, d->shape, d->pass, false,
                                   !d->gathers && bsp_attention_block_rows(d->shape) < BSP_FRAGMENT,
                                   spec);

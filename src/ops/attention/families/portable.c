@@ -54,12 +54,7 @@ static void define_variant(const bsp_attention_problem *problem, int pass, int p
     bsp_define(spec, "WIDTH", tile->width);
     bsp_define(spec, "PART", part);
     bsp_define(spec, "DTYPE", has_all ? 0 : problem->dtype);
-    bsp_define(spec, "HAS_MASK", has_all || problem->has_mask);
-    bsp_define(spec, "HAS_BIAS", has_all || problem->has_bias);
-    bsp_define(spec, "HAS_GRAD_BIAS", pass == PASS_GRAD_Q && (has_all || problem->has_bias));
-    bsp_define(spec, "HAS_DROPOUT", has_all || problem->has_dropout);
-    bsp_define(spec, "HAS_RELATIVE", has_all || problem->has_relative_terms);
-    bsp_define(spec, "HAS_SOFT_CAP", has_all || shape->soft_cap != 0);
+    bsp_attention_define_scores(problem, pass, has_all, spec);
     bsp_attention_define_sequence(problem, shape, pass, has_all, false, spec);
 }
 

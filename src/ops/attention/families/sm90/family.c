@@ -39,8 +39,12 @@ static blksp_status accept(const bsp_query *query) {
     const bsp_attention_problem *problem = query->problem;
     const attention_arguments *shape = &problem->passes[query->pass];
     BSP_TRY(bsp_attention_accept_half(query, 8));
-    if (bsp_has_pair_features(problem))
-        return BSP_UNSUPPORTED("it takes no mask, bias, dropout or relative terms");
+    if (problem->has_relative_terms)
+        return BSP_UNSUPPORTED("it takes no relative terms");
+    if (bsp_has_pair_features(problem) && 1 << problem->unpacked.own_shift < LEAST_SIDE)
+        return BSP_UNSUPPORTED(
+            "with a mask, a bias, dropout or functions, it needs query blocks of %d or more",
+            LEAST_SIDE);
     if (bsp_min(shape->queries, shape->keys) == 0)
         return BSP_UNSUPPORTED("it takes at least one query and one key");
     if (bsp_is_paged(shape) && 1 << shape->page_shift < LEAST_SIDE)
@@ -66,7 +70,7 @@ typedef struct design {
     const attention_arguments *shape;
     int pass;
     int first_chunks, second_chunks; // Of the features of q and k, and of v.
-    bool may_fuse;
+    bool may_fuse, has_bias;
     sm90_tile *tile;
 } design;
 
@@ -143,8 +147,11 @@ static bool fits(const design *d, int width, int occupancy, int stages) {
 static bool may_fuse(const bsp_attention_problem *problem) {
     const attention_arguments *shape = &problem->passes[PASS_GRAD_KV];
     slice_map bounds = shape->key_bounds.map;
+    bool has_registers = shape->soft_cap == 0 && !problem->has_derivative && !problem->has_bias &&
+                         !problem->has_dropout && !problem->has_mask;
     return !problem->deterministic && problem->passes[PASS_GRAD_Q].out.present &&
-           shape->soft_cap == 0 && (bounds.count <= 1 || bounds.divisor % shape->group == 0);
+           !problem->tensor_gradients && has_registers &&
+           (bounds.count <= 1 || bounds.divisor % shape->group == 0);
 }
 
 // A fused step has 64 queries by 64 features for each of two consumers. A lone consumer
@@ -177,8 +184,10 @@ static blksp_status complete_tile(const design *d) {
     BSP_TRY(bsp_tile_require("height", tile->base.height, LEAST_SIDE, tallest));
     BSP_TRY(complete_fusion(d));
 
+    // The loads of a bias for a wide step would spill.
     bsp_default(&tile->base.width,
-                d->pass == PASS_FORWARD && fits(d, 128, 3 - consumers(d), 4) ? 128 : 64);
+                d->pass == PASS_FORWARD && !d->has_bias && fits(d, 128, 3 - consumers(d), 4) ? 128
+                                                                                             : 64);
     BSP_TRY(bsp_tile_require("width", tile->base.width, 32, 128));
     // Scattered queries take longer to arrive than the stages of half a multiprocessor would last.
     bsp_default(
@@ -204,17 +213,16 @@ static blksp_status complete_tile(const design *d) {
 static int granule(const attention_arguments *shape, const sm90_tile *tile) {
     if (is_scattered(shape))
         return 1;
-    return shape->layout_map.count || bsp_is_paged(shape)
-               ? (int)bsp_min(tile->base.width, bsp_attention_granule(shape))
-               : tile->base.width;
+    return (int)bsp_min(tile->base.width, bsp_attention_granule(shape));
 }
 
 static bool is_packed(const attention_arguments *shape) {
     return shape->pack > 1 || bsp_attention_block_rows(shape) < LEAST_SIDE;
 }
 
-void bsp_sm90_define_pass(const attention_arguments *shape, int pass, const sm90_tile *tile,
+void bsp_sm90_define_pass(const bsp_attention_problem *problem, int pass, const sm90_tile *tile,
                           bsp_kernel_spec *spec) {
+    const attention_arguments *shape = &problem->passes[pass];
     bsp_define(spec, "DTYPE", shape->dtype);
     bsp_define(spec, "PASS", pass);
     bsp_define(spec, "HEIGHT", tile->base.height);
@@ -223,7 +231,7 @@ void bsp_sm90_define_pass(const attention_arguments *shape, int pass, const sm90
     bsp_define(spec, "FEATURES", bsp_ceil_div(shape->features, 16) * 16);
     bsp_define(spec, "VALUE_FEATURES", bsp_ceil_div(shape->value_features, 16) * 16);
     bsp_define(spec, "POOL_BYTES", (int64_t)spec->pool_bytes);
-    bsp_define(spec, "HAS_SOFT_CAP", shape->soft_cap != 0);
+    bsp_attention_define_scores(problem, pass, false, spec);
     bsp_define(spec, "SCALES_FIRST",
                pass == PASS_FORWARD && (shape->soft_cap != 0 || shape->scale <= 0));
 }
@@ -240,6 +248,7 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
                       (int)bsp_ceil_div(shape->features, CHUNK),
                       (int)bsp_ceil_div(shape->value_features, CHUNK),
                       pass == PASS_GRAD_KV && may_fuse(problem),
+                      problem->has_bias,
                       tile};
     BSP_TRY(bsp_attention_check_schedule(pass, &tile->base));
     BSP_TRY(bsp_attention_settle_gathering(query, bsp_sm90_gathers_by_default(query), &tile->base));
@@ -254,7 +263,7 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     *spec = (bsp_kernel_spec){.file = "kernels/attention/sm90/attention.cu",
                               .entry = "attention_hopper",
                               .pool_bytes = (size_t)pool_bytes(&d, tile->base.width, tile->stages)};
-    bsp_sm90_define_pass(shape, pass, tile, spec);
+    bsp_sm90_define_pass(problem, pass, tile, spec);
     bsp_define(spec, "GRANULE", granule(shape, tile));
     bsp_define(spec, "STAGES", tile->stages);
     bsp_define(spec, "PING_PONG", tile->turns);

@@ -50,7 +50,7 @@ blksp_status bsp_sm90_complete_gathering(const bsp_query *query, bsp_choice *cho
     choice->spec = (bsp_kernel_spec){.file = "kernels/attention/sm90/gather.cu",
                                      .entry = "attention_hopper_gather",
                                      .pool_bytes = (size_t)bytes};
-    bsp_sm90_define_pass(shape, pass, tile, &choice->spec);
+    bsp_sm90_define_pass(problem, pass, tile, &choice->spec);
     bsp_define(&choice->spec, "KEYS", keys);
     bsp_attention_define_sequence(problem, shape, pass, false, false, &choice->spec);
     return BLKSP_OK;

@@ -31,7 +31,7 @@ typedef struct sm90_tile {
 BSP_ASSERT_TILE_FITS(sm90_tile);
 
 // The options that both kernels have, once the tile and `spec->pool_bytes` are set.
-void bsp_sm90_define_pass(const attention_arguments *shape, int pass, const sm90_tile *tile,
+void bsp_sm90_define_pass(const bsp_attention_problem *problem, int pass, const sm90_tile *tile,
                           bsp_kernel_spec *spec);
 
 // gather.c
