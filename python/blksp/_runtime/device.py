@@ -58,7 +58,7 @@ class Device:
         return None
 
     def layout(self, layout: Layout | None) -> int | None:
-        return layout.handle.pointer if layout else None
+        return layout.handle.pointer if layout and self.computes else None
 
     def call(self, function: Callable[..., int], *arguments: Any) -> None:
         """Calls a function of the library whose first parameter is the context."""
@@ -69,7 +69,7 @@ class Device:
         return self._report
 
     def bounds_report(self) -> int | None:
-        """For attention. A device that does not wait reads it before each later operation."""
+        """For lengths and ends. A device that does not wait reads it before each operation."""
         return self.index_report() if self.computes else None
 
     def _begin(self) -> None:
