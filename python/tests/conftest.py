@@ -7,6 +7,7 @@ from blksp._runtime import comparison
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="the one PyTorch device to test; by default cpu and cuda")
+    parser.addoption("--full", action="store_true", help="also the tests that compile many kernels")
 
 
 def pytest_generate_tests(metafunc):
@@ -19,6 +20,13 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def device(request):
     return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture
+def _full_run(request, device):
+    """For a test whose kernels take minutes to compile on a CPU."""
+    if device.type == "cpu" and not request.config.getoption("--full"):
+        pytest.skip("needs --full or a GPU")
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ RELU, GELU, GELU_TANH, SILU = range(1, 5)
 UNGATED, STACKED, INTERLEAVED = range(3)
 MAX_RANK = 4
 MAX_RELATIVE_TERMS = 8
+MAX_FUNCTION_TENSORS = 8
 REPORT_BYTES = 64
 
 DTYPES = {
@@ -169,6 +170,14 @@ class SelectOptions(Structure):
     )
 
 
+class AttentionFunctions(Structure):
+    _fields_ = (
+        _SIZE,
+        *_fields(c_char_p, "mask score derivative gradients"),
+        ("tensors", TensorPointer * MAX_FUNCTION_TENSORS),
+    )
+
+
 class AttentionTensors(Structure):
     _fields_ = (
         _SIZE,
@@ -181,6 +190,8 @@ class AttentionTensors(Structure):
         ("report", c_void_p),
         ("selection", POINTER(Selection)),
         ("page_table", TensorPointer),
+        ("functions", POINTER(AttentionFunctions)),
+        ("full_blocks", TensorPointer),
     )
 
 
@@ -197,11 +208,16 @@ class AttentionOptions(Structure):
         *_fields(c_bool, "per_batch deterministic"),
         ("tier", c_int),
         ("tile", c_char_p),
+        ("mask_allows", c_bool),
     )
 
 
 class AttentionGradients(Structure):
-    _fields_ = (_SIZE, *_fields(TensorPointer, "o lse q k v sinks embeddings bias"))
+    _fields_ = (
+        _SIZE,
+        *_fields(TensorPointer, "o lse q k v sinks embeddings bias"),
+        ("tensors", TensorPointer * MAX_FUNCTION_TENSORS),
+    )
 
 
 def int32_array(values: Sequence[int]) -> Any:
@@ -299,6 +315,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "broadcast_add_backward": (c_int, _P, _P, _P, _P),
     "broadcast_sub_backward": (c_int, _P, _P, _P, _P),
     "select_blocks": (c_int, _P, _P, _P, _P, _P, _P),
+    "mask_blocks": (c_int, _P, _P, c_int64, c_int64, c_int, c_int, _P, _P),
     "attention": (c_int, _P, _P, _P),
     "attention_backward": (c_int, _P, _P, _P, _P),
 }

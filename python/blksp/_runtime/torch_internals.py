@@ -155,6 +155,15 @@ def expect(condition: bool) -> None:
         torch._check(condition)
 
 
+def as_constant(number: float) -> float:
+    """torch.compile then compiles again for another value, and does not make it a symbol."""
+    if not is_dynamo_compiling():
+        return number
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    return guard_scalar(number)
+
+
 def register_container(
     kind: type,
     flatten: Callable[[Any], tuple[list[tuple[str, Any]], Any]],

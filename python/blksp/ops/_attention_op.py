@@ -16,6 +16,7 @@ from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._runtime.reports import check_bounds
+from blksp._speculation import once
 from blksp.ops._rearrange import repeated_layout, sum_copies
 
 
@@ -58,6 +59,8 @@ class Problem(NamedTuple):
     counts: Tensor | None = None
     key_counts: Tensor | None = None
     page_table: Tensor | None = None
+    full_blocks: Tensor | None = None
+    mask_allows: bool = False
 
 
 Fields = Annotated[Any, Problem]
@@ -74,8 +77,18 @@ _DENSE_EXTRAS = (
     "key_relations",
     "query_validity",
     "key_validity",
+    "full_blocks",
 )
-_OPTIONS = ("scale", "causal", "window", "sink_tokens", "soft_cap", "dropout", "per_batch")
+_OPTIONS = (
+    "scale",
+    "causal",
+    "window",
+    "sink_tokens",
+    "soft_cap",
+    "dropout",
+    "per_batch",
+    "mask_allows",
+)
 _get_bounds, _get_extras = attrgetter(*_BOUNDS), attrgetter(*_DENSE_EXTRAS)
 _get_options = attrgetter(*_OPTIONS)
 
@@ -89,7 +102,11 @@ def as_int32(counts: Tensor) -> Tensor:
     return counts.to(torch.int32).contiguous()
 
 
-def _new_like(x: Tensor, features: int) -> Tensor:
+def new_seed() -> Tensor:
+    return once(lambda: torch.randint(2**62, (), device="cpu"))
+
+
+def new_like(x: Tensor, features: int) -> Tensor:
     """Keeps a dense x's order of heads and tokens, so that joining the heads needs no copy."""
     shape, strides = [*x.shape], x.stride()
     shape[-1] = features
@@ -98,7 +115,7 @@ def _new_like(x: Tensor, features: int) -> Tensor:
     return x.new_empty(*shape)
 
 
-def _with_packed_features(x: Tensor) -> Tensor:
+def with_packed_features(x: Tensor) -> Tensor:
     """The fast kernels need them, and the gradient of a sum, for one, lacks them."""
     strides = x.stride()
     return x if strides[-1] == 1 and strides[-2] != 0 else x.contiguous()
@@ -117,11 +134,11 @@ def _describe_selection(device: Device, problem: Problem, blocks: Tensor) -> Any
     return _new_selection(*problem.selection_block, indices, mask, counts, key_counts)
 
 
-def _describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
+def describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
     tensors = abi.AttentionTensors()
-    tensors.q = device.input(_with_packed_features(problem.q), problem.layout_q)
-    tensors.k = device.input(_with_packed_features(problem.k), problem.layout_k)
-    tensors.v = device.input(_with_packed_features(problem.v), problem.layout_v)
+    tensors.q = device.input(with_packed_features(problem.q), problem.layout_q)
+    tensors.k = device.input(with_packed_features(problem.k), problem.layout_k)
+    tensors.v = device.input(with_packed_features(problem.v), problem.layout_v)
     if problem.layout:
         tensors.layout = device.layout(problem.layout)
     if problem.mask is not None:
@@ -155,7 +172,7 @@ def _new_options(deterministic: bool, bounds: tuple[int, ...], *values: Any) -> 
     return byref(options)
 
 
-def _options(problem: Problem, deterministic: bool) -> Any:
+def options_of(problem: Problem, deterministic: bool) -> Any:
     return _new_options(deterministic, tuple(problem.relation_bounds), *_get_options(problem))
 
 
@@ -193,15 +210,15 @@ def _attention(device: Device, *fields: Fields) -> tuple[Tensor, Tensor]:
         o = q.new_empty(problem.layout_o.compressed_shape)
         lse = q.new_empty(problem.layout_o.shape[:2], dtype=torch.float32)
     else:
-        o = _new_like(q, problem.v.shape[-1])
+        o = new_like(q, problem.v.shape[-1])
         lse = q.new_empty(*q.shape[:-1], dtype=torch.float32)
-    tensors = _describe_inputs(device, problem)
+    tensors = describe_inputs(device, problem)
     tensors.o, tensors.lse = device.output(o, problem.layout_o), device.output(lse)
     report = None
     for bounds in _get_bounds(problem):
         if bounds is not None:
             tensors.report = report = device.bounds_report()
-    device.call(lib.attention, byref(tensors), _options(problem, False))
+    device.call(lib.attention, byref(tensors), options_of(problem, False))
     if report and device.waits:
         check_bounds(device, report)
     return o, lse
@@ -210,7 +227,7 @@ def _attention(device: Device, *fields: Fields) -> tuple[Tensor, Tensor]:
 def _new_gradient(problem: Problem, name: str, layout_grad_bias: Layout | None) -> Tensor:
     x: Tensor = getattr(problem, name)
     if name != "bias":
-        return _new_like(x, x.shape[-1])
+        return new_like(x, x.shape[-1])
     if layout_grad_bias:
         return x.new_empty(layout_grad_bias.compressed_shape)
     return x.new_empty((*problem.q.shape[:3], problem.k.shape[2]))
@@ -233,10 +250,10 @@ def _attention_backward(
         _new_gradient(problem, name, layout_grad_bias) if is_needed else None
         for name, is_needed in zip(_DIFFERENTIABLE, needs, strict=True)
     )
-    tensors = _describe_inputs(device, problem)
+    tensors = describe_inputs(device, problem)
     tensors.o, tensors.lse = device.input(o, problem.layout_o), device.input(lse)
     gradients = abi.AttentionGradients(
-        o=device.input(_with_packed_features(grad_o), problem.layout_o),
+        o=device.input(with_packed_features(grad_o), problem.layout_o),
         lse=device.input(grad_lse),
         q=device.output(q, problem.layout_q),
         k=device.output(k, problem.layout_k),
@@ -245,7 +262,7 @@ def _attention_backward(
         embeddings=device.output(embeddings),
         bias=device.output(bias, layout_grad_bias),
     )
-    options = _options(problem, torch.are_deterministic_algorithms_enabled())
+    options = options_of(problem, torch.are_deterministic_algorithms_enabled())
     device.call(lib.attention_backward, byref(tensors), byref(gradients), options)
     return q, k, v, sinks, embeddings, bias
 

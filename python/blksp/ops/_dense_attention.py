@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from blksp import _numbers
@@ -21,8 +20,7 @@ from blksp._operands import (
     public_attention,
 )
 from blksp._selection import Selection
-from blksp._speculation import once
-from blksp.ops._attention_op import Problem, as_int32, attend
+from blksp.ops._attention_op import Problem, as_int32, attend, new_seed
 from blksp.ops._rearrange import repeated_layout
 from blksp.ops._relative_terms import RelativeTerms, with_relative_terms
 from blksp.ops._tensor_scale import scaled
@@ -248,7 +246,7 @@ def attention(
         key_lengths=read_counts("key_lengths", key_lengths, 1),
         query_documents=read_counts("query_documents", query_documents, 2),
         key_documents=read_counts("key_documents", key_documents, 2),
-        seed=once(lambda: torch.randint(2**62, (), device="cpu")) if share else None,
+        seed=new_seed() if share else None,
         scale=None if scale is None else _numbers.real("scale", scale),
         causal=bool(causal),
         window=_numbers.integer("window", window),
