@@ -10,6 +10,7 @@ endforeach()
 set_tests_properties(example-matmul PROPERTIES PASS_REGULAR_EXPRESSION ": 20 3\n")
 set_tests_properties(example-attention PROPERTIES PASS_REGULAR_EXPRESSION
                                                   "^mean position 650.2, of 192 keys\n")
+set_tests_properties(example-alibi PROPERTIES PASS_REGULAR_EXPRESSION "^query 300 gives 299.0\n")
 
 # With the static runtime, the program also starts where there is no CUDA.
 find_package(CUDAToolkit 11.4 QUIET)
@@ -28,3 +29,4 @@ function(add_quotation_test name page source)
 endfunction()
 add_quotation_test(example-in-readme README.md matmul.c)
 add_quotation_test(example-in-attention-page docs/attention.md attention.c)
+add_quotation_test(example-in-flex-page docs/flex-attention.md alibi.c)

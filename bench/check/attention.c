@@ -26,7 +26,9 @@ double attention_pairs(const attention_problem *p) {
     for (int64_t query = 0; query < queries; query++) {
         bool sees_all = !p->causal || query < p->packed_decodes;
         int64_t earlier = sees_all ? keys : larger(0, query + keys - queries + 1);
-        pairs += p->window ? smaller(p->window, earlier) : earlier;
+        pairs += p->functions ? p->functions->count_keys(query, keys)
+                 : p->window  ? smaller(p->window, earlier)
+                              : earlier;
     }
     return (double)pairs * (double)p->q.shape.batch;
 }
@@ -58,7 +60,7 @@ typedef struct checker {
     const session *session;
     const attention_problem *problem;
     int64_t features, group, key_heads;
-    double all_pairs;
+    double all_pairs, slope;
     double *periods[O]; // Of the inputs. See spell_out().
     uint8_t *mask;      // Of all slices.
     ref_attention slice;
@@ -129,6 +131,11 @@ static void open_pairs(checker *c, int64_t slice, int64_t query, int64_t first, 
     const attention_problem *p = c->problem;
     if (p->layout)
         c->slice.layout.mask = c->mask + slice * ref_mask_size(&c->slice.layout);
+    if (p->functions) {
+        c->slope = operand_value(&p->of_functions.slopes, slice);
+        c->slice.functions = p->functions->reference;
+        c->slice.functions.tensors[0].values = &c->slope;
+    }
     // A decoding query is the last of its sequence.
     c->slice.queries = query < p->packed_decodes ? query + 1 : p->q.shape.rows;
     c->slice.features = 0;

@@ -3,6 +3,7 @@
 #define BENCH_CHECK_ATTENTION_H
 
 #include "check/verify.h"
+#include "data/functions.h"
 #include "data/indices.h"
 
 // Dense operands of slices x tokens x features. k and v may have fewer slices.
@@ -11,6 +12,8 @@ typedef struct attention_problem {
     operand lse, grad_o, grad_q, grad_k, grad_v; // Only for a backward. lse has one feature.
     blksp_layout *layout;                        // NULL, or with a matrix for each slice.
     block_lists lists; // For each slice of q or of k. In the place of the layout and the window.
+    const function_pair *functions; // If not NULL, in the place of all else that hides pairs.
+    function_operands of_functions;
     bool causal;
     int64_t window;    // Only if causal.
     bool tokens_first; // All but lse and pages are stored as tokens x slices x features.

@@ -120,7 +120,7 @@ static section section_of(const record *r) {
         (is_timed(r) || same_text(r->status, "skipped")))
         return NO_SECTION;
     if (has_prefix(r->workload, "attention") || has_prefix(r->workload, "select-") ||
-        has_prefix(r->workload, "paged-"))
+        has_prefix(r->workload, "paged-") || has_prefix(r->workload, "flex-"))
         return ATTENTION;
     int extents = 1;
     for (const char *at = r->shape; *at; at++)

@@ -29,6 +29,7 @@ typedef enum pass {
 typedef struct variety {
     pass pass;
     layout_source source;
+    const function_pair *functions; // In the place of the source.
     bool causal;
     int64_t window;
     int64_t group; // The query heads that share a head of k and v, if more than one.
@@ -142,12 +143,24 @@ static bool create_page_table(job *j) {
     return true;
 }
 
+static bool create_functions(job *j, blksp_layout_shape shape) {
+    function_operands *made = &j->problem.of_functions;
+    j->selection = (blksp_selection){sizeof j->selection, shape.block, shape.block,
+                                     .mask = &made->blocks.tensor};
+    j->tensors.selection = &j->selection;
+    j->tensors.functions = &made->functions;
+    j->tensors.full_blocks = &made->full_blocks.tensor;
+    return functions_create(j->session, j->variety.functions, shape, made);
+}
+
 static bool create_pattern(job *j) {
     const workload *w = j->workload;
     blksp_layout_shape shape = {w->batch, w->m, w->n, w->block};
     blksp_layout **out = &j->problem.layout;
     uint64_t seed = workload_seed(j->session, "layout");
     blksp_pattern_options reach = {sizeof reach, j->variety.causal, j->variety.window, 0};
+    if (j->variety.functions)
+        return create_functions(j, shape);
     if (j->variety.source >= FROM_LISTS)
         return create_lists(j);
     if (j->variety.is_paged)
@@ -335,7 +348,8 @@ bool prepare_attention(session *s, const workload *w, subject *out) {
                .workload = w,
                .variety = kind,
                .backward = kind.pass != FORWARD,
-               .problem = {.causal = kind.causal,
+               .problem = {.functions = kind.functions,
+                           .causal = kind.causal,
                            .window = kind.window,
                            .tokens_first = kind.tokens_first},
                .tensors = {sizeof j->tensors, .q = &j->problem.q.tensor, .k = &j->problem.k.tensor,
@@ -391,6 +405,17 @@ static const workload workloads[] = {
 };
 
 const family attention_family = {"attention", workloads, COUNT_OF(workloads)};
+
+#define FLEX_ROW(name, ...) ANY_ROW("flex-" name, 32, 16384, 16384, 128, 128, 0, __VA_ARGS__)
+
+static const workload programmed[] = {
+    FLEX_ROW("alibi", .functions = &causal_alibi),
+    FLEX_ROW("alibi-bwd", .functions = &causal_alibi, .pass = BACKWARD),
+    FLEX_ROW("image", .functions = &image_neighbourhood),
+    FLEX_ROW("image-bwd", .functions = &image_neighbourhood, .pass = BACKWARD),
+};
+
+const family flex_family = {"flex", programmed, COUNT_OF(programmed)};
 
 #define SELECT_ROW(name, heads, queries, keys, block, count, ...)                                 \
     ANY_ROW("select-" name, heads, queries, keys, 128, block, (double)(count) * (block) / (keys), \

@@ -8,9 +8,10 @@
 #define NAME_BYTES 64
 
 const family *const families[] = {
-    &matmul_family,    &convert_family,       &rearrange_family, &rows_family,      &index_family,
-    &broadcast_family, &elementwise_family,   &linear_family,    &attention_family, &select_family,
-    &paged_family,     &select_blocks_family, &peak_family,      &density_family,   NULL,
+    &matmul_family,        &convert_family,   &rearrange_family,   &rows_family,
+    &index_family,         &broadcast_family, &elementwise_family, &linear_family,
+    &attention_family,     &flex_family,      &select_family,      &paged_family,
+    &select_blocks_family, &peak_family,      &density_family,     NULL,
 };
 
 static preset choose_preset(const session *s, const workload *w) {

@@ -47,6 +47,8 @@ extern const family matmul_family, convert_family, rearrange_family, rows_family
     broadcast_family, elementwise_family, linear_family, attention_family, select_family,
     paged_family, select_blocks_family, peak_family, density_family;
 
+extern const family flex_family;
+
 // What the flags describe when no workload is named.
 extern const workload custom_workload;
 

@@ -181,10 +181,10 @@ static double element_of(const ref_attention *attention, const ref_matrix *matri
     return matrix->values[(entry * attention->queries + row->query) * attention->keys + key];
 }
 
-ref_place ref_attention_place(const ref_attention *attention, const ref_attention_row *row,
-                              int64_t key) {
-    return (ref_place){row->slice / attention->heads, row->slice % attention->heads, row->query,
-                       key};
+ref_pair_place ref_attention_place(const ref_attention *attention, const ref_attention_row *row,
+                                   int64_t key) {
+    return (ref_pair_place){row->slice / attention->heads, row->slice % attention->heads,
+                            row->query, key};
 }
 
 static bool is_in_full_block(const ref_attention *attention, const ref_attention_row *row,

@@ -19,14 +19,14 @@ typedef struct ref_selection {
 typedef struct ref_attention ref_attention;
 
 // What the mask and score functions are given.
-typedef struct ref_place {
+typedef struct ref_pair_place {
     int64_t batch, head, query, key;
-} ref_place;
+} ref_pair_place;
 
 // Either may be NULL. The second gives the new score, and sets its derivative.
 typedef struct ref_functions {
-    bool (*mask)(const ref_attention *attention, ref_place at);
-    double (*score)(const ref_attention *attention, ref_place at, double score, double *slope);
+    bool (*mask)(const ref_attention *attention, ref_pair_place at);
+    double (*score)(const ref_attention *attention, ref_pair_place at, double score, double *slope);
     ref_matrix tensors[2];
 } ref_functions;
 
@@ -85,8 +85,8 @@ double ref_attention_scale(const ref_attention *attention);
 int64_t ref_attention_matrix_of(const ref_attention *attention, int64_t count, int64_t heads,
                                 int64_t slice);
 
-ref_place ref_attention_place(const ref_attention *attention, const ref_attention_row *row,
-                              int64_t key);
+ref_pair_place ref_attention_place(const ref_attention *attention, const ref_attention_row *row,
+                                   int64_t key);
 
 // The row of k and v that a slice has for `key`, if there are no pages.
 int64_t ref_attention_key_row(const ref_attention *attention, int64_t slice, int64_t key);

@@ -58,20 +58,14 @@ def _find_blocks(mask: Tensor, queries: int, keys: int) -> dict[str, Any]:
     return fields
 
 
-def _attend(problem: Problem, mask: Tensor | None) -> Tensor:
-    queries, keys = problem.q.shape[2], problem.k.shape[2]
-    fields: dict[str, Any] = {"seed": new_seed() if problem.dropout else None}
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any) -> Tensor:
+    queries, keys = q.shape[2], k.shape[2]
     if mask is not None:
-        fields.update(
-            {"mask": mask, "mask_allows": True} if mask.dtype == torch.bool else {"bias": mask}
-        )
+        is_bool = mask.dtype == torch.bool
+        options.update({"mask": mask, "mask_allows": True} if is_bool else {"bias": mask})
         if keys > _BLOCK and queries * keys >= _LEAST_SEARCHED_PAIRS and mask.numel() > 0:
-            fields.update(_find_blocks(mask, queries, keys))
-    return attend(
-        Problem(
-            *[fields.get(name, old) for name, old in zip(Problem._fields, problem, strict=True)]
-        )
-    )[0]
+            options.update(_find_blocks(mask, queries, keys))
+    return attend(Problem(q, k, v, seed=new_seed() if options["dropout"] else None, **options))[0]
 
 
 def _part(mask: Tensor | None, rows: slice, keys: int) -> Tensor | None:
@@ -88,11 +82,9 @@ def _attend_causally(
     if queries < keys:
         k, v, mask = k[:, :, :queries], v[:, :, :queries], _part(mask, slice(None), queries)
     if queries <= keys:
-        return _attend(Problem(q, k, v, causal=True, **options), mask)
-    square = _attend(
-        Problem(q[:, :, :keys], k, v, causal=True, **options), _part(mask, slice(keys), keys)
-    )
-    rest = _attend(Problem(q[:, :, keys:], k, v, **options), _part(mask, slice(keys, None), keys))
+        return _attend(q, k, v, mask, causal=True, **options)
+    square = _attend(q[:, :, :keys], k, v, _part(mask, slice(keys), keys), causal=True, **options)
+    rest = _attend(q[:, :, keys:], k, v, _part(mask, slice(keys, None), keys), **options)
     return torch.cat([square, rest], 2)
 
 
@@ -177,9 +169,6 @@ def scaled_dot_product_attention(
         "scale": None if scale is None else _numbers.real("scale", scale),
         "dropout": 0.0 if share == 1 else share,
     }
-    if is_causal:
-        o = _attend_causally(q, k, v, mask, **options)
-    else:
-        o = _attend(Problem(q, k, v, **options), mask)
+    o = (_attend_causally if is_causal else _attend)(q, k, v, mask, **options)
     o = o * 0 if share == 1 else o
     return o if given_rank == 4 else o.reshape((*outer, *o.shape[1:])[-given_rank:])

@@ -120,7 +120,7 @@ static void bound_relative_terms(const evaluation *e, const ref_attention_pair *
 // Also adds to the values, since the reference knows no function's gradient.
 static void bound_table(const evaluation *e, const ref_attention_pair *pair, double of_score) {
     const ref_attention *attention = e->attention;
-    ref_place at = ref_attention_place(attention, &e->row, pair->key);
+    ref_pair_place at = ref_attention_place(attention, &e->row, pair->key);
     double gradient = pair->probability * pair->surplus;
     double error = of_score + fabs(gradient) * sum_error(attention->batch * attention->queries *
                                                          attention->keys);

@@ -24,7 +24,7 @@ static void cover_rows(attention_problem *problem, const double *covers, int cou
     // The score function's offsets would be lost in the rounding.
     host_tensor *table = problem->tensors[TABLE];
     for (tensor_cursor at = {0}; table && host_tensor_next(table, &at);)
-        if (at.index != gain_index((ref_place){.head = at.row}))
+        if (at.index != gain_index((ref_pair_place){.head = at.row}))
             ref_store(table->dtype, 0, table->bytes + at.offset);
     for (tensor_cursor at = {0}; host_tensor_next(q, &at);)
         if (is_covered(at.row) && at.column > 0)

@@ -18,21 +18,22 @@ const blksp_attention_functions function_texts = {
     .gradients = DISTANCE "add_gradient0(gradient * score, head, 5);\n"
                           "add_gradient0(gradient, head, distance);"};
 
-bool reference_mask(const ref_attention *attention, ref_place at) {
+bool reference_mask(const ref_attention *attention, ref_pair_place at) {
     double label = attention->functions.tensors[1].values[at.batch * attention->keys + at.key];
     return (3 * at.query + at.key + at.head + (int64_t)label) % 5 != 0;
 }
 
-int64_t gain_index(ref_place at) {
+int64_t gain_index(ref_pair_place at) {
     return at.head * TABLE_COLUMNS + 5;
 }
 
-int64_t offset_index(ref_place at) {
+int64_t offset_index(ref_pair_place at) {
     int64_t distance = (int64_t)fmax(-4, fmin((double)(at.query - at.key), 4));
     return at.head * TABLE_COLUMNS + (distance + TABLE_COLUMNS) % TABLE_COLUMNS;
 }
 
-double reference_score(const ref_attention *attention, ref_place at, double score, double *slope) {
+double reference_score(const ref_attention *attention, ref_pair_place at, double score,
+                       double *slope) {
     const double *table = attention->functions.tensors[0].values;
     *slope = table[gain_index(at)];
     return (at.query + 2 * at.key) % 11 == 0 ? -INFINITY : score * *slope + table[offset_index(at)];

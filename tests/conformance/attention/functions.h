@@ -11,11 +11,12 @@ enum {
 
 extern const blksp_attention_functions function_texts;
 
-bool reference_mask(const ref_attention *attention, ref_place at);
-double reference_score(const ref_attention *attention, ref_place at, double score, double *slope);
+bool reference_mask(const ref_attention *attention, ref_pair_place at);
+double reference_score(const ref_attention *attention, ref_pair_place at, double score,
+                       double *slope);
 
 // In TABLE.
-int64_t gain_index(ref_place at);
-int64_t offset_index(ref_place at);
+int64_t gain_index(ref_pair_place at);
+int64_t offset_index(ref_pair_place at);
 
 #endif

@@ -89,13 +89,42 @@ static void the_default_kernels_compile(void **state) {
     }
 }
 
+static void the_kernels_with_masks_and_functions_compile(void **state) {
+    (void)state;
+    attention_spec spec = with_functions[0].spec;
+    spec.functions = (blksp_attention_functions){NEIGHBOURS, TEMPERATURE};
+    spec.has_mask = spec.has_bias = spec.has_tensor_gradient = true;
+    spec.options.dropout = 0.1;
+    for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
+        bsp_attention_problem problem = attention_problem(spec, pass);
+        bsp_choice choice = choose(&problem, pass);
+        assert_nvrtc_compiles(&choice.spec, 90);
+    }
+}
+
+// A fused pass would leave the function's tensors without their gradients.
+static void only_a_score_function_that_adds_a_fixed_term_is_fused(void **state) {
+    (void)state;
+    attention_spec spec = {
+        BLKSP_BF16, 4, 4, 4096, 4096, 128, .functions = {ALIBI, .gradients = ""}};
+    for (int is_learned = 0; is_learned < 2; is_learned++) {
+        spec.has_tensor_gradient = is_learned;
+        bsp_attention_problem problem = attention_problem(spec, PASS_GRAD_KV);
+        bsp_choice choice = choose(&problem, PASS_GRAD_KV);
+        assert_int_equal(parameter_of(&choice, "fused"), !is_learned);
+    }
+}
+
 int main(void) {
     int absence = nvrtc_absence_status();
     if (absence)
         return absence;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_plans_tile_text_gives_the_same_kernel),
-                                       cmocka_unit_test(every_head_size_and_block_has_a_tile),
-                                       cmocka_unit_test(a_deterministic_backward_is_not_fused),
-                                       cmocka_unit_test(the_default_kernels_compile)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_plans_tile_text_gives_the_same_kernel),
+        cmocka_unit_test(every_head_size_and_block_has_a_tile),
+        cmocka_unit_test(a_deterministic_backward_is_not_fused),
+        cmocka_unit_test(only_a_score_function_that_adds_a_fixed_term_is_fused),
+        cmocka_unit_test(the_kernels_with_masks_and_functions_compile),
+        cmocka_unit_test(the_default_kernels_compile)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,7 +152,8 @@ static blksp_tier tier_of(blksp_dtype dtype, int64_t features, double dropout) {
 static void a_problem_gets_the_fastest_tier_that_takes_it(void **state) {
     (void)state;
     assert_int_equal(tier_of(BLKSP_F16, 80, 0), BLKSP_TIER_HOPPER);
-    assert_int_equal(tier_of(BLKSP_F16, 80, 0.1), BLKSP_TIER_MATRIX);
+    assert_int_equal(tier_of(BLKSP_F16, 80, 0.1), BLKSP_TIER_HOPPER);
+    assert_int_equal(tier_of(BLKSP_F16, 84, 0.1), BLKSP_TIER_MATRIX);
     assert_int_equal(tier_of(BLKSP_F16, 512, 0), BLKSP_TIER_PORTABLE);
     assert_int_equal(tier_of(BLKSP_F32, 80, 0), BLKSP_TIER_PORTABLE);
 }
