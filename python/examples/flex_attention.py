@@ -1,4 +1,9 @@
-"""Neighbourhood attention on an image, with a learned bias, in FlexAttention's own words."""
+"""Neighbourhood attention on an image, with a learned bias, in FlexAttention's own words.
+
+Usage: flex_attention.py [DEVICE]
+"""
+
+import sys
 
 import torch
 from torch import Tensor
@@ -38,4 +43,4 @@ def main(device: str) -> None:
 
 
 if __name__ == "__main__":
-    main("cuda" if torch.cuda.is_available() else "cpu")
+    main(sys.argv[1] if len(sys.argv) > 1 else "cuda" if torch.cuda.is_available() else "cpu")

@@ -202,7 +202,8 @@ def test_bad_arguments(device, inputs):
 
 
 @pytest.mark.usefixtures("_full_run")
-def test_the_example(device, capsys):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/flex_attention.py"))
-    example["main"](device.type)
+def test_the_example(device, monkeypatch, capsys):
+    path = str(Path(__file__).parents[1] / "examples/flex_attention.py")
+    monkeypatch.setattr("sys.argv", [path, device.type])
+    runpy.run_path(path, run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) < 1e-4

@@ -190,16 +190,15 @@ ref_pair_place ref_attention_place(const ref_attention *attention, const ref_att
 static bool is_in_full_block(const ref_attention *attention, const ref_attention_row *row,
                              int64_t key) {
     const ref_pattern *grid = &attention->full_blocks.pattern;
-    if (!attention->full_blocks.values)
+    const ref_selection *selection = &attention->selection;
+    int height = selection->key_block ? selection->query_block : attention->layout.block;
+    int width = selection->key_block ? selection->key_block : attention->layout.block;
+    if (!attention->full_blocks.values || !height || !width)
         return false;
-    int block = attention->layout.block;
     int64_t matrix =
         ref_attention_matrix_of(attention, grid->batch, attention->full_heads, row->slice);
-    int64_t line =
-        matrix * grid->rows + row->query / (block ? block : attention->selection.query_block);
-    return attention->full_blocks.values[line * grid->columns +
-                                         key / (block ? block : attention->selection.key_block)] !=
-           0;
+    int64_t line = matrix * grid->rows + row->query / height;
+    return attention->full_blocks.values[line * grid->columns + key / width] != 0;
 }
 
 static bool masks_allow(const ref_attention *attention, const ref_attention_row *row, int64_t key) {
