@@ -33,14 +33,24 @@ typedef struct leg {
     int steps, other_count;
 } leg;
 
+// Intel's compiler would copy a whole struct by way of private memory.
+FUNCTION void list_block(LOCAL pair_block *listed, pair_block block) {
+    listed->origin = block.origin;
+    listed->present = block.present;
+}
+
 FUNCTION void list_granule(const job *work, sequence tokens, int token, bool masked, int place) {
     attention_arguments shape = work->shape;
     int slice = work->scoring.slice, own = GATHERS ? 0 : work->item.first_token;
     pair_blocks blocks = {{0, false}, {0, false}, {0, false}};
     if (HAS_PAIR_BLOCKS && token != NO_TOKEN)
         blocks = find_pair_blocks(work->scoring, OWNS_KEYS ? token : own, OWNS_KEYS ? own : token);
-    if (HAS_PAIR_BLOCKS && (!SCATTERED || place == 0))
-        ((LOCAL pair_blocks *)(work->pool + PAIR_BLOCKS_AT))[place] = blocks;
+    if (HAS_PAIR_BLOCKS && (!SCATTERED || place == 0)) {
+        LOCAL pair_blocks *listed = (LOCAL pair_blocks *)(work->pool + PAIR_BLOCKS_AT) + place;
+        list_block(&listed->mask, blocks.mask);
+        list_block(&listed->bias, blocks.bias);
+        list_block(&listed->grad_bias, blocks.grad_bias);
+    }
     if (HAS_DETAILS && OWNS_KEYS) {
         ((LOCAL float2 *)(work->pool + DETAILS_AT))[place] = token < shape.queries
                                                                  ? statistics_of(work, slice)[token]
