@@ -249,6 +249,9 @@ def test_each_custom_op_keeps_its_schema_and_its_fake_form(device):
         ops.adapt_layout(blocks(mask), layout, S, 32, layout.adapt(32))
         bs.layouting.build_sparsity_layout(expand(blocks(mask), mask), S)
         bs.select_blocks(*torch.randn(2, 1, 2, 48, 32, device=device), block=(S, S), top=2)
+        q = torch.randn(1, 2, 48, 32, device=device, requires_grad=True)
+        bs.flex_attention(q, q, q).sum().backward()
+        bs.create_block_mask(lambda b, h, i, j: i >= j, None, None, 48, 48, device, S)
         torch.ops.blksp.derive("_full", "((1, 16, 16), 16)", [], "")
     registered = {name for name in dir(torch.ops.blksp) if not name.startswith(("_", "name"))}
     assert {op.__name__.split(".")[0] for op in recorder.calls} == registered
