@@ -78,7 +78,7 @@ def test_scores_near_1e10(device, dtype, queries):
     ("name", "values", "message"),
     [
         ("key_lengths", [5, -2], "key_lengths holds -2 at 1, but a length must not be negative"),
-        ("query_lengths", [5, -(2**40)], "query_lengths holds -2147483648 at 1"),
+        ("query_lengths", [5, -(2**40)], "query_lengths holds -2147483648 or less at 1"),
         ("query_documents", [[0, 16, 32], [16, 32, 32]], r"holds 16 at \(1, 0\).*begin at 0"),
         ("query_documents", [[0, 16, 32], [0, 32, 16]], r"holds 16 at \(1, 2\).*never decrease"),
     ],
