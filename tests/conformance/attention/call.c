@@ -60,7 +60,7 @@ attention_call attention_upload(test_trial *trial, const attention_problem *prob
         call.selection = (blksp_selection){.struct_size = sizeof call.selection,
                                            .query_block = recipe->query_block,
                                            .key_block = recipe->key_block};
-    call.functions = function_texts;
+    call.functions = function_texts(recipe->functions);
     call.report = trial_report(trial);
     for (attention_operand operand = Q; operand < ATTENTION_OPERANDS; operand++) {
         if (!problem->tensors[operand])

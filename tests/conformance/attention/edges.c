@@ -355,7 +355,9 @@ static void add_shapes(case_registry *registry) {
     attention_add_on_selections(registry, scenarios, COUNT_OF(scenarios));
 
     static const attention_scenario rich[] = {
-        {"only-embeddings", .changes = {keep_grad_embeddings}, BACKWARD_ONLY},
+        // Naming its check keeps it from running without relative terms.
+        {"only-embeddings", .changes = {keep_grad_embeddings}, BACKWARD_ONLY,
+         .check = check_attention},
         {"only-bias", .changes = {keep_grad_bias}, BACKWARD_ONLY},
         {"broadcast-pairs", .changes = {broadcast_pairs}},
         {"output-layout", .changes = {part_features}},

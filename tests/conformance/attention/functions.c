@@ -9,7 +9,7 @@
 #define DISTANCE "int distance = max(-4, min(query - key, 4));\n"
 
 // A negative distance counts from the end of the table's row.
-const blksp_attention_functions function_texts = {
+static const blksp_attention_functions mask_and_gain = {
     .mask = "return (3 * query + key + head + (int)tensor1(batch, key)) % 5 != 0;",
     .score = DISTANCE "if ((query + 2 * key) % 11 == 0)\n"
                       "    return MINUS_INFINITY;\n"
@@ -18,7 +18,17 @@ const blksp_attention_functions function_texts = {
     .gradients = DISTANCE "add_gradient0(gradient * score, head, 5);\n"
                           "add_gradient0(gradient, head, distance);"};
 
-bool reference_mask(const ref_attention *attention, ref_pair_place at) {
+blksp_attention_functions function_texts(attention_function_set set) {
+    const blksp_attention_functions sets[] = {
+        mask_and_gain,
+        {.mask = mask_and_gain.mask,
+         .score = DISTANCE "return score + tensor0(head, distance);",
+         .derivative = "return 1;"},
+        {.mask = mask_and_gain.mask}};
+    return sets[set];
+}
+
+static bool reference_mask(const ref_attention *attention, ref_pair_place at) {
     double label = attention->functions.tensors[1].values[at.batch * attention->keys + at.key];
     return (3 * at.query + at.key + at.head + (int64_t)label) % 5 != 0;
 }
@@ -32,11 +42,36 @@ int64_t offset_index(ref_pair_place at) {
     return at.head * TABLE_COLUMNS + (distance + TABLE_COLUMNS) % TABLE_COLUMNS;
 }
 
-double reference_score(const ref_attention *attention, ref_pair_place at, double score,
-                       double *slope) {
+static double apply_gain(const ref_attention *attention, ref_pair_place at, double score,
+                         double *slope) {
     const double *table = attention->functions.tensors[0].values;
     *slope = table[gain_index(at)];
     return (at.query + 2 * at.key) % 11 == 0 ? -INFINITY : score * *slope + table[offset_index(at)];
+}
+
+static double add_offset(const ref_attention *attention, ref_pair_place at, double score,
+                         double *slope) {
+    *slope = 1;
+    return score + attention->functions.tensors[0].values[offset_index(at)];
+}
+
+ref_functions reference_functions(attention_function_set set) {
+    const ref_functions sets[] = {{.mask = reference_mask, .score = apply_gain},
+                                  {.mask = reference_mask, .score = add_offset},
+                                  {.mask = reference_mask}};
+    return sets[set];
+}
+
+// With these two the Hopper tier fuses its backward, as it does for most users' functions.
+static void use_offset(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->functions = MASK_AND_OFFSET;
+    recipe->operands[GRAD_TABLE].sharing = ABSENT;
+}
+
+static void use_mask_alone(attention_recipe *recipe, generator *random) {
+    use_offset(recipe, random);
+    recipe->functions = MASK_ALONE;
 }
 
 // The repair would hide a fast kernel's faults, so only this scenario needs it.
@@ -155,6 +190,14 @@ void add_attention_function_cases(case_registry *registry) {
         {"decode", .changes = {attention_decode, attention_add_groups, attention_add_sinks}},
         {"hidden-nans", .changes = {spoil_hidden_tokens}},
     };
+    static const attention_scenario fused[] = {
+        {"offset", .changes = {use_offset}},
+        {"offset-causal-groups", .changes = {use_offset, attention_add_causality,
+                                             attention_add_groups, attention_add_lengths}},
+        {"mask-alone", .changes = {use_mask_alone}},
+        {"mask-alone-left-padding",
+         .changes = {use_mask_alone, attention_add_first_tokens, attention_add_groups}},
+    };
     static const attention_scenario only_table[] = {
         {"only-table", .changes = {keep_table_gradient}, BACKWARD_ONLY}};
     static const attention_scenario refusals[] = {
@@ -176,7 +219,12 @@ void add_attention_function_cases(case_registry *registry) {
     };
     for (int i = 0; i < COUNT_OF(forms); i++)
         ADD_SCENARIOS(registry, scenarios, forms[i], ON_DEVICES);
-    ADD_SCENARIOS(registry, scenarios, LARGE_FORM(SIDES(128, 128), .extras = SKIPPING), ON_GPU);
+    const attention_form large = LARGE_FORM(SIDES(128, 128), .extras = SKIPPING);
+    ADD_SCENARIOS(registry, scenarios, large, ON_GPU);
+    const attention_form fusing[] = {forms[0], forms[1], large,
+                                     SMALL_FORM(SIDES(16, 128), .extras = SKIPPING)};
+    for (int i = 0; i < COUNT_OF(fusing); i++)
+        ADD_SCENARIOS(registry, fused, fusing[i], ON_GPU);
     ADD_SCENARIOS(registry, only_table, forms[0], ON_DEVICES);
     ADD_SCENARIOS(registry, refusals, forms[0], ON_DEVICES);
     registry_add(registry,

@@ -3,17 +3,16 @@
 #ifndef CONFORMANCE_ATTENTION_FUNCTIONS_H
 #define CONFORMANCE_ATTENTION_FUNCTIONS_H
 
+#include "attention/recipe.h"
 #include "reference/attention.h"
 
 enum {
     TABLE_COLUMNS = 10
 };
 
-extern const blksp_attention_functions function_texts;
-
-bool reference_mask(const ref_attention *attention, ref_pair_place at);
-double reference_score(const ref_attention *attention, ref_pair_place at, double score,
-                       double *slope);
+// Neither has its tensors yet.
+blksp_attention_functions function_texts(attention_function_set set);
+ref_functions reference_functions(attention_function_set set);
 
 // In TABLE.
 int64_t gain_index(ref_pair_place at);

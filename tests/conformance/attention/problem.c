@@ -241,10 +241,9 @@ static ref_selection selection_of(arena *owner, const attention_problem *problem
 static ref_attention reference_of(arena *owner, const attention_problem *problem) {
     const attention_recipe *recipe = &problem->recipe;
     host_tensor *const *tensors = problem->tensors;
-    const ref_functions functions = {
-        reference_mask,
-        reference_score,
-        {matrix_of(owner, tensors[TABLE]), matrix_of(owner, tensors[LABELS])}};
+    ref_functions functions = reference_functions(recipe->functions);
+    functions.tensors[0] = matrix_of(owner, tensors[TABLE]);
+    functions.tensors[1] = matrix_of(owner, tensors[LABELS]);
     return (ref_attention){.batch = recipe->batch,
                            .heads = recipe->heads,
                            .key_heads = recipe->key_heads,

@@ -77,6 +77,13 @@ enum {
     NAN_IN_ABSENT_BLOCKS = 8, // In tokens whose whole row or column of blocks is absent.
 };
 
+// Which of functions.h a problem with a TABLE has.
+typedef enum attention_function_set {
+    MASK_AND_GAIN,
+    MASK_AND_OFFSET, // The score's derivative is 1.
+    MASK_ALONE
+} attention_function_set;
+
 typedef struct attention_problem attention_problem;
 
 typedef struct attention_recipe {
@@ -96,6 +103,7 @@ typedef struct attention_recipe {
     generator patterns;  // Apart from that of the values, so that two problems can have the same.
     attention_operand_recipe operands[ATTENTION_OPERANDS];
     blksp_attention_options options;
+    attention_function_set functions;
     uint64_t seed, offset;
     unsigned nans;
     bool has_exact_extremes; // Rounding cannot change the probabilities of an extreme row.

@@ -63,6 +63,14 @@ static void add_case(case_registry *registry, attention_draw draw, unsigned scop
     registry_add(registry, test, "attention/%s/%s", programs, scenario->name);
 }
 
+// That tier would miss such a scenario's mask, bias and dropout, so a GPU also runs it without the
+// relative terms. A check of the scenario's own may rely on them.
+static bool suits_hopper_but_for_relative_terms(const attention_scenario *scenario,
+                                                attention_form form) {
+    return form.extras == WITH_EVERYTHING && form.dtype != BLKSP_F32 && !scenario->check &&
+           (!form.key_block || form.query_block >= 16) && (!form.page_size || form.page_size >= 16);
+}
+
 void attention_add_scenarios(case_registry *registry, const attention_scenario *scenarios,
                              int count, attention_form form, unsigned scope) {
     for (int i = 0; i < count; i++) {
@@ -70,6 +78,11 @@ void attention_add_scenarios(case_registry *registry, const attention_scenario *
             add_case(registry, (attention_draw){scenarios[i], form, false}, scope);
         if (scenarios[i].directions != FORWARD_ONLY && !form.page_size)
             add_case(registry, (attention_draw){scenarios[i], form, true}, scope);
+        if (suits_hopper_but_for_relative_terms(&scenarios[i], form)) {
+            attention_form without = form;
+            without.extras -= WITH_RELATIVE_TERMS;
+            attention_add_scenarios(registry, &scenarios[i], 1, without, ON_GPU);
+        }
     }
 }
 
