@@ -196,6 +196,9 @@ def test_bad_arguments(device, inputs):
         bs.flex_attention(
             k, k, v, block_mask=block_mask(flex.noop_mask, device, 10, flex.create_block_mask)
         )
+    of_key_heads = flex.create_block_mask(flex.noop_mask, 1, 2, TOKENS, TOKENS, device)
+    with pytest.raises(ValueError, match="made for 2 heads, but must have 1 or query's 4"):
+        bs.flex_attention(q, k, v, block_mask=of_key_heads, enable_gqa=True)
     elsewhere = torch.ones(HEADS, device="meta")
     with pytest.raises(ValueError, match="a captured tensor is on meta"):
         bs.flex_attention(k, k, v, lambda s, b, h, q, k: s + elsewhere[h])

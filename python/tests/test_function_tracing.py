@@ -64,6 +64,8 @@ FUNCTIONS = [
     lambda s, d, k, t: torch.add(s, d, alpha=2) - t[d.clamp(-5, 4)] * s + s.detach() * s,
     lambda s, d, k, t: s / t[(t[k % 5] * 2).long()] - 30 * torch.tanh(s / 30),
     lambda s, d, k, t: d * 0.5,
+    lambda s, d, k, t: s + (k * (2**62 + 1) < 0) + (d * 6364136223846793005 + 2**62) % 7,
+    lambda s, d, k, t: s + d.masked_fill(k > 2, 1.5) + torch.rsub(d, k),
     lambda s, d, k, t: s.clone().add_(d).mul_(s) + (0 < d) + (2 - k >= d),  # noqa: SIM300
 ]
 
@@ -142,6 +144,12 @@ def test_an_added_term_has_the_derivative_that_the_library_recognises():
     assert source.derivative == "return 1;"
 
 
+def test_a_row_of_a_table_has_its_shape():
+    table = torch.ones(4, 7)
+    source, _ = trace(lambda b, h, q, k: k < table[h].shape[0], None, table.device, [16])
+    assert "key < 7" in source.mask
+
+
 def test_a_long_sequence_gets_wide_integers():
     def mask_mod(batch, head, query, key):
         return query + key > 5
@@ -177,6 +185,10 @@ TABLE, SCALAR = torch.ones(4, 4), torch.ones(())
     [
         (lambda s, q: torch.lgamma(s), "cannot use lgamma"),
         (lambda s, q: s.sum(), "cannot use sum"),
+        (lambda s, q: torch.isin(q, 3), "cannot use isin"),
+        (lambda s, q: torch.full((), q), "cannot use full"),
+        (lambda s, q: s.max(), r"cannot use max\(x\)"),
+        (lambda s, q: s.round(decimals=1), r"cannot use round\(x, decimals"),
         (lambda s, q: q.new_ones(3), "a tensor with dimensions"),
         (lambda s, q: SCALAR.add_(s), "in place on a captured tensor"),
         (lambda s, q: s if q > 0 else -s, "use torch.where"),

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import blksp as bs
@@ -64,6 +65,24 @@ def test_causality_starts_at_the_first_key(device, queries, keys):
     assert_close(both, sdpa(q, k, v, mask.tril()))
 
 
+@pytest.mark.filterwarnings("ignore:Lower right causal bias")
+@pytest.mark.parametrize(("queries", "keys"), [(20, 20), (7, 20), (20, 7)])
+def test_causal_biases(device, queries, keys):
+    q, k, v = tokens(device, (2, 2, queries), (2, 2, keys), (2, 2, keys))
+    pairs = torch.ones(queries, keys, dtype=torch.bool, device=device)
+    for make, diagonal in ((causal_upper_left, 0), (causal_lower_right, keys - queries)):
+        found = bs.scaled_dot_product_attention(q, k, v, make(queries, keys))
+        with sdpa_kernel(SDPBackend.MATH):
+            assert_close(found, sdpa(q, k, v, pairs.tril(diagonal)))
+
+
+def test_nested_tensors_are_refused():
+    x = torch.nested.nested_tensor([torch.ones(n, 2, 8) for n in (3, 5)], layout=torch.jagged)
+    for function in (bs.scaled_dot_product_attention, bs.flex_attention):
+        with pytest.raises(NotImplementedError, match="query is a nested tensor"):
+            function(*[x.transpose(1, 2)] * 3)
+
+
 @pytest.mark.parametrize(
     "shape", [(9, 7), (1, 7), (9, 1), (2, 9, 7), (3, 1, 9, 7), (2, 1, 2, 1, 7)]
 )
@@ -120,6 +139,8 @@ def test_under_the_compiler(device):
         ({"key": torch.ones(8)}, "at least 2 dimensions"),
         ({"attn_mask": torch.ones(5, 4)}, "must broadcast to"),
         ({"attn_mask": torch.ones(5, 5, dtype=torch.int32)}, "attn_mask's dtype"),
+        ({"attn_mask": causal_lower_right(2, 5)}, "made for 2 queries and 5 keys"),
+        ({"attn_mask": causal_upper_left(5, 5), "is_causal": True}, "takes only one"),
         ({"dropout_p": 1.5}, "dropout_p is 1.5"),
     ],
 )

@@ -19,6 +19,7 @@ from blksp._functions.values import (
 )
 
 _MOST_MULTIPLICATIONS = 8  # For a whole power of a float.
+_WRAPPING = "# + ?", "# - ?", "# * ?"
 
 # By PyTorch's name: the formula of "#", and the share of the gradient, as in Body.emit.
 _OF_FLOATS = {
@@ -79,9 +80,11 @@ def _promoted(a: Value, b: Value) -> tuple[Value, Value]:
 
 def _of_integers(formula: str, a: Value, b: Value, bounds: Bounds) -> Value:
     """`formula` has the operands as "#" and "?"."""
-    wide = integer_type(a.bounds, b.bounds, bounds)
+    # Only unsigned numbers wrap, as a hash needs: a compiler may assume that signed ones never do.
+    wraps = formula in _WRAPPING and (bounds[0] < ALL_INT64[0] or bounds[1] > ALL_INT64[1])
+    wide = "u64" if wraps else integer_type(a.bounds, b.bounds, bounds)
     text = formula.replace("#", f"({wide}){a.text}").replace("?", f"({wide}){b.text}")
-    return a.body.emit(INT, text, bounds)
+    return a.body.emit(INT, f"(i64)({text})" if wraps else text, bounds)
 
 
 def _magnitude(x: Value) -> int:
@@ -233,7 +236,7 @@ def shift_left(a: Value, b: Value) -> Value:
     _require_integers("<<", a, b)
     if b.constant is not None and 0 <= b.constant < 63:
         return mul(a, a.body.constant(2 ** int(b.constant)))
-    return a.body.emit(INT, f"(u64){b.text} < 64 ? (i64){a.text} << {b.text} : 0", ALL_INT64)
+    return a.body.emit(INT, f"(u64){b.text} < 64 ? (i64)((u64){a.text} << {b.text}) : 0", ALL_INT64)
 
 
 def shift_right(a: Value, b: Value) -> Value:
@@ -248,6 +251,13 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
     sources = [(a, f"{test} ? @ : 0.0f"), (b, f"{test} ? 0.0f : @")]
     return a.body.emit(max(a.kind, b.kind), f"{test} ? {a.text} : {b.text}", bounds, sources)
+
+
+def _masked_fill(x: Value, mask: Value, value: Value) -> Value:
+    """Unlike `where`, it keeps the type of `x`."""
+    if value.kind > x.kind:
+        value = cast(value, torch.bool if x.kind == BOOL else torch.int64)
+    return where(mask, value, x)
 
 
 def _extreme(sign: str, a: Value, b: Value, tie: float) -> Value:
@@ -346,6 +356,6 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "logical_not": lambda x: invert(as_bool(x)),
     "isnan": lambda x: _compare("!=", x, x),
     "where": where,
-    "masked_fill": lambda x, mask, value: where(mask, value, x),
+    "masked_fill": _masked_fill,
     "detach": lambda x: x.body.emit(x.kind, x.text, x.bounds),
 }

@@ -54,7 +54,8 @@ def _spell(function: Any) -> tuple[str, bool, bool]:
     if function is Tensor.where:
         return name, True, False  # Its condition comes second.
     bare = name.strip("_")
-    if bare not in OPERATIONS and bare[1:] in OPERATIONS and bare[0] in "ri":
+    is_operator = name.startswith("__") or name == "rsub"
+    if is_operator and bare not in OPERATIONS and bare[1:] in OPERATIONS and bare[0] in "ri":
         return bare[1:], bare[0] == "r", bare[0] == "i"
     return (
         (bare, False, name == f"{bare}_")
@@ -82,8 +83,11 @@ class _Recording(TorchFunctionMode):
         self.meanings: dict[Tensor, Value | _Part] = {}
 
     def stand_in(self, meaning: Value | _Part) -> Tensor:
-        dtype = _DTYPES[meaning.kind] if isinstance(meaning, Value) else meaning.tensor.dtype
-        tensor = torch.empty((), dtype=dtype, device="meta")
+        if isinstance(meaning, Value):
+            tensor = torch.empty((), dtype=_DTYPES[meaning.kind], device="meta")
+        else:
+            shape = meaning.tensor.shape[len(meaning.indices) :]
+            tensor = torch.empty(shape, dtype=meaning.tensor.dtype, device="meta")
         self.meanings[tensor] = meaning
         return tensor
 
@@ -141,14 +145,19 @@ class _Recording(TorchFunctionMode):
                 for key, x in keywords.items()
                 if key not in _OPERANDS
             }
-            return OPERATIONS[name](*[None if x is None else self.read(x) for x in given], **named)
+            values = [None if x is None else self.read(x) for x in given]
+            try:
+                return OPERATIONS[name](*values, **named)
+            except TypeError:
+                form = ", ".join(["x"] * len(given) + [f"{key}=..." for key in named])
+                raise refuse(f"{name}({form})") from None
         if name == "getitem":
             return self._index(operands[0], operands[1])
         if name in _CASTS:
             return cast(self.read(operands[0]), _CASTS[name])
         if name in ("to", "type_as", *_OF_NUMBERS):
             return self._convert([*operands, *keywords.values()])
-        if (kind := name.replace("new_", "").replace("_like", "")) in _FILLS:
+        if (kind := name.replace("new_", "").replace("_like", "")) in _FILLS and kind != name:
             return self._fill(name, kind, operands, keywords)
         if name in _CONVERSIONS:
             raise refuse(

@@ -125,6 +125,8 @@ def _read_pairs(
 def read_tokens(name: str, x: Tensor, q: Tensor | None = None) -> Tensor:
     x = autocast(x)
     check_tensor(name, x, SINGLE_OR_HALF, rank=4)
+    if x.is_nested:
+        raise NotImplementedError(f"{name} is a nested tensor, which attention does not support")
     if q is not None:
         check_same_dtype(name, x, "q", q)
     return x

@@ -50,7 +50,7 @@ def _listed(counts: Tensor, indices: Tensor, sides: Sequence[int], tokens: Seque
 
 
 def _read_block_mask(
-    mask: BlockMask, tokens: tuple[int, int]
+    mask: BlockMask, heads: int, tokens: tuple[int, int]
 ) -> tuple[Tensor | None, Tensor | None, Sequence[int]]:
     """The blocks to visit, the full ones among them, and their sides."""
     sides = _sides(mask.BLOCK_SIZE)
@@ -65,6 +65,11 @@ def _read_block_mask(
     if mask.full_kv_num_blocks is not None and mask.full_kv_indices is not None:
         full = _listed(mask.full_kv_num_blocks, mask.full_kv_indices, sides, tokens)
         blocks = blocks | full
+    # A selection would share fewer among neighbouring heads, but mask_mod made them for others.
+    if blocks.shape[1] != 1 and blocks.shape[1] != heads:
+        raise ValueError(
+            f"block_mask was made for {blocks.shape[1]} heads, but must have 1 or query's {heads}"
+        )
     return blocks, full, (_own_side(sides[0]), _own_side(sides[1]))
 
 
@@ -104,8 +109,10 @@ def flex_attention(
         raise ValueError("return_lse and return_aux are both given, but a call takes only one")
     if return_aux is not None and return_aux.max_scores:
         raise NotImplementedError("return_aux.max_scores is not supported")
-    tokens = q.shape[2], k.shape[2]
-    visited = (None, None, ()) if block_mask is None else _read_block_mask(block_mask, tokens)
+    heads, tokens = q.shape[1], (q.shape[2], k.shape[2])
+    visited = (
+        (None, None, ()) if block_mask is None else _read_block_mask(block_mask, heads, tokens)
+    )
     mask_mod = None if block_mask is None else block_mask.mask_mod
     source, tensors = trace(mask_mod, score_mod, q.device, (*q.shape[:2], *tokens))
     o, lse = flex_attend(

@@ -130,6 +130,26 @@ def _read_mask(given: Tensor, shape: Sequence[int]) -> Tensor:
     return mask.flatten(0, -4) if is_shared else _with_batch(mask, shape[:-3])
 
 
+def _is_causal_bias(mask: Any) -> bool:
+    """torch.nn.attention.bias's is a tensor of arbitrary values. Importing it would take long."""
+    return type(mask).__name__ == "CausalBias"
+
+
+def _ends_at_last_key(bias: Any, is_causal: bool, queries: int, keys: int) -> bool:
+    if is_causal:
+        raise ValueError(
+            "attn_mask is a CausalBias and is_causal is set, but a call takes only one"
+        )
+    if bias.variant.name == "UPPER_LEFT" or bias.seq_len_q == bias.seq_len_kv:
+        return False
+    if (bias.seq_len_q, bias.seq_len_kv) != (queries, keys):
+        raise ValueError(
+            f"attn_mask was made for {bias.seq_len_q} queries and {bias.seq_len_kv} keys, but "
+            f"there are {queries} and {keys}"
+        )
+    return True
+
+
 @public
 def scaled_dot_product_attention(
     query: Tensor,
@@ -161,7 +181,6 @@ def scaled_dot_product_attention(
     q, k, v = _with_heads(q, k, v, enable_gqa)
     if k.shape[2] != v.shape[2]:
         raise ValueError(f"key has {k.shape[2]} tokens and value {v.shape[2]}, but they must agree")
-    mask = None if attn_mask is None else _read_mask(attn_mask, (*outer, *q.shape[1:3], k.shape[2]))
     share = _numbers.real("dropout_p", dropout_p)
     if not 0 <= share <= 1:
         raise ValueError(f"dropout_p is {share}, but must be from 0 to 1")
@@ -169,6 +188,14 @@ def scaled_dot_product_attention(
         "scale": None if scale is None else _numbers.real("scale", scale),
         "dropout": 0.0 if share == 1 else share,
     }
+    mask = None
+    if _is_causal_bias(attn_mask):
+        if _ends_at_last_key(attn_mask, is_causal, q.shape[2], k.shape[2]):
+            options["causal"] = True
+        else:
+            is_causal = True
+    elif attn_mask is not None:
+        mask = _read_mask(attn_mask, (*outer, *q.shape[1:3], k.shape[2]))
     o = (_attend_causally if is_causal else _attend)(q, k, v, mask, **options)
     o = o * 0 if share == 1 else o
     return o if given_rank == 4 else o.reshape((*outer, *o.shape[1:])[-given_rank:])
