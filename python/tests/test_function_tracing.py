@@ -85,7 +85,7 @@ def compiled(tmp_path_factory):
         text += f"float score{n}(PAIR) {{ {source.score} }}\n"
         text += f"float derivative{n}(PAIR) {{ {source.derivative} }}\n"
         text += f"void gradients{n}(PAIR) {{ float gradient = 3; {source.gradients} }}\n"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", path, "-lm"]
+    command = ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", path, "-lm"]
     subprocess.run(command, input=text, text=True, check=True)
     return ctypes.CDLL(path)
 
