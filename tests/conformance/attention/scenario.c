@@ -71,18 +71,22 @@ static bool suits_hopper_but_for_relative_terms(const attention_scenario *scenar
            (!form.key_block || form.query_block >= 16) && (!form.page_size || form.page_size >= 16);
 }
 
+static void add_directions(case_registry *registry, attention_scenario scenario,
+                           attention_form form, unsigned scope) {
+    if (scenario.directions != BACKWARD_ONLY)
+        add_case(registry, (attention_draw){scenario, form, false}, scope);
+    if (scenario.directions != FORWARD_ONLY && !form.page_size)
+        add_case(registry, (attention_draw){scenario, form, true}, scope);
+}
+
 void attention_add_scenarios(case_registry *registry, const attention_scenario *scenarios,
                              int count, attention_form form, unsigned scope) {
+    attention_form without = form;
+    without.extras &= ~(unsigned)WITH_RELATIVE_TERMS;
     for (int i = 0; i < count; i++) {
-        if (scenarios[i].directions != BACKWARD_ONLY)
-            add_case(registry, (attention_draw){scenarios[i], form, false}, scope);
-        if (scenarios[i].directions != FORWARD_ONLY && !form.page_size)
-            add_case(registry, (attention_draw){scenarios[i], form, true}, scope);
-        if (suits_hopper_but_for_relative_terms(&scenarios[i], form)) {
-            attention_form without = form;
-            without.extras -= WITH_RELATIVE_TERMS;
-            attention_add_scenarios(registry, &scenarios[i], 1, without, ON_GPU);
-        }
+        add_directions(registry, scenarios[i], form, scope);
+        if (suits_hopper_but_for_relative_terms(&scenarios[i], form))
+            add_directions(registry, scenarios[i], without, ON_GPU);
     }
 }
 
