@@ -39,7 +39,7 @@ _CODES = {None: 0, "relu": abi.RELU, "gelu": abi.GELU, "gelu_tanh": abi.GELU_TAN
 
 
 def read_activation(name: str | None) -> int:
-    if not isinstance(name, str | None) or name not in _CODES:
+    if name not in list(_CODES):
         raise ValueError(f"activation is {name!r}, but must be one of {list(_CODES)}")
     return _CODES[name]
 
