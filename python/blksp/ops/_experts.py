@@ -96,9 +96,10 @@ def _experts_gradient(call: Call, grad: Tensor, _: Tensor | None) -> Gradients:
 
 
 def _check(layer: Layer) -> None:
-    for name, tensor in zip(_TENSORS, layer, strict=False):
+    for name in _TENSORS:
+        tensor = getattr(layer, name)
         if tensor is not None or not name.startswith("bias"):
-            check_rank(name, tensor, 3 if name.startswith("w_") else 2)  # type: ignore[arg-type]
+            check_rank(name, tensor, 3 if name.startswith("w_") else 2)
     check_dtype("x", layer.x, FLOATS)
     check_dtype("top_k_weights", layer.top_k_weights, FLOATS)
     check_dtype("top_k_index", layer.top_k_index, INDICES)
@@ -154,6 +155,7 @@ def experts(
     _check(layer)
     if top_k_weights.dtype != layer.x.dtype:
         top_k_weights = top_k_weights.to(torch.promote_types(layer.x.dtype, torch.float32))
-    keeps = needs_gradient(*layer[:6])
-    result: Tensor = _experts(*layer[:5], top_k_weights, *layer[6:9], keeps)[0]
+    fields: list[Any] = list(layer)  # PyTorch 2.8 cannot trace a slice of a NamedTuple.
+    keeps = needs_gradient(*fields[:6])
+    result: Tensor = _experts(*fields[:5], top_k_weights, *fields[6:9], keeps)[0]
     return result
