@@ -43,26 +43,28 @@ FUNCTION bool has_bad_page(bounds_arguments shape, GLOBAL const int *page_table,
     return true;
 }
 
-// The elements from `first` up to `end`, in steps of `step`.
-FUNCTION void fill_some(slice_output output, GLOBAL u8 *memory, int heads, int slice, i64 first,
-                        i64 end, int step) {
+// The rows from `first_row` up to `end_row`. The caller is `thread` of `threads`.
+FUNCTION void fill_rows(slice_output output, GLOBAL u8 *memory, int heads, int slice, i64 first_row,
+                        i64 end_row, int thread, int threads) {
+    u32 columns = (u32)output.columns;
+    if (columns == 0)
+        return;
     i64 origin = slice_offset(output.view, heads / output.group, slice / output.group);
-    for (i64 i = first; i < min(end, output.rows * output.columns); i += step)
-        store_float(output.dtype, memory,
-                    origin + i / output.columns * output.view.token +
-                        i % output.columns * output.view.feature,
-                    as_float(0x7fc00000u));
+    for (i64 row = first_row; row < min(end_row, output.rows); ++row)
+        for (u32 column = thread; column < columns; column += threads)
+            store_float(output.dtype, memory,
+                        origin + row * output.view.token + column * output.view.feature,
+                        as_float(0x7fc00000u));
 }
 
 FUNCTION void fill_with_nan(slice_output output, GLOBAL u8 *memory, int heads, int slice) {
-    fill_some(output, memory, heads, slice, local_id(), output.rows * output.columns, THREADS);
+    fill_rows(output, memory, heads, slice, 0, output.rows, local_id(), THREADS);
 }
 
 // One thread spoils a document of varlen queries, and leaves the other sequences their results.
 FUNCTION void fill_document(slice_output output, GLOBAL u8 *memory, int heads, int slice,
                             GLOBAL const int *start) {
-    fill_some(output, memory, heads, slice, max(start[0], 0) * output.columns,
-              start[1] * output.columns, 1);
+    fill_rows(output, memory, heads, slice, max(start[0], 0), start[1], 0, 1);
 }
 
 KERNEL(THREADS)
