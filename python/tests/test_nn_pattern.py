@@ -1,6 +1,7 @@
 """BlockSparseLinear's pattern: its buffer, checkpoints, compiled code and several ranks."""
 
 import copy
+import gc
 import io
 import pickle
 import subprocess
@@ -351,7 +352,6 @@ def test_ranks_get_the_pattern_of_the_first(device):
 
 
 def run_as_a_rank(device):
-    distributed.init_process_group("gloo")
     rank, waits, wait = distributed.get_rank(), [], comparison.Comparison.wait
     comparison.is_on_gpu = lambda tensor: True
     comparison.Comparison.wait = lambda self: waits.append(self) or wait(self)
@@ -380,8 +380,11 @@ def run_as_a_rank(device):
         assert_equal(bs.ops.to_dense(layer.weight, mask, S), expand(layer.weight, mask))
         distributed.broadcast(layer.pattern, 1)
         distributed.broadcast(mask, 1)
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
+    distributed.init_process_group("gloo")
     run_as_a_rank(sys.argv[1])
+    # The group must outlive DistributedDataParallel, which would join its threads under the GIL.
+    gc.collect()
+    distributed.destroy_process_group()
