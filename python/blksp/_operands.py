@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from blksp import _blocks, _speculation
+from blksp import _blocks, _replays, _speculation
 from blksp._blocks import BlockSize
 from blksp._layout import Layout
 from blksp._layout_tensors import AnyLayout, read_layout
@@ -49,12 +49,17 @@ def _all_arguments(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Coll
 
 
 def public(
-    function: Callable[P, R], read_by_host: Callable[..., Collection[Any]] = _all_arguments
+    function: Callable[P, R],
+    read_by_host: Callable[..., Collection[Any]] = _all_arguments,
+    replays: bool = False,
 ) -> Callable[P, R]:
     """For the functions that users call. Also accepts `lut`, the older name of `layout_cache`.
 
     If a layout tensor has changed, the function runs twice: see `_speculation.once`.
     """
+
+    def run(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> R:
+        return _speculation.run(function, arguments, keywords, read_by_host(arguments, keywords))
 
     @wraps(function)
     @never_compiled_alone
@@ -66,15 +71,18 @@ def public(
                 traced: Any = function
                 named = {name: as_data(item) for name, item in keywords.items()}
                 return cast(R, traced(*[as_data(item) for item in arguments], **named))
-            return _speculation.run(
-                function, arguments, keywords, read_by_host(arguments, keywords)
-            )
+            return _replays.run(run, arguments, keywords) if replays else run(arguments, keywords)
 
     return call
 
 
+def replayed(function: Callable[P, R]) -> Callable[P, R]:
+    """`public`, for a function whose repeated calls are to be cheap: see `_replays`."""
+    return public(function, replays=True)
+
+
 def public_attention(
-    layout: str, if_given: str | None = None
+    layout: str, if_given: str | None = None, replays: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """`public`, for a function that reads a GPU tensor in its parameter `layout` as a selection.
 
@@ -91,7 +99,7 @@ def public_attention(
                 given.pop(layout, None)
             return given.values()
 
-        return public(function, read_by_host)
+        return public(function, read_by_host, replays)
 
     return decorate
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from blksp import _numbers
+from blksp import _numbers, _replays
 from blksp._operands import BOOL, INDICES, Dtypes, check_dtype, check_rank
 from blksp._runtime.torch_internals import register_container
 
@@ -95,3 +95,4 @@ def _unflatten(tensors: Iterable[Any], context: Any) -> Selection:
 
 
 register_container(Selection, _flatten, _unflatten)
+_replays.containers.add(Selection)

@@ -1,6 +1,9 @@
-"""The per-thread switches of `blksp.utils`."""
+"""The settings that calls follow: the per-thread switches of `blksp.utils`, and PyTorch's."""
 
 import threading
+
+import torch
+from torch import Tensor
 
 
 class _Switches(threading.local):
@@ -11,6 +14,15 @@ class _Switches(threading.local):
 
 
 switches = _Switches()
+
+
+def allows_tf32(x: Tensor) -> bool:
+    if x.dtype != torch.float32 or not x.is_cuda:
+        return False
+    settings = torch.backends.cuda.matmul
+    # Once a program has used the newer setting, reading the older one raises an error.
+    precision = getattr(settings, "fp32_precision", None)
+    return bool(settings.allow_tf32 if precision is None else precision == "tf32")
 
 
 def enable_validation() -> None:

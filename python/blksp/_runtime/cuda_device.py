@@ -45,15 +45,24 @@ class CudaDevice(Device):
         tensor = readable(tensor, layout)
         self._in_use.append(tensor)
         if layout is not None:
-            return describe(tensor, self._wrap(tensor, tensor.nbytes), self.layout(layout))
+            return describe(tensor, self.input_buffer(tensor, tensor.nbytes), self.layout(layout))
         view = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
         described = self._dense.get(view)
         if described is None:
-            described = describe(tensor, self._wrap(tensor, span_bytes(tensor)), None)
+            described = describe(tensor, self.input_buffer(tensor, span_bytes(tensor)), None)
             self._dense[view] = described
         return described
 
     output = input
+
+    def input_buffer(self, tensor: Tensor, size: int) -> int:
+        place = tensor.data_ptr(), size
+        buffer = self._buffers.get(place)
+        if buffer is None:
+            buffer = self._buffers[place] = create(lib.cuda_buffer_wrap, self.context, *place)
+        return buffer
+
+    output_buffer = input_buffer
 
     def layout(self, layout: Layout | None) -> int | None:
         if layout is None:
@@ -108,18 +117,11 @@ class CudaDevice(Device):
             while self._buffers:
                 lib.buffer_release(self._buffers.popitem()[1])
 
-    def _wrap(self, tensor: Tensor, size: int) -> int:
-        place = tensor.data_ptr(), size
-        buffer = self._buffers.get(place)
-        if buffer is None:
-            buffer = self._buffers[place] = create(lib.cuda_buffer_wrap, self.context, *place)
-        return buffer
-
     def _allocate(self, user: int | None, context: int, size: int, out: int) -> int:
         try:
             scratch = torch.empty(size, dtype=torch.uint8, device=self._device)
             self._in_use.append(scratch)
-            c_void_p.from_address(out).value = self._wrap(scratch, size)
+            c_void_p.from_address(out).value = self.input_buffer(scratch, size)
         except BaseException as error:  # It cannot pass through C, so `call` raises it.
             self._allocation_error = error
             return abi.DEVICE_MEMORY

@@ -13,6 +13,8 @@ from blksp._runtime.library import create, lib
 
 R = TypeVar("R")
 
+Description = bytes | int | None  # A blksp_tensor, or its address.
+
 
 class Device:
     """A context of the library. One thread at a time runs an operation on it, through `run`.
@@ -49,13 +51,20 @@ class Device:
                 warnings.warn(f"blksp: {notice.decode(errors='replace')}", stacklevel=2)
         return result
 
-    def input(self, tensor: Tensor | None, layout: Layout | None = None) -> bytes | None:
+    def input(self, tensor: Tensor | None, layout: Layout | None = None) -> Description:
         """The blksp_tensor of a tensor that is compressed on `layout`, or else dense."""
         return None
 
-    def output(self, tensor: Tensor | None, layout: Layout | None = None) -> bytes | None:
+    def output(self, tensor: Tensor | None, layout: Layout | None = None) -> Description:
         """The same for a new tensor without gaps, which the next `call` fills."""
         return None
+
+    def input_buffer(self, tensor: Tensor, size: int) -> int:
+        """A blksp_buffer of so many bytes from the tensor's first element on."""
+        return 0
+
+    def output_buffer(self, tensor: Tensor, size: int) -> int:
+        return 0
 
     def layout(self, layout: Layout | None) -> int | None:
         return layout.handle.pointer if layout and self.computes else None

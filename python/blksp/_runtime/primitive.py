@@ -18,6 +18,7 @@ from blksp import _traced_layouts
 from blksp._layout import Layout
 from blksp._runtime.devices import SHAPES_ONLY, device_for
 from blksp._runtime.handles import registry
+from blksp._runtime.recorder import current
 from blksp._runtime.torch_internals import (
     ignore_subclasses,
     is_dispatcher_watched,
@@ -32,7 +33,7 @@ Call = SimpleNamespace
 Gradients = dict[str, Tensor | None]
 Formula = Callable[..., Gradients]
 
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, BlksprsTensor})
+PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, BlksprsTensor})
 _RESULTS = {"results": slice(None), "later_results": slice(1, None)}
 _SCHEMA_TYPES: dict[Any, str] = {
     Tensor: "Tensor",
@@ -99,7 +100,7 @@ class Primitive:
         for position in self._tensors:
             tensor = arguments[position]
             if tensor is not None:
-                if type(tensor) not in _PLAIN_TYPES:
+                if type(tensor) not in PLAIN_TYPES:
                     return self._dispatch(arguments)
                 needs_gradient = needs_gradient or tensor.requires_grad
         # The Function refuses forward-mode tangents, which would otherwise vanish.
@@ -116,6 +117,8 @@ class Primitive:
                     f"{self._names[position]} is on {tensor.device} and {self._names[0]} on "
                     f"{device}, but they must be on the same device"
                 )
+        if recorder := current.recorder:
+            return device_for(device).run(recorder.run, (self._function, *arguments))
         return device_for(device).run(self._function, arguments)
 
     def _dispatch(self, arguments: Sequence[Any]) -> Any:

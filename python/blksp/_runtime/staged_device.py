@@ -18,29 +18,34 @@ class StagedDevice(Device):
         selector = None if os.environ.get("BLKSP_DEVICE") else b"opencl"
         super().__init__(create(lib.context_create, selector, None))
         self._buffers: list[int] = []
-        self._outputs: list[tuple[Tensor, Tensor, int]] = []
+        self._outputs: list[tuple[Tensor, int]] = []
 
     def input(self, tensor: Tensor | None, layout: Layout | None = None) -> bytes | None:
         if tensor is None:
             return None
         on_host = readable(tensor, layout).cpu()
-        size = span_bytes(on_host)
-        buffer = self._new_buffer(size)
-        check(lib.buffer_write(self.context, buffer, 0, on_host.data_ptr(), size))
+        buffer = self.input_buffer(on_host, span_bytes(on_host))
         return describe(on_host, buffer, self.layout(layout))
 
     def output(self, tensor: Tensor | None, layout: Layout | None = None) -> bytes | None:
         if tensor is None:
             return None
-        on_host = tensor if tensor.is_cpu else torch.empty_like(tensor, device="cpu")
-        buffer = self._new_buffer(on_host.nbytes)
-        self._outputs.append((tensor, on_host, buffer))
-        return describe(on_host, buffer, self.layout(layout))
+        return describe(tensor, self.output_buffer(tensor, tensor.nbytes), self.layout(layout))
+
+    def input_buffer(self, tensor: Tensor, size: int) -> int:
+        buffer = self._new_buffer(size)
+        check(lib.buffer_write(self.context, buffer, 0, tensor.data_ptr(), size))
+        return buffer
+
+    def output_buffer(self, tensor: Tensor, size: int) -> int:
+        self._outputs.append((tensor, self._new_buffer(size)))
+        return self._buffers[-1]
 
     def call(self, function: Callable[..., int], *arguments: Any) -> None:
         check(function(self.context, *arguments))
         while self._outputs:
-            tensor, on_host, buffer = self._outputs.pop()
+            tensor, buffer = self._outputs.pop()
+            on_host = tensor if tensor.is_cpu else torch.empty_like(tensor, device="cpu")
             check(lib.buffer_read(self.context, buffer, 0, on_host.data_ptr(), on_host.nbytes))
             if tensor is not on_host:
                 tensor.copy_(on_host)

@@ -12,12 +12,10 @@ from torch.optim import Optimizer
 from blksp import _blocks, _dense_layers, _pattern_buffers
 from blksp._blocks import BlockSize
 from blksp._layout import Layout, read_mask
-from blksp._operands import FLOATS, compressed
+from blksp._operands import FLOATS, compressed, replayed
 from blksp._runtime.torch_internals import (
     has_values,
-    ignore_subclasses,
     is_dispatcher_watched,
-    never_compiled_alone,
 )
 from blksp._traced_layouts import as_data
 from blksp.layouting._from_data import block_mask
@@ -264,17 +262,14 @@ def blocks_of(matrix: Tensor, layout: Layout) -> Tensor:
     return to_sparse(matrix[None], layout, layout.block_size).as_subclass(Tensor).clone()
 
 
-@never_compiled_alone
+@replayed
 def _forward(
     x: Tensor, weight: Tensor, bias: Tensor | None, layout: Layout, pattern: Tensor | None
 ) -> Tensor:
     _, out_features, in_features = layout.shape
-    with ignore_subclasses():
-        compressed("weight", weight, "layout", layout, layout.block_size, FLOATS, any_block=True)
-        if x.dim() == 0 or x.shape[-1] != in_features:
-            raise ValueError(
-                f"x has shape {tuple(x.shape)}, but must end in {in_features} features"
-            )
-        rows = x.reshape(math.prod(x.shape[:-1]), in_features)
-        y = _linear.linear(rows, weight, bias, None, layout, None, pattern)
-        return y.view(*x.shape[:-1], out_features)
+    compressed("weight", weight, "layout", layout, layout.block_size, FLOATS, any_block=True)
+    if x.dim() == 0 or x.shape[-1] != in_features:
+        raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {in_features} features")
+    rows = x.reshape(math.prod(x.shape[:-1]), in_features)
+    y = _linear.linear(rows, weight, bias, None, layout, None, pattern)
+    return y.view(*x.shape[:-1], out_features)

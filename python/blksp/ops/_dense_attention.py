@@ -143,7 +143,7 @@ def read_counts(name: str, counts: Tensor | None, rank: int) -> Tensor | None:
     return as_int32(counts[None] if counts.dim() == rank - 1 else counts)
 
 
-@public_attention("layout")
+@public_attention("layout", replays=True)
 def attention(
     q: Tensor,
     k: Tensor,

@@ -11,9 +11,9 @@ from blksp._layout import Layout
 from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.primitive import Call, Gradients, Primitive
+from blksp._switches import allows_tf32
 from blksp.ops._matmul import (
     _matmul,
-    allows_tf32,
     matmul_gradient,
     matrix_shape,
     multiply,

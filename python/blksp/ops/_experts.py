@@ -14,15 +14,16 @@ from blksp._operands import (
     check_dtype,
     check_rank,
     check_same_dtype,
-    public,
+    replayed,
 )
 from blksp._runtime import abi
-from blksp._runtime.device import Device
+from blksp._runtime.device import Description, Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
+from blksp._switches import allows_tf32
 from blksp.ops._epilogue import needs_gradient, read_activation
 from blksp.ops._grouped_matmul import with_packed_rows
-from blksp.ops._matmul import allows_tf32, with_a_packed_axis
+from blksp.ops._matmul import with_a_packed_axis
 
 
 class Layer(NamedTuple):
@@ -45,7 +46,7 @@ _DIFFERENTIABLE = Layer._fields[:6]
 _Found = Tensor | None
 
 
-def _describe(device: Device, layer: Layer, preactivation: bytes | None) -> tuple[Any, Any]:
+def _describe(device: Device, layer: Layer, preactivation: Description) -> tuple[Any, Any]:
     matrices = with_packed_rows(layer.x), *map(with_a_packed_axis, layer[1:3])
     tensors = abi.ExpertsTensors(0, *map(device.input, (*matrices, *layer[3:7])), preactivation)
     options = abi.ExpertsOptions(0, layer.activation, layer.gating, allows_tf32(layer.x))
@@ -119,7 +120,7 @@ def _check(layer: Layer) -> None:
             check_same_dtype(name, tensor, "x", layer.x)
 
 
-@public
+@replayed
 def experts(
     x: Tensor,
     w_in: Tensor,

@@ -5,14 +5,15 @@ from ctypes import byref
 import torch
 from torch import Tensor
 
-from blksp._operands import FLOATS, autocast, check_dtype, check_rank, check_same_dtype, public
+from blksp._operands import FLOATS, autocast, check_dtype, check_rank, check_same_dtype, replayed
 from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._runtime.reports import check_bounds
+from blksp._switches import allows_tf32
 from blksp.ops._dense_attention import read_counts
-from blksp.ops._matmul import allows_tf32, with_a_packed_axis
+from blksp.ops._matmul import with_a_packed_axis
 
 
 def with_packed_rows(x: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ def _sums_gradient(call: Call, of_sums: Tensor) -> Gradients:
     }
 
 
-@public
+@replayed
 def grouped_matmul(a: Tensor, b: Tensor, ends: Tensor) -> Tensor:
     """The rows of a from ends[e - 1] up to ends[e], times b[e]. Rows after the last group give 0.
 

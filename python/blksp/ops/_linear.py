@@ -13,7 +13,8 @@ from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
-from blksp.ops._matmul import allows_tf32, with_a_packed_axis
+from blksp._switches import allows_tf32
+from blksp.ops._matmul import with_a_packed_axis
 
 _OPTIONS = {flag: byref(abi.LinearOptions(0, flag)) for flag in (False, True)}
 

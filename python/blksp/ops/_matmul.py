@@ -4,7 +4,6 @@ from ctypes import byref
 from itertools import product
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from blksp._layout import Layout, Shape
@@ -24,6 +23,7 @@ from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
+from blksp._switches import allows_tf32
 from blksp._tensor import BlksprsTensor, wrap_new
 
 Operand = tuple[Tensor, Layout | None]
@@ -32,15 +32,6 @@ Operand = tuple[Tensor, Layout | None]
 _OPTIONS = {
     flags: byref(abi.MatmulOptions(0, *flags)) for flags in product((False, True), repeat=4)
 }
-
-
-def allows_tf32(x: Tensor) -> bool:
-    if x.dtype != torch.float32 or not x.is_cuda:
-        return False
-    settings = torch.backends.cuda.matmul
-    # Once a program has used the newer setting, reading the older one raises an error.
-    precision = getattr(settings, "fp32_precision", None)
-    return bool(settings.allow_tf32 if precision is None else precision == "tf32")
 
 
 def with_a_packed_axis(x: Tensor) -> Tensor:

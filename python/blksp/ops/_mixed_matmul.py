@@ -12,7 +12,7 @@ from blksp._operands import (
     check_same_dtype,
     check_tensor,
     compressed,
-    public,
+    replayed,
 )
 from blksp._tensor import wrap_new
 from blksp.ops._epilogue import _fused_matmul, needs_gradient, read_activation
@@ -74,7 +74,7 @@ def _read_bias(bias: Tensor, a: Tensor, columns: int) -> Tensor:
     return bias
 
 
-@public
+@replayed
 def matmul(
     a: Tensor,
     b: Tensor,

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from blksp._layout import Layout, call_library, derive
 from blksp._layout_tensors import AnyLayout, LayoutForm, in_form_of
 from blksp._operands import FLOATS, check_same_dtype, check_tensor, compressed, public
-from blksp._runtime.device import Device
+from blksp._runtime.device import Description, Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._runtime.torch_internals import expect
@@ -35,7 +35,7 @@ def _reduce(
     return values
 
 
-def _input_values(device: Device, values: Tensor, rows: Layout) -> bytes | None:
+def _input_values(device: Device, values: Tensor, rows: Layout) -> Description:
     return device.input(values.contiguous(), None if values.shape[2] == 1 else rows)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from blksp import _numbers
-from blksp._operands import SINGLE_OR_HALF, Dtypes, check_dtype, public
+from blksp._operands import SINGLE_OR_HALF, Dtypes, check_dtype, replayed
 from blksp.ops._attention_op import Problem, attend, new_seed
 from blksp.ops._dense_attention import read_tokens
 
@@ -150,7 +150,7 @@ def _ends_at_last_key(bias: Any, is_causal: bool, queries: int, keys: int) -> bo
     return True
 
 
-@public
+@replayed
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

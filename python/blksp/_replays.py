@@ -1,0 +1,95 @@
+"""Spares a repeated call its checks and preparations, which cost more than a small kernel.
+
+Calls with one signature differ only in the addresses and the values of their tensors. The second
+is recorded, and the later ones go straight to the library. None may need a gradient.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from blksp._layout import Layout
+from blksp._runtime.devices import device_for
+from blksp._runtime.primitive import PLAIN_TYPES
+from blksp._runtime.recorder import Recorder, Replay, current, repeat
+from blksp._runtime.torch_internals import (
+    is_any_autocast_on,
+    is_dispatcher_watched,
+    is_forward_ad_on,
+)
+from blksp._switches import allows_tf32, switches
+
+R = TypeVar("R")
+Prepared = Callable[[tuple[Any, ...], dict[str, Any]], R]
+
+MOST_SIGNATURES = 1024
+
+containers: set[type] = set()  # Classes whose attributes are arguments.
+
+_SCALARS = frozenset({bool, int, float, str})
+_known: dict[tuple[Any, ...], Replay | bool] = {}  # True if its next call is to be recorded.
+
+
+def _sign(
+    items: Iterable[Any], signature: list[Any], tensors: list[Tensor], layouts: list[Layout]
+) -> bool:
+    for item in items:
+        kind = type(item)
+        if item is None:
+            signature.append(None)
+        elif kind in PLAIN_TYPES:
+            if item.requires_grad and torch.is_grad_enabled():
+                return False
+            signature += item.dtype, item.shape, item.stride(), item.device, item.is_neg()
+            tensors.append(item)
+        elif kind in _SCALARS:
+            signature += kind, item
+        elif kind is Layout:  # A record must not keep it alive, so another may get its address.
+            signature += kind, item.number, item.handle.pointer
+            layouts.append(item)
+        elif kind is tuple or kind in containers:
+            parts = item if kind is tuple else vars(item).values()
+            signature += kind, len(parts)
+            if not _sign(parts, signature, tensors, layouts):
+                return False
+        else:
+            return False
+    return True
+
+
+def run(function: Prepared[R], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> R:
+    """function(arguments, keywords), which must not change the library's outputs in place."""
+    if current.recorder or is_dispatcher_watched() or is_any_autocast_on() or is_forward_ad_on():
+        return function(arguments, keywords)
+    signature = [function, *keywords, switches.validation, switches.contiguous]
+    tensors: list[Tensor] = []
+    layouts: list[Layout] = []
+    try:
+        is_signed = _sign((*arguments, *keywords.values()), signature, tensors, layouts)
+        addresses = [*map(Tensor.data_ptr, tensors)]
+    except RuntimeError:  # A sparse or nested tensor, or one of vmap's.
+        is_signed = False
+    if not (is_signed and tensors):
+        return function(arguments, keywords)
+    # A record cannot tell arguments of one address apart.
+    key = (*signature, *map(addresses.index, addresses), allows_tf32(tensors[0]))
+    known = _known.get(key)
+    if isinstance(known, Replay):
+        result: R | None = device_for(tensors[0].device).run(repeat, (known, tensors))
+        if result is not None:
+            return result
+    elif known:
+        current.recorder = recorder = Recorder(tensors, layouts)
+        try:
+            result = function(arguments, keywords)
+        finally:
+            current.recorder = None
+        _known[key] = recorder.finish(result) or False
+        return result
+    elif known is None:
+        if len(_known) >= MOST_SIGNATURES:
+            _known.clear()
+        _known[key] = True
+    return function(arguments, keywords)
