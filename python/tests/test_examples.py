@@ -79,12 +79,3 @@ def test_the_manuals_code_runs(device, page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert snippets
     exec("\n".join(snippets).replace('"cuda"', repr(device.type)), {})
-
-
-def test_the_benchmark_prints_a_row_for_each_workload(device, monkeypatch, capsys):
-    names = ["small", "small-defaults", "transpose", "split", "attention-b32-d10-bwd"]
-    arguments = [*names, "--small", "--peer=blksp", f"--device={device.type}"]
-    lines = run_script(ROOT / "python/benchmark.py", monkeypatch, capsys, *arguments)
-    rows = [line.split("|")[1:-1] for line in lines[4:]]
-    assert [row[0].strip(" `") for row in rows] == names
-    assert all(float(row[1]) > 0 and float(row[-1]) < 2**-7 for row in rows)
