@@ -4,15 +4,16 @@
 #define MATMUL_FRAGMENTS_H
 
 #include "kernels/matmul/panel_copy.h"
+#include "kernels/matmul/square.h"
 
 #define ROW_SUMS (FRAGMENTS_ACROSS * LANE_SUMS)
 #define SUMS (FRAGMENTS_DOWN * ROW_SUMS)
 
 // The fragments start at `row` and `column` of the tile, and their rows lie `row_step` apart.
 FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, int row_step,
-                             int column, float *sums, LOCAL fragment *exchange) {
+                             int column, real *sums, LOCAL fragment *exchange) {
     UNROLL
-    for (int k = 0; k < DEPTH; k += fragment_depth(x)) {
+    for (int k = 0; k < STAGE_DEPTH; k += fragment_depth(x)) {
         fragment left[FRAGMENTS_DOWN], right[FRAGMENTS_ACROSS];
         UNROLL
         for (int i = 0; i < FRAGMENTS_DOWN; i++)
@@ -29,7 +30,7 @@ FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, i
 #define PITCH (WIDTH + 8)
 
 // One row of fragments.
-FUNCTION void buffer_fragments(const float *sums, LOCAL float *buffer) {
+FUNCTION void buffer_fragments(const real *sums, LOCAL real *buffer) {
     int lane = (int)((u32)local_id() % WAVE);
     UNROLL
     for (int i = 0; i < ROW_SUMS; i++)
@@ -37,12 +38,11 @@ FUNCTION void buffer_fragments(const float *sums, LOCAL float *buffer) {
                sum_column(lane, i % LANE_SUMS)] = sums[i];
 }
 
-FUNCTION run read_buffer(LOCAL const float *buffer, bool along_row, int r, int n) {
-    LOCAL const float *first = buffer + r * PITCH + n;
+FUNCTION run read_buffer(LOCAL const real *buffer, bool along_row, int r, int n) {
+    LOCAL const real *first = buffer + r * PITCH + n;
     if (!along_row)
         return make_run(first[0], first[PITCH], first[2 * PITCH], first[3 * PITCH]);
-    float4 values = *(LOCAL const float4 *)first;
-    return make_run(values.x, values.y, values.z, values.w);
+    return read_local_run(first);
 }
 
 #endif

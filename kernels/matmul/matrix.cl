@@ -11,23 +11,31 @@
 //   MATRIX_UNIT                   The vendor's instructions: see tile/tile.h.
 //   X_READING, Y_READING          One of the READ_ values of arguments.h.
 //   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
-//   STAGES                        Steps that the ring in local memory holds.
+//   STAGES                        The length of the ring in local memory.
+//   STEPS                         Steps in each of its stages, or 1 if absent: see panel_copy.h.
 //   POOL_BYTES                    Local memory of a work-group.
 //   OCCUPANCY                     Work-groups that must fit a compute unit.
 #define THREADS (WAVE * DOWN * ACROSS)
-#define COPIERS THREADS
-#define FRAGMENTS_DOWN (HEIGHT / DOWN / 16)
+#define COPIERS (THREADS / STEPS)
+#define FRAGMENTS_DOWN (STAGE_HEIGHT / DOWN / 16)
 #define FRAGMENTS_ACROSS (WIDTH / ACROSS / 16)
 #include "kernels/matmul/fragments.h"
 
 // Waves interleave their rows of fragments, so that each row of them is one strip of the tile.
-#define STRIP_ROWS (DOWN * 16)
+#define STRIP_ROWS (HEIGHT / FRAGMENTS_DOWN)
 #define FETCHES_ROWS (GATHERS && GROUPING == GROUPED_DEPTH && X_READING == READ_ALIGNED)
 
+// Which of a stage's steps the thread copies.
+FUNCTION int own_step(void) {
+    return (int)((u32)local_id() / COPIERS % STEPS);
+}
+
+// A step that is not `present` becomes zeros.
 FUNCTION void copy_panel(matmul_arguments shape, input in, output out, const unit_source *sources,
-                         int4 step, LOCAL u8 *target) {
+                         int4 step, bool present, LOCAL u8 *target) {
     i64 start = step_start(shape, out, in.is_x, step);
-    int depth_left = shape.depth - step.x;
+    int depth_left = present ? shape.depth - step.x : 0;
+    target += panel_offset(stage_panel(in), 0, own_step() * DEPTH);
     if (in.reading == READ_ALIGNED)
         copy_aligned(in, sources, in.memory + opaque_wide(start * INPUT_BYTES), depth_left, target);
     else if (in.reading != READ_ELEMENTS)
@@ -49,7 +57,7 @@ FUNCTION int wave_column(void) {
 }
 
 FUNCTION void store_any_strip(matmul_arguments shape, output out, int strip,
-                              LOCAL const float *buffer) {
+                              LOCAL const real *buffer) {
     bool along_row = shape.c.depth_major;
     // All of a thread's runs down a column lie in the same rows, so one load serves them.
     bool has_bias = bias_axis(shape) == BIAS_PER_ROW && !along_row;
@@ -67,13 +75,14 @@ FUNCTION void store_any_strip(matmul_arguments shape, output out, int strip,
 // The fast path: each thread stores runs of one column, all aligned and within the matrix.
 FUNCTION bool is_plain_strip(matmul_arguments shape, output out, int strip) {
     int column = tile_column(out.tile, out.segment_shift, local_id() % (WIDTH / 4) * 4);
-    return THREADS >= WIDTH / 4 && shape.c.depth_major && shape.c.aligned && !out.is_split_k &&
-           out.finish.beta == 0 && shape.rows - out.row >= (strip + 1) * STRIP_ROWS &&
+    return THREADS >= WIDTH / 4 && THREADS <= STRIP_ROWS * WIDTH / 4 && shape.c.depth_major &&
+           shape.c.aligned && !out.is_split_k && out.finish.beta == 0 &&
+           shape.rows - out.row >= (strip + 1) * STRIP_ROWS &&
            (column == NO_COLUMN || shape.columns - column >= 4);
 }
 
 FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
-                                LOCAL const float *buffer) {
+                                LOCAL const real *buffer) {
     int r = (int)((u32)local_id() / (WIDTH / 4)), n = (int)((u32)local_id() % (WIDTH / 4) * 4);
     int column = tile_column(out.tile, out.segment_shift, n);
     if (column == NO_COLUMN)
@@ -94,7 +103,7 @@ FUNCTION void store_plain_strip(matmul_arguments shape, output out, int strip,
 }
 
 FUNCTION void store_gated_strip(matmul_arguments shape, output out, int strip,
-                                LOCAL const float *buffer) {
+                                LOCAL const real *buffer) {
     NO_UNROLL
     for (int index = local_id(); index < STRIP_ROWS * WIDTH / 8; index += THREADS) {
         int r = run_row(true, index, STRIP_ROWS, WIDTH / 2);
@@ -104,8 +113,8 @@ FUNCTION void store_gated_strip(matmul_arguments shape, output out, int strip,
     }
 }
 
-FUNCTION void store_strip(matmul_arguments shape, output out, int strip, const float *sums,
-                          LOCAL float *buffer) {
+FUNCTION void store_strip(matmul_arguments shape, output out, int strip, const real *sums,
+                          LOCAL real *buffer) {
     group_barrier();
     buffer_fragments(sums, buffer + wave_row() * PITCH + wave_column());
     group_barrier();
@@ -129,7 +138,9 @@ matmul_matrix(const matmul_arguments given, OUTPUT_OPERANDS, GLOBAL const u8 *RE
     output out = open_output(OUTPUT_ARGUMENTS, at, WIDTH, SEGMENT);
     input x = x_input(shape, x_memory), y = y_input(shape, y_memory);
     int count = min(out.tile[TILE_STEP_COUNT], shape.step_limit);
-    int4 step = count > 0 ? tile_step(shape, out, schedule, 0) : make_int4(0, 0, 0, 0);
+    int rounds = (count + STEPS - 1) / STEPS;
+    int4 step = count > 0 ? tile_step(shape, out, schedule, own_step() < count ? own_step() : 0)
+                          : make_int4(0, 0, 0, 0);
 
     unit_source x_sources[OWN_UNITS(HEIGHT)], y_sources[OWN_UNITS(WIDTH)];
     find_units(shape, x, out, x_sources);
@@ -137,35 +148,36 @@ matmul_matrix(const matmul_arguments given, OUTPUT_OPERANDS, GLOBAL const u8 *RE
     int rows[OWN_UNITS(HEIGHT)];
     if (FETCHES_ROWS && count > 0)
         fetch_rows(shape, x, out, step.x, rows);
-    float sums[SUMS];
+    real sums[SUMS];
     UNROLL
     for (int i = 0; i < SUMS; i++)
         sums[i] = 0;
 
-    // Round i starts the copy of step i and multiplies step i - (STAGES - 1).
+    // Round i starts the copy of stage i and multiplies stage i - (STAGES - 1).
     int i = 0, stage = 0;
     do {
         WAIT_FOR_COPIES(STAGES - 2);
         group_barrier(); // The oldest stage has arrived, and the one before it has been read.
-        if (i < count) {
+        if (i < rounds) {
+            int own = i * STEPS + own_step();
             LOCAL u8 *target = pool + stage * STAGE_BYTES;
             if (FETCHES_ROWS)
                 copy_gathered(x, x_sources, rows, shape.depth - step.x, target);
             else
-                copy_panel(shape, x, out, x_sources, step, target);
-            copy_panel(shape, y, out, y_sources, step, target + X_BYTES);
-            step = tile_step(shape, out, schedule, min(i + 1, count - 1));
+                copy_panel(shape, x, out, x_sources, step, own < count, target);
+            copy_panel(shape, y, out, y_sources, step, own < count, target + X_BYTES);
+            step = tile_step(shape, out, schedule, min(own + STEPS, count - 1));
             if (FETCHES_ROWS)
                 fetch_rows(shape, x, out, step.x, rows);
         }
         commit_copies();
         stage = stage + 1 == STAGES ? 0 : stage + 1;
         if (i >= STAGES - 1)
-            multiply_stage(x.shape, y.shape, pool + stage * STAGE_BYTES, wave_row(), STRIP_ROWS,
-                           wave_column(), sums, exchange);
-    } while (++i < count + STAGES - 1);
+            multiply_stage(stage_panel(x), stage_panel(y), pool + stage * STAGE_BYTES, wave_row(),
+                           STRIP_ROWS, wave_column(), sums, exchange);
+    } while (++i < rounds + STAGES - 1);
 
     UNROLL
     for (int strip = 0; strip < FRAGMENTS_DOWN; strip++)
-        store_strip(shape, out, strip, sums + strip * ROW_SUMS, (LOCAL float *)pool);
+        store_strip(shape, out, strip, sums + strip * ROW_SUMS, (LOCAL real *)pool);
 }

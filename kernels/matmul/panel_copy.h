@@ -1,14 +1,26 @@
 // Fills the matrix tier's panels from global memory. COPIERS neighbouring threads share a panel, in
 // units of 16 bytes, and a thread has the same units of every step.
+//
+// Blocks of 8 are smaller than a fragment. A stage then holds STEPS steps, one after the other
+// along k, each with copiers of its own. X's panel keeps room for 16 lines, of which the last eight
+// are never written, and give sums that nobody keeps.
 #ifndef MATMUL_PANEL_COPY_H
 #define MATMUL_PANEL_COPY_H
 
 #include "kernels/matmul/inputs.h"
+
+#define F64_SUMS (X_DTYPE == DTYPE_F64)
 #include "kernels/tile/tile.h"
 
+#ifndef STEPS
+#define STEPS 1
+#endif
+
 #define INPUT_BYTES ELEMENT_BYTES(X_DTYPE)
-#define X_BYTES (HEIGHT * DEPTH * INPUT_BYTES)
-#define STAGE_BYTES ((HEIGHT + WIDTH) * DEPTH * INPUT_BYTES)
+#define STAGE_HEIGHT (HEIGHT < 16 ? 16 : HEIGHT)
+#define STAGE_DEPTH (STEPS * DEPTH)
+#define X_BYTES (STAGE_HEIGHT * STAGE_DEPTH * INPUT_BYTES)
+#define STAGE_BYTES ((STAGE_HEIGHT + WIDTH) * STAGE_DEPTH * INPUT_BYTES)
 #define UNIT (16 / INPUT_BYTES)
 #define UNITS(lines) ((lines)*DEPTH / UNIT)
 #define OWN_UNITS(lines) ((UNITS(lines) + COPIERS - 1) / COPIERS)
@@ -20,7 +32,7 @@
 
 // One input, as constants and addresses.
 typedef struct input {
-    panel shape;
+    panel shape; // Of one step.
     bool is_x;
     int reading;
     matmul_operand access;
@@ -47,6 +59,17 @@ FUNCTION input y_input(matmul_arguments shape, GLOBAL const u8 *memory) {
                shape.columns};
     return y;
 }
+
+// The panel of a whole stage.
+#if STEPS == 1 && HEIGHT == STAGE_HEIGHT
+#define stage_panel(in) (in).shape
+#else
+FUNCTION panel stage_panel(input in) {
+    panel p = {in.shape.dtype, in.is_x ? STAGE_HEIGHT : WIDTH, STAGE_DEPTH, in.shape.span,
+               in.shape.depth_major};
+    return p;
+}
+#endif
 
 FUNCTION int source_line(input in, output out, int line) {
     return in.is_x ? out.row + line : tile_column(out.tile, out.segment_shift, line);
@@ -117,9 +140,9 @@ FUNCTION int unit_bytes(input in, unit_source source, int i, int depth_left) {
     return may_be_unused && source.bytes == 0 ? 0 : clamp_to(left, UNIT) * INPUT_BYTES;
 }
 
-FUNCTION int unit_offset(panel p, int i) {
-    int own = panel_offset(p, item_line(p, own_copier(), UNIT), item_k(p, own_copier(), UNIT));
-    return panel_beyond(p, own, item_line(p, i * COPIERS, UNIT), item_k(p, i * COPIERS, UNIT));
+FUNCTION int unit_offset(panel p, panel stage, int i) {
+    int own = panel_offset(stage, item_line(p, own_copier(), UNIT), item_k(p, own_copier(), UNIT));
+    return panel_beyond(stage, own, item_line(p, i * COPIERS, UNIT), item_k(p, i * COPIERS, UNIT));
 }
 
 // `first` is where line 0 has the step's first k.
@@ -127,7 +150,7 @@ FUNCTION void copy_aligned(input in, const unit_source *sources, GLOBAL const u8
                            int depth_left, LOCAL u8 *target) {
     UNROLL
     for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
-        LOCAL u8 *place = target + unit_offset(in.shape, i);
+        LOCAL u8 *place = target + unit_offset(in.shape, stage_panel(in), i);
         GLOBAL const u8 *source = first + (u64)sources[i].offset * 16;
         int bytes = unit_bytes(in, sources[i], i, depth_left);
         if (has_units(in) && IS_NARROW && in.is_x)
@@ -160,8 +183,10 @@ FUNCTION void copy_gathered(input x, const unit_source *sources, const int *rows
 FUNCTION void copy_element(LOCAL u8 *target, GLOBAL const u8 *source, bool inside) {
     if (INPUT_BYTES == 2)
         *(LOCAL u16 *)target = inside ? *(GLOBAL const u16 *)source : 0;
-    else
+    else if (INPUT_BYTES == 4)
         *(LOCAL u32 *)target = inside ? *(GLOBAL const u32 *)source : 0;
+    else
+        *(LOCAL u64 *)target = inside ? *(GLOBAL const u64 *)source : 0;
 }
 
 FUNCTION u32 word_between(u32 low, u32 high, u32 skew) {
@@ -216,7 +241,7 @@ FUNCTION void copy_skewed(matmul_arguments shape, input in, output out, const un
         for (int j = 0; j < count && has_units(in); j++) {
             GLOBAL const u8 *source =
                 origin + (u64)(start + sources[first + j].offset) * INPUT_BYTES;
-            LOCAL u8 *place = target + unit_offset(in.shape, first + j);
+            LOCAL u8 *place = target + unit_offset(in.shape, stage_panel(in), first + j);
             *(LOCAL uint4 *)place = unit_between(low[j], high[j], (u32)(size_t)source);
             int bytes = loaded[j] ? 0 : unit_bytes(in, sources[first + j], first + j, depth_left);
             NO_UNROLL
@@ -234,8 +259,8 @@ FUNCTION void copy_elements(matmul_arguments shape, input in, output out, i64 st
         int line = source_line(in, out, place);
         i64 offset = start + line_part(shape, out, in.is_x, line, place) +
                      depth_part(shape, out, in.is_x, shape.depth - depth_left, k);
-        copy_element(target + panel_offset(in.shape, place, k), in.memory + offset * INPUT_BYTES,
-                     line < in.extent && k < depth_left);
+        copy_element(target + panel_offset(stage_panel(in), place, k),
+                     in.memory + offset * INPUT_BYTES, line < in.extent && k < depth_left);
     }
 }
 

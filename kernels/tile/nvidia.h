@@ -1,4 +1,5 @@
-// NVIDIA's mma.sync, for kernels/tile/tile.h: m16n8k16 on 16-bit inputs, m16n8k8 on TF32.
+// NVIDIA's mma.sync, for kernels/tile/tile.h: m16n8k16 on 16-bit inputs, m16n8k8 on TF32, and
+// for f64 that of nvidia_f64.h.
 //
 // A fragment is four matrices of 8 lines by 16 bytes, and lane l has word l % 4 of line l / 4 in
 // each. A left factor's are ordered lines first, a right factor's depth first.
@@ -63,6 +64,7 @@ FUNCTION fragment load_four(LOCAL const u8 *memory, panel p, bool left, fragment
         load_matrix_word(memory, p, left, at, 2), load_matrix_word(memory, p, left, at, 3));
 }
 
+#if !F64_SUMS
 FUNCTION float wave_element(int dtype, LOCAL const fragment *wave, bool left, int line, int k) {
     int word = dtype == DTYPE_F32 ? k : k / 2;
     int matrix = left ? line / 8 + word / 4 * 2 : line / 8 * 2 + word / 4;
@@ -80,6 +82,7 @@ FUNCTION float software_sum(int dtype, LOCAL const fragment *left, LOCAL const f
         sum += wave_element(dtype, left, true, m, k) * wave_element(dtype, right, false, n, k);
     return sum;
 }
+#endif
 
 #else
 
@@ -104,6 +107,7 @@ FUNCTION fragment load_four(LOCAL const u8 *memory, panel p, bool left, fragment
                     !p.depth_major);
 }
 
+#if !F64_SUMS
 #define MMA(shape, type)                                                               \
     __asm__ volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "   \
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -123,6 +127,7 @@ FUNCTION void multiply_add(int dtype, fragment left, fragment right, float *sums
     multiply_add_eight(dtype, left, right.x, right.y, sums);
     multiply_add_eight(dtype, left, right.z, right.w, sums + 4);
 }
+#endif
 
 FUNCTION float swap_lanes(float value, int bit, LOCAL fragment *exchange) {
     float other;
@@ -180,6 +185,10 @@ FUNCTION void commit_copies(void) {
 
 #endif
 
+#if F64_SUMS
+#include "kernels/tile/nvidia_f64.h"
+#else
+
 // ldmatrix cannot transpose 32-bit elements.
 FUNCTION u32 load_transposed_word(LOCAL const u8 *memory, panel p, bool left, fragment_place at,
                                   int matrix) {
@@ -199,6 +208,8 @@ FUNCTION fragment load_fragment(LOCAL const u8 *memory, panel p, bool left, frag
     return make_uint4(round_to_tf32(words.x), round_to_tf32(words.y), round_to_tf32(words.z),
                       round_to_tf32(words.w));
 }
+
+#endif
 
 FUNCTION fragment load_left(LOCAL const u8 *memory, panel p, fragment_place at) {
     return load_fragment(memory, p, true, at);

@@ -6,6 +6,12 @@
 
 #include "kernels/common/half.h"
 
+#if F64_SUMS
+typedef double accumulator;
+#else
+typedef float accumulator;
+#endif
+
 // Made of constants, so that the functions on it fold away.
 typedef struct panel {
     int dtype, lines, depth, span;
@@ -24,7 +30,7 @@ FUNCTION fragment_place place_fragment(int first_line, int line, int k) {
 }
 
 FUNCTION int element_bytes(panel p) {
-    return p.dtype == DTYPE_F32 ? 4 : 2;
+    return p.dtype == DTYPE_F64 ? 8 : p.dtype == DTYPE_F32 ? 4 : 2;
 }
 
 FUNCTION int row_bytes(panel p) {
@@ -39,8 +45,8 @@ FUNCTION int panel_offset(panel p, int line, int k) {
     u32 inner = p.depth_major ? k : line, outer = p.depth_major ? line : k;
     u32 units = min(row_bytes(p), 128) / 16;
     u32 turn = outer / (8 / units) % units;
-    // Single words are read from four rows at a time, two units from each.
-    if (p.dtype == DTYPE_F32 && !p.depth_major)
+    // Single elements are read from four rows at a time, two units from each.
+    if (p.dtype == DTYPE_F64 || (p.dtype == DTYPE_F32 && !p.depth_major))
         turn = turn * 2 % units;
     u32 row = inner / p.span * chunk_rows(p) + outer;
     return (int)(row * row_bytes(p) + (inner % p.span * element_bytes(p) ^ turn << 4));

@@ -1,5 +1,6 @@
 // The interface that matrix-unit kernels are written against. MATRIX_UNIT picks a vendor's header,
-// and EMULATED its software form. A kernel sees products of 16 x 16 fragments. Each header has:
+// and EMULATED its software form. A kernel sees products of 16 x 16 fragments. Their sums are of
+// type `accumulator`: float, or double with F64_SUMS, which only NVIDIA's takes. Each header has:
 //
 //   WAVE             Lanes that multiply together. All of them must make each call.
 //   WAVE_ATTRIBUTE   What a kernel must declare to get such waves.
@@ -114,7 +115,7 @@ FUNCTION bool maybe_in_wave(bool condition) {
 }
 
 FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const fragment *right,
-                                 int across, float *sums, LOCAL fragment *exchange) {
+                                 int across, accumulator *sums, LOCAL fragment *exchange) {
     int lane = local_id() % WAVE;
     LOCAL fragment *wave = exchange + (local_id() - lane) * (down + across);
     for (int i = 0; i < down + across; i++)
@@ -133,7 +134,7 @@ FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const 
 
 // sums[i][j] += left[i]·right[j], for a wave's `down` x `across` fragments.
 FUNCTION void multiply_fragments(panel p, const fragment *left, int down, const fragment *right,
-                                 int across, float *sums, LOCAL fragment *exchange) {
+                                 int across, accumulator *sums, LOCAL fragment *exchange) {
     UNROLL
     for (int f = 0; f < down * across; f++)
         multiply_add(p.dtype, left[f / across], right[f % across], sums + f * LANE_SUMS);

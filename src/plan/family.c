@@ -156,6 +156,11 @@ static bool is_specialist_chosen(bsp_query query, const bsp_request *request,
     return wish == BSP_UNSET ? can_use_settings(query, request, family) : wish > 0;
 }
 
+static bool gives_way(bsp_query query, const bsp_request *request, const bsp_family *family) {
+    return family->pays && request->tier == BLKSP_TIER_AUTO &&
+           !(family->pays(&query) && can_use_settings(query, request, family));
+}
+
 // DBL_MAX if the model does not know the family, and infinity if not even its default tile fits.
 static double cost_of(bsp_query query, const bsp_request *request, const bsp_family *family) {
     double cycles = family->cost ? 0 : DBL_MAX;
@@ -191,7 +196,7 @@ blksp_status bsp_choose_family(const bsp_traits *traits, const bsp_request *requ
         const bsp_family *family = *row;
         if ((forced != BLKSP_TIER_AUTO && family->tier != forced) || !can_run(traits, family) ||
             traits->tier_faults[family->tier] || (least < INFINITY && !family->cost) ||
-            accept(query, request, family) != BLKSP_OK)
+            accept(query, request, family) != BLKSP_OK || gives_way(query, request, family))
             continue;
         if (family->selector) {
             if (!is_specialist_chosen(query, request, family))

@@ -61,8 +61,12 @@ struct bsp_family {
     // Marks a specialist, which gives way to later families unless this parameter is above 0. A
     // value of 0 rules it out.
     const char *selector;
+    bool has_small_blocks; // Smaller than a fragment, so that it has a self-test of its own.
 
     blksp_status (*accept)(const bsp_query *query);
+    // Marks a family that gives way to later ones where this is false, or where it cannot use the
+    // settings, unless its tier is forced. For operations of one pass.
+    bool (*pays)(const bsp_query *query);
     // Cycles for a fixed amount of work, whatever the tile. Without this, a family is chosen only
     // where none before it accepts the problem.
     double (*cost)(const bsp_query *query);

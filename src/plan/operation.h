@@ -21,6 +21,13 @@ typedef struct bsp_description {
     unsigned passes, lenient_passes; // As in bsp_request.
 } bsp_description;
 
+// What one self-test covers.
+typedef struct bsp_tested_kernel {
+    blksp_tier tier;
+    blksp_dtype dtype;
+    bool has_small_blocks; // As in bsp_family.
+} bsp_tested_kernel;
+
 typedef struct bsp_operation {
     const char *name; // In tuning rules.
     const bsp_property *properties;
@@ -35,8 +42,8 @@ typedef struct bsp_operation {
     blksp_status (*emit)(struct bsp_planner *planner);
     // Optional. Adjusts the operands of a run before its first command.
     blksp_status (*bind)(struct bsp_run *run);
-    // Optional. Fails unless the tier gets a known result right.
-    blksp_status (*self_test)(blksp_context *context, blksp_tier tier, blksp_dtype dtype);
+    // Optional. Fails unless that kernel gets a known result right.
+    blksp_status (*self_test)(blksp_context *context, bsp_tested_kernel tested);
 } bsp_operation;
 
 // The operations register here, in src/ops/operations.c. Ends with NULL.

@@ -129,7 +129,9 @@ static blksp_status choose_vetted(const bsp_traits *given, void *user,
         const bsp_family *family = self->choice->family;
         if (family == planner->plan->family) // An earlier pass has settled it.
             break;
-        BSP_TRY(bsp_vet_tier(planner->context, family->tier, planner->description.dtype));
+        const bsp_tested_kernel tested = {family->tier, planner->description.dtype,
+                                          family->has_small_blocks};
+        BSP_TRY(bsp_vet_tier(planner->context, tested));
         if (!own->tier_faults[family->tier]) {
             planner->plan->family = family;
             break;

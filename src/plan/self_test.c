@@ -3,16 +3,15 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/os.h"
-#include "plan/operation.h"
 #include "runtime/matrix_unit.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 struct bsp_verdicts {
-    pthread_mutex_t mutex;            // Held throughout a test.
-    unsigned passed[BSP_TIER_COUNT];  // A bit for each dtype.
-    char faults[BSP_TIER_COUNT][384]; // Written once.
+    pthread_mutex_t mutex;              // Held throughout a test.
+    unsigned passed[BSP_TIER_COUNT][2]; // Without and with small blocks, a bit for each dtype.
+    char faults[BSP_TIER_COUNT][384];   // Written once.
 };
 
 blksp_status bsp_verdicts_create(bsp_device *device) {
@@ -30,7 +29,7 @@ void bsp_verdicts_destroy(bsp_device *device) {
 }
 
 // On a context of its own, which leaves the caller's queue, allocator and plans alone.
-static blksp_status run_test(const blksp_context *caller, blksp_tier tier, blksp_dtype dtype) {
+static blksp_status run_test(const blksp_context *caller, bsp_tested_kernel tested) {
     bsp_device *device = caller->device;
     blksp_context *context;
     BSP_TRY(bsp_context_around(bsp_device_retain(device), device->upload_queue, &context));
@@ -39,47 +38,51 @@ static blksp_status run_test(const blksp_context *caller, blksp_tier tier, blksp
     blksp_status status = BLKSP_OK;
     for (const bsp_operation *const *row = bsp_operations; *row && status == BLKSP_OK; row++)
         if ((*row)->self_test)
-            status = (*row)->self_test(context, tier, dtype);
+            status = (*row)->self_test(context, tested);
     blksp_context_release(context);
     return status;
 }
 
 // Of a compiler's log, which may run to pages, the first error says the most.
-static void describe_fault(blksp_status status, blksp_tier tier, blksp_dtype dtype, char *out,
-                           size_t size) {
+static void describe_fault(blksp_status status, bsp_tested_kernel tested, char *out, size_t size) {
     const char *cause = blksp_last_error();
     if (status == BLKSP_ERROR_COMPILE && strstr(cause, "error"))
         cause = strstr(cause, "error");
-    bsp_format(out, size, "the %s tier failed its self-test in %s and is not used: %s%.*s",
-               blksp_tier_name(tier), dtype == BLKSP_F32 ? "TF32" : blksp_dtype_name(dtype),
+    bsp_format(out, size, "the %s tier failed its self-test in %s%s and is not used: %s%.*s",
+               blksp_tier_name(tested.tier),
+               tested.dtype == BLKSP_F32 ? "TF32" : blksp_dtype_name(tested.dtype),
+               tested.has_small_blocks ? " with blocks of 8" : "",
                status == BLKSP_ERROR_COMPILE ? "it does not build: " : "",
                (int)strcspn(cause, "\n"), cause);
 }
 
-static blksp_status test_once(bsp_verdicts *verdicts, const blksp_context *context, blksp_tier tier,
-                              blksp_dtype dtype) {
-    if (verdicts->faults[tier][0] || verdicts->passed[tier] >> dtype & 1)
+static blksp_status test_once(bsp_verdicts *verdicts, const blksp_context *context,
+                              bsp_tested_kernel tested) {
+    char *fault = verdicts->faults[tested.tier];
+    unsigned *passed = &verdicts->passed[tested.tier][tested.has_small_blocks];
+    if (fault[0] || *passed >> tested.dtype & 1)
         return BLKSP_OK;
     bsp_message earlier;
     bsp_save_error(&earlier);
-    blksp_status status = run_test(context, tier, dtype);
+    blksp_status status = run_test(context, tested);
     if (status == BLKSP_ERROR_HOST_MEMORY || status == BLKSP_ERROR_DEVICE_MEMORY)
         return status;
     if (status == BLKSP_OK)
-        verdicts->passed[tier] |= 1U << dtype;
+        *passed |= 1U << tested.dtype;
     else
-        describe_fault(status, tier, dtype, verdicts->faults[tier], sizeof verdicts->faults[tier]);
+        describe_fault(status, tested, fault, sizeof verdicts->faults[0]);
     bsp_restore_error(&earlier);
     return BLKSP_OK;
 }
 
-blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype dtype) {
+blksp_status bsp_vet_tier(blksp_context *context, bsp_tested_kernel tested) {
+    blksp_tier tier = tested.tier;
     // An emulation is there to show faults, which falling back would hide.
     if (tier == BLKSP_TIER_PORTABLE || context->is_self_test || context->traits.emulated)
         return BLKSP_OK;
     bsp_verdicts *verdicts = context->device->verdicts;
     pthread_mutex_lock(&verdicts->mutex);
-    blksp_status status = test_once(verdicts, context, tier, dtype);
+    blksp_status status = test_once(verdicts, context, tested);
     if (verdicts->faults[tier][0] && !context->traits.tier_faults[tier]) {
         context->traits.tier_faults[tier] = verdicts->faults[tier];
         bsp_context_add_notice(context, verdicts->faults[tier]);
@@ -94,10 +97,14 @@ blksp_status blksp_context_self_test(blksp_context *context, blksp_tier tier) {
         return BSP_INVALID("tier is %s, but must be matrix or hopper", blksp_tier_name(tier));
     const bsp_traits *traits = &context->traits;
     BSP_TRY(bsp_require_tier(traits, tier));
-    static const blksp_dtype dtypes[] = {BLKSP_F16, BLKSP_BF16, BLKSP_F32};
-    bool has_tf32 = tier == BLKSP_TIER_MATRIX && bsp_matrix_unit_get(traits->matrix_unit)->has_tf32;
-    for (int i = 0; i < 2 + has_tf32; i++)
-        BSP_TRY(traits->emulated ? run_test(context, tier, dtypes[i])
-                                 : bsp_vet_tier(context, tier, dtypes[i]));
+    static const blksp_dtype dtypes[] = {BLKSP_F16, BLKSP_BF16, BLKSP_F32, BLKSP_F64};
+    for (size_t i = 0; i < 2 * BSP_COUNT(dtypes); i++) {
+        const bsp_tested_kernel tested = {tier, dtypes[i / 2], .has_small_blocks = i % 2};
+        bool exists = tier == BLKSP_TIER_MATRIX
+                          ? bsp_matrix_unit_takes(traits, tested.dtype)
+                          : bsp_is_half(tested.dtype) && !tested.has_small_blocks;
+        if (exists)
+            BSP_TRY(traits->emulated ? run_test(context, tested) : bsp_vet_tier(context, tested));
+    }
     return bsp_require_tier(traits, tier);
 }

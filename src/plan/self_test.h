@@ -3,7 +3,7 @@
 #ifndef BSP_SELF_TEST_H
 #define BSP_SELF_TEST_H
 
-#include "blksp/dtype.h"
+#include "plan/operation.h"
 #include "runtime/context.h"
 
 typedef struct bsp_verdicts bsp_verdicts;
@@ -11,8 +11,8 @@ typedef struct bsp_verdicts bsp_verdicts;
 blksp_status bsp_verdicts_create(bsp_device *device);
 void bsp_verdicts_destroy(bsp_device *device);
 
-// Tests the tier in `dtype`, unless that is done or needless. If it has failed in any dtype, the
+// Runs the test, unless that is done or needless. If its tier has failed this or any other, the
 // context's `tier_faults` and notice then say so. Fails itself only for lack of memory.
-blksp_status bsp_vet_tier(blksp_context *context, blksp_tier tier, blksp_dtype dtype);
+blksp_status bsp_vet_tier(blksp_context *context, bsp_tested_kernel tested);
 
 #endif

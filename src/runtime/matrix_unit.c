@@ -11,8 +11,8 @@
 // The AMD and Intel rows are unmeasured. They give tiles that the vendors' compilers keep in
 // registers, which tests/codegen checks.
 static const bsp_matrix_unit_info units[] = {
-    [BSP_MATRIX_UNIT_NVIDIA] = {"nvidia", .wave = 32, .has_tf32 = true, .copies_async = true,
-                                .is_measured = true, .lane_registers = 255,
+    [BSP_MATRIX_UNIT_NVIDIA] = {"nvidia", .wave = 32, .has_tf32 = true, .has_f64 = true,
+                                .copies_async = true, .is_measured = true, .lane_registers = 255,
                                 .unit_registers = 64 * 1024, .pool_bytes = 99 * 1024,
                                 .reserved_bytes = 1024, .wave_height = 64, .wave_width = 64,
                                 .loop_registers = 48, .held_copies = 1, .group_waves = 4,
@@ -56,6 +56,18 @@ blksp_status bsp_matrix_unit_find(const char *argument, const char *name, bsp_ma
         bsp_append(known, sizeof known, "%s\"%s\"", known[0] ? ", " : "", units[i].name);
     }
     return BSP_INVALID("%s is \"%.64s\", but must be %s or NULL", argument, name, known);
+}
+
+bool bsp_matrix_unit_takes(const bsp_traits *traits, blksp_dtype dtype) {
+    const bsp_matrix_unit_info *unit = &units[traits->matrix_unit];
+    if (dtype == BLKSP_F64)
+        return unit->has_f64 && traits->info.has_f64;
+    return dtype != BLKSP_F32 || unit->has_tf32;
+}
+
+bool bsp_matrix_unit_has_fast_f64(const bsp_traits *traits) {
+    int sm = traits->nvidia_sm;
+    return traits->emulated || sm == 80 || sm == 90 || sm == 100;
 }
 
 int bsp_matrix_compute_units(const bsp_traits *traits) {

@@ -2,6 +2,7 @@
 #ifndef BSP_MATRIX_UNIT_H
 #define BSP_MATRIX_UNIT_H
 
+#include "blksp/dtype.h"
 #include "runtime/backend.h"
 
 enum {
@@ -13,7 +14,7 @@ enum {
 typedef struct bsp_matrix_unit_info {
     const char *name; // As blksp_context_options.emulate spells it.
     int wave;         // Lanes that multiply together.
-    bool has_tf32;
+    bool has_tf32, has_f64;
     bool copies_async;  // To local memory, so that more than two stages are of use.
     bool is_measured;   // Its tiles were timed, and not only compiled.
     int lane_registers; // The most 32-bit words that one lane can have.
@@ -35,6 +36,13 @@ const bsp_matrix_unit_info *bsp_matrix_unit_get(bsp_matrix_unit unit);
 
 // Fails, and names the known ones, unless a unit has this name.
 blksp_status bsp_matrix_unit_find(const char *argument, const char *name, bsp_matrix_unit *out);
+
+// Whether the device's matrix unit multiplies that floating dtype, with TF32 for f32.
+bool bsp_matrix_unit_takes(const bsp_traits *traits, blksp_dtype dtype);
+
+// Whether it is of use in f64. Most of NVIDIA's chips have the instruction, but only a few f64
+// lanes behind it, which plain arithmetic already keeps busy.
+bool bsp_matrix_unit_has_fast_f64(const bsp_traits *traits);
 
 // The device's compute units, each with its own local memory.
 int bsp_matrix_compute_units(const bsp_traits *traits);

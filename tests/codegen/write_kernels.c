@@ -74,7 +74,7 @@ static void write_small_kernels(writer *out) {
         bsp_block_mask_any_spec(4),
         bsp_map_any_spec(dtype),
         bsp_bsr_reduction_spec(dtype),
-        bsp_bsr_transpose_spec(dtype),
+        bsp_matmul_transpose_spec(dtype),
         bsp_cast_spec(),
         bsp_cast_floats_spec(BLKSP_F32, BLKSP_F16),
         bsp_move_pieces_spec(),
@@ -223,6 +223,12 @@ static void write_tiered_kernels(writer *out) {
     write_matmul(out, "c", 64, BLKSP_F16, 8192);
     write_matmul(out, "a", 64, BLKSP_BF16, 16);
     write_matmul(out, "a", 64, BLKSP_BF16, 8191);
+    write_matmul(out, "a", 8, BLKSP_BF16, 8192);
+    write_matmul(out, "c", 8, BLKSP_BF16, 1024);
+    if (out->traits.nvidia_sm) {
+        write_matmul(out, "a", 64, BLKSP_F64, 8192);
+        write_matmul(out, "a", 128, BLKSP_F64, 8191);
+    }
     write_grouped(out, BLKSP_BF16);
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);

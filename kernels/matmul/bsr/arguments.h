@@ -14,10 +14,6 @@
 #define PART_COUNT 2 // and how many it has.
 #define PART_WORDS 3
 
-// What a work-group of transpose.cl moves.
-#define TRANSPOSE_LINES 16
-#define TRANSPOSE_DEPTH 64
-
 typedef struct bsr_arguments {
     i32 indices_at, blocks_at, parts_at, long_rows_at; // In words of the schedule.
     i32 block_rows;                                    // Of one batch of C.

@@ -51,6 +51,6 @@ blksp_status bsp_matmul_add_commands(bsp_planner *planner, const bsp_matmul_prob
                                      const bsp_schedule *schedule);
 
 blksp_status bsp_matmul_emit(bsp_planner *planner);
-blksp_status bsp_matmul_self_test(blksp_context *context, blksp_tier tier, blksp_dtype dtype);
+blksp_status bsp_matmul_self_test(blksp_context *context, bsp_tested_kernel tested);
 
 #endif

@@ -1,5 +1,5 @@
 // Problems that reach the kernels and tiles of special shapes: narrow, tall, deep, grouped,
-// paired, ragged and skewed.
+// paired, ragged and skewed, and the matrix tier's for blocks of 8 and for f64.
 #include "matmul/scenario.h"
 #include "operations.h"
 
@@ -46,7 +46,8 @@ static void check_narrow(test_trial *trial, const void *problem) {
     matmul_call call = call_upload(trial, problem);
     const blksp_matmul_plan_info *info = blksp_matmul_plan_get_info(call_plan(trial, &call));
     const test_target *target = trial->target;
-    bool has_none = target->place == ON_CPU || target->tier == BLKSP_TIER_HOPPER || target->tile;
+    bool has_none = target->place == ON_CPU || target->tier == BLKSP_TIER_HOPPER || target->tile ||
+                    (target->tier == BLKSP_TIER_MATRIX && call.a.view.dtype == BLKSP_F64);
     EXPECT(trial, has_none || strstr(info->tile, "slices="), "the kernel is not the narrow one");
 }
 
@@ -157,6 +158,40 @@ static void skewed_rows(matmul_recipe *recipe, generator *random, const matmul_d
     }
 }
 
+// Blocks of 8 in sums that go round the ring, with several numbers of steps in a stage. The
+// emulator keeps to the first two tiles, of which the second packs Y if it can.
+static void half_fragments(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const char *const tiles[] = {NULL,
+                                        "pack=1",
+                                        "pack=0,width=256",
+                                        "width=128,steps=8,stages=2",
+                                        "width=16,steps=2",
+                                        "width=512,steps=2,across=8,stages=3"};
+    static const pattern_kind patterns[] = {PATTERN_HALF, PATTERN_EMPTY_LINES, PATTERN_LONG_ROW};
+    const matmul_storage *storage = recipe->form.storage;
+    bool b_is_long = is_b_long(&recipe->form);
+    bool may_pack = storage[b_is_long ? A : B] == (b_is_long ? DENSE_N : DENSE_T);
+    *(b_is_long ? &recipe->n : &recipe->m) = random_between(random, 41, draw->small ? 48 : 300);
+    *(b_is_long ? &recipe->m : &recipe->n) = random_between(random, 41, draw->small ? 64 : 600);
+    recipe->k = random_between(random, 250, draw->small ? 300 : 900);
+    recipe_set_patterns(recipe, patterns[draw->number % COUNT_OF(patterns)]);
+    bool fits =
+        !is_sparse(storage[C]) && (draw->number == 1 ? may_pack : recipe->form.precision != F64);
+    recipe->tile = fits ? tiles[draw->number] : NULL;
+    recipe->tile_tier = BLKSP_TIER_MATRIX;
+}
+
+// The tiles of large products, in sums that go round the ring.
+static void large_tiles(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const char *const tiles[] = {"width=128", "width=128,depth=8,stages=4",
+                                        "width=256,stages=2"};
+    recipe->m = random_between(random, 130, 300);
+    recipe->n = random_between(random, 260, 400);
+    recipe->k = random_between(random, 200, 500);
+    recipe->tile = tiles[draw->number];
+    recipe->tile_tier = BLKSP_TIER_MATRIX;
+}
+
 static void add_draws(case_registry *registry, const matmul_scenario *scenario,
                       const matmul_form *forms, int count) {
     for (int i = 0; i < count; i++)
@@ -188,6 +223,37 @@ static void add_narrow_cases(case_registry *registry) {
                 scenario_add_small_draw(registry, &scenarios[i], &forms[form], number,
                                         form == 0 && i == 0 && number == 0);
     }
+}
+
+static void add_matrix_unit_cases(case_registry *registry) {
+    static const matmul_form eights[] = {
+        {BF16, 8, {DENSE_N, SPARSE_T, DENSE_N}, true},
+        {F64, 8, {SPARSE_N, DENSE_T, DENSE_N}, true},
+        {F16, 8, {SPARSE_T, DENSE_N, DENSE_N}, true},
+        {BF16, 8, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F16_TO_F32, 8, {SPARSE_N, DENSE_T, DENSE_T}, false},
+        {BF16, 8, {DENSE_T, DENSE_N, SPARSE_N}, true},
+        {F16, 8, {DENSE_N, DENSE_T, SPARSE_N}, false},
+        {BF16_TO_F32, 8, {SPARSE_N, DENSE_N, SPARSE_N}, true},
+        {TF32, 8, {SPARSE_N, DENSE_T, DENSE_N}, true},
+        {TF32, 8, {DENSE_T, SPARSE_N, DENSE_N}, false},
+        {F64, 8, {DENSE_N, SPARSE_N, DENSE_N}, false},
+    };
+    static const matmul_form doubles[] = {
+        {F64, 64, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F64, 16, {DENSE_N, SPARSE_N, DENSE_N}, true},
+        {F64, 32, {DENSE_T, DENSE_T, SPARSE_N}, true},
+        {F64, 64, {DENSE_N, DENSE_T, SPARSE_N}, false},
+    };
+    static const matmul_scenario scenarios[] = {
+        {"half-fragments", half_fragments, plant_non_finite, .draws = 6, .scope = ON_GPU},
+        {"large-tiles", large_tiles, plant_non_finite, .draws = 3, .scope = ON_GPU},
+    };
+    add_draws(registry, &scenarios[0], eights, COUNT_OF(eights));
+    add_draws(registry, &scenarios[1], doubles, COUNT_OF(doubles));
+    for (int form = 0; form < (registry->full ? COUNT_OF(eights) : 2); form++)
+        for (int number = 0; number < (registry->full || form == 0 ? 2 : 1); number++)
+            scenario_add_small_draw(registry, &scenarios[0], &eights[form], number, false);
 }
 
 void add_matmul_kernel_cases(case_registry *registry) {
@@ -245,6 +311,7 @@ void add_matmul_kernel_cases(case_registry *registry) {
     static const matmul_scenario ragged = {"ragged-depth", ragged_depth, plant_non_finite,
                                            .draws = 3, .scope = ON_GPU};
     add_narrow_cases(registry);
+    add_matrix_unit_cases(registry);
     add_draws(registry, &ragged, both_compressed, COUNT_OF(both_compressed));
     add_draws(registry, &leftover, pairs, 1);
     add_draws(registry, &reordered, groups, COUNT_OF(groups));

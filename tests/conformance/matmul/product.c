@@ -77,18 +77,31 @@ static bool hopper_must_accept(const matmul_product *product) {
            is_aligned(c, column_major ? c->pattern.rows : c->pattern.columns);
 }
 
-bool product_suits_matrix_tier(const test_trial *trial, const matmul_product *product) {
+static bool matrix_must_accept(const test_trial *trial, const matmul_product *product) {
     blksp_dtype dtype = product->a->dtype;
-    const char *unit = trial->target->unit;
-    bool has_tf32 = unit ? strcmp(unit, "nvidia") == 0
-                         : strncmp(trial->target->device->architecture, "sm_", 3) == 0;
-    return dtype == product->b->dtype && blocks_reach(product, 16) &&
-           (ref_size(dtype) == 2 || (dtype == BLKSP_F32 && product->allow_tf32 && has_tf32));
+    const test_target *target = trial->target;
+    bool is_nvidia = target->unit ? strcmp(target->unit, "nvidia") == 0
+                                  : strncmp(target->device->architecture, "sm_", 3) == 0;
+    bool both_compressed = product->a->pattern.block && product->b->pattern.block;
+    bool has_dtype = dtype == BLKSP_F64 ? is_nvidia && target->device->has_f64
+                                        : dtype != BLKSP_F32 || (is_nvidia && product->allow_tf32);
+    return dtype == product->b->dtype && has_dtype &&
+           blocks_reach(product, both_compressed ? 16 : 8);
+}
+
+bool product_suits_matrix_tier(const test_trial *trial, const matmul_product *product) {
+    const char *architecture = trial->target->device->architecture;
+    bool is_f64 = product->a->dtype == BLKSP_F64;
+    bool has_fast_f64 = trial->target->unit || strcmp(architecture, "sm_80") == 0 ||
+                        strcmp(architecture, "sm_90") == 0;
+    bool is_wide = product->c->pattern.rows > 16 && product->c->pattern.columns > 16;
+    return matrix_must_accept(trial, product) && (!is_f64 || has_fast_f64) &&
+           (is_wide || (!is_f64 && blocks_reach(product, 16)));
 }
 
 bool product_must_be_accepted(const test_trial *trial, const matmul_product *product) {
     blksp_tier tier = trial->target->tier;
     if (tier == BLKSP_TIER_HOPPER)
         return product->a->dtype == product->b->dtype && hopper_must_accept(product);
-    return tier != BLKSP_TIER_MATRIX || product_suits_matrix_tier(trial, product);
+    return tier != BLKSP_TIER_MATRIX || matrix_must_accept(trial, product);
 }

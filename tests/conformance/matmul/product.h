@@ -20,6 +20,8 @@ void product_evaluate(arena *owner, matmul_product *product);
 
 // Whether the trial's tier may not decline the product.
 bool product_must_be_accepted(const test_trial *trial, const matmul_product *product);
+
+// Whether the automatic choice may not fall below the matrix tier.
 bool product_suits_matrix_tier(const test_trial *trial, const matmul_product *product);
 
 #endif

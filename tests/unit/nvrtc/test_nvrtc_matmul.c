@@ -88,10 +88,20 @@ static void unaligned_tf32(void **state) {
     compile_for_every_target(spec, BLKSP_TIER_MATRIX);
 }
 
+static void f64_and_blocks_of_8(void **state) {
+    (void)state;
+    problem_spec doubles = large("a", 64, BLKSP_F64);
+    doubles.options.tier = BLKSP_TIER_MATRIX;
+    compile_for_every_target(doubles, BLKSP_TIER_MATRIX);
+    compile_for_every_target(large("a", 8, BLKSP_BF16), BLKSP_TIER_MATRIX);
+}
+
 static void plain_arithmetic(void **state) {
     (void)state;
     compile_for_every_target(large("a", 32, BLKSP_F32), BLKSP_TIER_PORTABLE);
-    compile_for_every_target(large("a", 64, BLKSP_F64), BLKSP_TIER_PORTABLE);
+    problem_spec doubles = large("a", 64, BLKSP_F64);
+    doubles.options.tier = BLKSP_TIER_PORTABLE;
+    compile_for_every_target(doubles, BLKSP_TIER_PORTABLE);
     compile_for_every_target(large("ab", 8, BLKSP_F16), BLKSP_TIER_PORTABLE);
 }
 
@@ -128,7 +138,7 @@ static void blocks_of_any_shape(void **state) {
         (problem_spec){"c", blksp_block(2, 5), BLKSP_BF16, .batch = 1, .m = 600, .n = 600, .k = 16};
     compile_for_every_target(spec, BLKSP_TIER_PORTABLE);
     const bsp_kernel_spec others[] = {bsp_bsr_reduction_spec(BLKSP_F64),
-                                      bsp_bsr_transpose_spec(BLKSP_F64), bsp_copy_any_spec(8),
+                                      bsp_matmul_transpose_spec(BLKSP_F64), bsp_copy_any_spec(8),
                                       bsp_block_mask_any_spec(1), bsp_map_any_spec(BLKSP_F16)};
     for (size_t i = 0; i < BSP_COUNT(others); i++)
         assert_nvrtc_compiles(&others[i], 90);
@@ -155,6 +165,7 @@ int main(void) {
         cmocka_unit_test(both_inputs_sparse),
         cmocka_unit_test(ragged_depth),
         cmocka_unit_test(unaligned_tf32),
+        cmocka_unit_test(f64_and_blocks_of_8),
         cmocka_unit_test(plain_arithmetic),
         cmocka_unit_test(narrow_products),
         cmocka_unit_test(with_a_bias),

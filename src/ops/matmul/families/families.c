@@ -5,13 +5,22 @@
 // A specialist comes before the families that it stands in for.
 const bsp_family *const bsp_matmul_families[] = {
     &bsp_matmul_bsr, // Only for standard blocks: see bsp_choose_for_blocks().
-    &bsp_matmul_matrix_narrow, &bsp_matmul_sm90,        &bsp_matmul_matrix,
-    &bsp_matmul_clblast_gpu,   &bsp_matmul_clblast_cpu, &bsp_matmul_portable_narrow,
-    &bsp_matmul_portable,      &bsp_matmul_cpu,         NULL,
+    &bsp_matmul_matrix_narrow,
+    &bsp_matmul_sm90,
+    &bsp_matmul_matrix_small,
+    &bsp_matmul_matrix_f64,
+    &bsp_matmul_matrix,
+    &bsp_matmul_clblast_gpu,
+    &bsp_matmul_clblast_cpu,
+    &bsp_matmul_portable_narrow,
+    &bsp_matmul_portable,
+    &bsp_matmul_cpu,
+    NULL,
 };
 
-const bsp_family *const bsp_grouped_families[] = {&bsp_matmul_sm90, &bsp_matmul_matrix,
-                                                  &bsp_matmul_portable, &bsp_matmul_cpu, NULL};
+const bsp_family *const bsp_grouped_families[] = {&bsp_matmul_sm90,   &bsp_matmul_matrix_f64,
+                                                  &bsp_matmul_matrix, &bsp_matmul_portable,
+                                                  &bsp_matmul_cpu,    NULL};
 
 bsp_kernel_spec bsp_matmul_spec(const char *file, const char *entry,
                                 const bsp_matmul_problem *problem) {

@@ -5,9 +5,9 @@
 #include "ops/matmul/tile.h"
 #include "plan/plan.h"
 
-extern const bsp_family bsp_matmul_sm90, bsp_matmul_matrix, bsp_matmul_matrix_narrow,
-    bsp_matmul_portable, bsp_matmul_portable_narrow, bsp_matmul_cpu, bsp_matmul_clblast_gpu,
-    bsp_matmul_clblast_cpu;
+extern const bsp_family bsp_matmul_sm90, bsp_matmul_matrix, bsp_matmul_matrix_f64,
+    bsp_matmul_matrix_small, bsp_matmul_matrix_narrow, bsp_matmul_portable,
+    bsp_matmul_portable_narrow, bsp_matmul_cpu, bsp_matmul_clblast_gpu, bsp_matmul_clblast_cpu;
 extern const bsp_family *const bsp_matmul_families[], *const bsp_grouped_families[];
 
 static inline const bsp_tile *bsp_tile_of(const bsp_choice *choice) {
@@ -30,13 +30,16 @@ void bsp_matmul_define_shape(const bsp_traits *traits, const bsp_matmul_problem 
 enum {
     BSP_PORTABLE_THREADS = 256, // The most in a work-group.
     BSP_PORTABLE_LOCAL_BYTES = 32 * 1024,
-    BSP_RUN = 4, // A thread owns squares of this side.
+    BSP_RUN = 4,             // A thread owns squares of this side.
+    BSP_SMALL_BLOCK = 8,     // Half a fragment: the least that the matrix tier takes.
+    BSP_NARROW_COLUMNS = 16, // So many are narrow in any dtype.
 };
 
 blksp_status bsp_portable_accept(const bsp_query *query);
+// Takes neither f64 nor small blocks.
 blksp_status bsp_matrix_accept(const bsp_query *query);
 
-// Local memory for one step, and for rows of sums in the epilogue.
+// Local memory for one step without small blocks, and for rows of sums in the epilogue.
 int64_t bsp_matrix_stage_bytes(const bsp_matmul_problem *problem, const bsp_tile *tile);
 int64_t bsp_matrix_epilogue_bytes(const bsp_tile *tile, int rows);
 

@@ -49,7 +49,7 @@ static double row_length(const bsp_matmul_problem *problem) {
 
 static bool is_narrow(const bsp_matmul_problem *problem) {
     // The smaller the block, the less each step of the other kernels has to do.
-    int widest = 16;
+    int widest = BSP_NARROW_COLUMNS;
     if (bsp_is_half(problem->x.dtype) && problem->block >= BSP_FRAGMENT)
         widest = problem->block == BSP_FRAGMENT ? 64 : 32;
     return problem->stored_columns <= widest && row_length(problem) >= SHORTEST_ROW;

@@ -7,6 +7,7 @@ enum {
     THREADS = 256,
     SECTOR_BYTES = 32, // Copies to local memory are slower where two rows share one.
     MOST_BYTES = 1 << 26,
+    MOST_TRANSPOSED_BYTES = 1 << 28,
     LEAST_RATIO = 2, // Of X's bytes to the copy's.
 };
 
@@ -60,7 +61,8 @@ static blksp_status enqueue_pack(bsp_run *run, const bsp_command *command) {
     return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
 }
 
-blksp_status bsp_reserve_packed(bsp_planner *planner, const bsp_matmul_problem *problem) {
+// Sets the scratch aside, and has the product read Y there.
+static blksp_status reserve_packed(bsp_planner *planner, const bsp_matmul_problem *problem) {
     bsp_matmul_state *state = planner->plan->state;
     const bsp_operand y = bsp_packed(problem).y;
     int64_t at;
@@ -72,11 +74,49 @@ blksp_status bsp_reserve_packed(bsp_planner *planner, const bsp_matmul_problem *
 }
 
 blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *problem) {
-    BSP_TRY(bsp_reserve_packed(planner, problem));
+    BSP_TRY(reserve_packed(planner, problem));
     const bsp_operand y = problem->y;
     const bsp_kernel_spec spec = bsp_matmul_pack_spec(y.dtype);
     const bsp_command command = {enqueue_pack, .threads = THREADS,
                                  .groups = bsp_ceil_div(y.batch * y.depth * y.lines, THREADS),
                                  .subject = (int)y.batch};
     return bsp_plan_add(planner, &spec, command);
+}
+
+// The copy's rows are padded. The first limit keeps its size from overflowing.
+bool bsp_may_transpose(const bsp_matmul_problem *problem) {
+    const bsp_operand *y = &problem->y;
+    double bytes =
+        (double)y->batch * (double)y->depth * (double)y->lines * (double)blksp_dtype_size(y->dtype);
+    return bytes > 0 && bytes <= MOST_TRANSPOSED_BYTES &&
+           bsp_packed(problem).y.bytes <= MOST_TRANSPOSED_BYTES;
+}
+
+bsp_kernel_spec bsp_matmul_transpose_spec(blksp_dtype dtype) {
+    bsp_kernel_spec spec = {
+        .file = "kernels/matmul/transpose.cl", .entry = "matmul_transpose", .serial_on_cpu = true};
+    bsp_define(&spec, "C_DTYPE", bsp_is_half(dtype) ? BLKSP_BF16 : dtype);
+    bsp_define(&spec, "THREADS", THREADS);
+    return spec;
+}
+
+static blksp_status enqueue_transpose(bsp_run *run, const bsp_command *command) {
+    const bsp_matmul_state *state = run->plan->state;
+    const matmul_arguments shape = bsp_matmul_shape(run);
+    const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(state->packed_y),
+                                      BSP_ARGUMENT(run->scratch),
+                                      BSP_ARGUMENT(run->memory[BSP_OPERAND_Y])};
+    return shape.step_limit == 0
+               ? BLKSP_OK
+               : bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
+}
+
+blksp_status bsp_plan_transpose(bsp_planner *planner, const bsp_matmul_problem *problem) {
+    BSP_TRY(reserve_packed(planner, problem));
+    const bsp_operand y = problem->y;
+    const bsp_kernel_spec spec = bsp_matmul_transpose_spec(y.dtype);
+    int64_t groups =
+        y.batch * bsp_ceil_div(y.lines, TRANSPOSE_LINES) * bsp_ceil_div(y.depth, TRANSPOSE_DEPTH);
+    return bsp_plan_add(planner, &spec,
+                        (bsp_command){enqueue_transpose, .threads = THREADS, .groups = groups});
 }

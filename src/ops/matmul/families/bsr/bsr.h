@@ -39,6 +39,5 @@ blksp_status bsp_bsr_emit(bsp_planner *planner, const bsp_matmul_problem *proble
                           const bsp_choice *choice, const bsp_kernel *kernel);
 
 bsp_kernel_spec bsp_bsr_reduction_spec(blksp_dtype c_dtype);
-bsp_kernel_spec bsp_bsr_transpose_spec(blksp_dtype dtype);
 
 #endif

@@ -10,7 +10,6 @@
 
 enum {
     REDUCTION_THREADS = 256,
-    TRANSPOSE_THREADS = 256,
     LONG_ROW_FACTOR = 4, // Times the average row.
     LEAST_ROUNDS = 4     // Of loads. A shorter row is never cut.
 };
@@ -156,37 +155,6 @@ bsp_kernel_spec bsp_bsr_reduction_spec(blksp_dtype c_dtype) {
     return spec;
 }
 
-bsp_kernel_spec bsp_bsr_transpose_spec(blksp_dtype dtype) {
-    bsp_kernel_spec spec = {.file = "kernels/matmul/bsr/transpose.cl",
-                            .entry = "matmul_bsr_transpose",
-                            .serial_on_cpu = true};
-    bsp_define(&spec, "C_DTYPE", bsp_is_half(dtype) ? BLKSP_BF16 : dtype);
-    bsp_define(&spec, "THREADS", TRANSPOSE_THREADS);
-    return spec;
-}
-
-static blksp_status enqueue_transpose(bsp_run *run, const bsp_command *command) {
-    const bsp_matmul_state *state = run->plan->state;
-    const matmul_arguments shape = bsp_matmul_shape(run);
-    const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(state->packed_y),
-                                      BSP_ARGUMENT(run->scratch),
-                                      BSP_ARGUMENT(run->memory[BSP_OPERAND_Y])};
-    return shape.step_limit == 0
-               ? BLKSP_OK
-               : bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
-}
-
-static blksp_status add_transpose(bsp_planner *planner, const bsp_matmul_problem *problem) {
-    BSP_TRY(bsp_reserve_packed(planner, problem));
-    const bsp_operand y = problem->y;
-    const bsp_kernel_spec spec = bsp_bsr_transpose_spec(y.dtype);
-    int64_t groups =
-        y.batch * bsp_ceil_div(y.lines, TRANSPOSE_LINES) * bsp_ceil_div(y.depth, TRANSPOSE_DEPTH);
-    return bsp_plan_add(
-        planner, &spec,
-        (bsp_command){enqueue_transpose, .threads = TRANSPOSE_THREADS, .groups = groups});
-}
-
 static blksp_status enqueue(bsp_run *run, const bsp_command *command) {
     const bsp_argument extra = {command->data, sizeof(bsr_arguments)};
     return bsp_matmul_launch(run, command, &extra);
@@ -205,7 +173,7 @@ static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem 
     BSP_TRY(bsp_reserve_scratch(planner, bsr->part_count, area,
                                 problem->c.dtype == BLKSP_F64 ? 8 : 4, &at));
     if (own->pack)
-        BSP_TRY(add_transpose(planner, problem));
+        BSP_TRY(bsp_plan_transpose(planner, problem));
 
     bsr->item_groups = (i32)bsp_ceil_div(bsr->items, own->teams);
     int64_t groups = bsr->item_groups *

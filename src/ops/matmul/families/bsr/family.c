@@ -15,8 +15,6 @@ enum {
     MOST_SUMS = 64, // Of a thread.
     LOOP_REGISTERS = 32,
     UNIT_REGISTERS = 64 * 1024,
-    LEAST_REUSE = 8, // Of each element of Y, for a copy to pay.
-    MOST_PACKED_BYTES = 1 << 28
 };
 
 static const bsp_parameter parameters[] = {
@@ -128,18 +126,13 @@ static bool is_worth_packing(const design *d) {
     const bsp_operand *y = &problem->y;
     size_t piece = (size_t)bsp_block_depth(&problem->x) * blksp_dtype_size(y->dtype);
     double reuse = bsp_stored_share(&problem->x) * (double)problem->rows / d->own->tile.height;
-    return bsp_takes_gpu_kernels(d->traits) && y->access.depth_major && reuse >= LEAST_REUSE &&
+    return bsp_takes_gpu_kernels(d->traits) && y->access.depth_major && reuse >= BSP_LEAST_REUSE &&
            y->lines > (piece < BSP_CACHE_LINE / 2 ? BSP_RUN : BSP_RUN * BSP_RUN);
 }
 
 static blksp_status complete_pack(design *d) {
     const bsp_matmul_problem *problem = &d->problem;
-    const bsp_operand *y = &problem->y;
-    double bytes =
-        (double)y->batch * (double)y->depth * (double)y->lines * (double)blksp_dtype_size(y->dtype);
-    // The copy's rows are padded. The first limit keeps its size from overflowing.
-    bool may_pack = d->own->tile.split && problem->x.layout && bytes > 0 &&
-                    bytes <= MOST_PACKED_BYTES && bsp_packed(problem).y.bytes <= MOST_PACKED_BYTES;
+    bool may_pack = d->own->tile.split && problem->x.layout && bsp_may_transpose(problem);
     bsp_default(&d->own->pack, may_pack && is_worth_packing(d));
     BSP_TRY(bsp_tile_require_range("pack", d->own->pack, 0, may_pack));
     if (d->own->pack)

@@ -6,8 +6,6 @@
 //   THREADS  Threads in a work-group.
 #include "kernels/matmul/operands.h"
 
-#include "kernels/matmul/bsr/arguments.h"
-
 #if ELEMENT_BYTES(C_DTYPE) == 8
 typedef u64 element_bits;
 #elif ELEMENT_BYTES(C_DTYPE) == 4
@@ -20,8 +18,8 @@ typedef u16 element_bits;
 #define PITCH (TRANSPOSE_DEPTH + 1)
 
 KERNEL(THREADS)
-matmul_bsr_transpose(const matmul_arguments shape, const matmul_operand packed,
-                     GLOBAL element_bits *RESTRICT scratch, GLOBAL const element_bits *RESTRICT y) {
+matmul_transpose(const matmul_arguments shape, const matmul_operand packed,
+                 GLOBAL element_bits *RESTRICT scratch, GLOBAL const element_bits *RESTRICT y) {
     LOCAL_ARRAY(element_bits, rectangle, TRANSPOSE_LINES * PITCH);
     u32 across = ((u32)shape.columns + TRANSPOSE_LINES - 1) / TRANSPOSE_LINES;
     u32 along = ((u32)shape.depth + TRANSPOSE_DEPTH - 1) / TRANSPOSE_DEPTH;
