@@ -36,8 +36,8 @@ BLKSP_API const blksp_device_info *blksp_context_device(const blksp_context *con
 // tuning file. A tier may fail in any first plan, so ask again after planning.
 BLKSP_API const char *blksp_context_notice(const blksp_context *context);
 
-// Checks a small known product on the matrix or Hopper tier, in each of its dtypes, and waits for
-// it. BLKSP_ERROR_UNSUPPORTED, with the reason, if the device lacks the tier or the tier fails.
+// Checks small known products on the matrix or Hopper tier, in each of its dtypes, and waits for
+// them. BLKSP_ERROR_UNSUPPORTED, with the reason, if the device lacks the tier or the tier fails.
 // Nobody need call this: the first plan for each tier and dtype on a device does the same, and
 // plans pass over a tier that has failed.
 BLKSP_API blksp_status blksp_context_self_test(blksp_context *context, blksp_tier tier);

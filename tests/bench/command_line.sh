@@ -504,6 +504,10 @@ test_faults() {
         done
         with_fault wrong 0 $own attention-causal --tier matrix
         has out 1 '"status": "skipped".*failed its self-test'
+        with_fault wrong 0 $own --sparse a --block 8 --tier matrix
+        has out 1 '"status": "skipped".*in bf16 with blocks of 8 and is not used: row '
+        with_fault build 0 $own --dtype f64 --tier matrix
+        has out 1 '"status": "skipped".*failed its self-test in f64'
 
         # The device passes for NVIDIA's, so "auto" has a word to say about CUDA first.
         with_fault build 0 $own --device auto
