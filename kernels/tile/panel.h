@@ -6,10 +6,13 @@
 
 #include "kernels/common/half.h"
 
+// The test for f64 must vanish in the preprocessor, or Intel's compiler spills in attention.
 #if F64_SUMS
 typedef double accumulator;
+#define IS_F64(p) ((p).dtype == DTYPE_F64)
 #else
 typedef float accumulator;
+#define IS_F64(p) 0
 #endif
 
 // Made of constants, so that the functions on it fold away.
@@ -30,7 +33,7 @@ FUNCTION fragment_place place_fragment(int first_line, int line, int k) {
 }
 
 FUNCTION int element_bytes(panel p) {
-    return p.dtype == DTYPE_F64 ? 8 : p.dtype == DTYPE_F32 ? 4 : 2;
+    return IS_F64(p) ? 8 : p.dtype == DTYPE_F32 ? 4 : 2;
 }
 
 FUNCTION int row_bytes(panel p) {
@@ -46,7 +49,7 @@ FUNCTION int panel_offset(panel p, int line, int k) {
     u32 units = min(row_bytes(p), 128) / 16;
     u32 turn = outer / (8 / units) % units;
     // Single elements are read from four rows at a time, two units from each.
-    if (p.dtype == DTYPE_F64 || (p.dtype == DTYPE_F32 && !p.depth_major))
+    if (IS_F64(p) || (p.dtype == DTYPE_F32 && !p.depth_major))
         turn = turn * 2 % units;
     u32 row = inner / p.span * chunk_rows(p) + outer;
     return (int)(row * row_bytes(p) + (inner % p.span * element_bytes(p) ^ turn << 4));
