@@ -74,7 +74,7 @@ def run(function: Prepared[R], arguments: tuple[Any, ...], keywords: dict[str, A
     if not (is_signed and tensors):
         return function(arguments, keywords)
     # A record cannot tell arguments of one address apart.
-    key = (*signature, *map(addresses.index, addresses), allows_tf32(tensors[0]))
+    key = (*signature, *map(addresses.index, addresses), any(map(allows_tf32, tensors)))
     known = _known.get(key)
     if isinstance(known, Replay):
         result: R | None = device_for(tensors[0].device).run(repeat, (known, tensors))

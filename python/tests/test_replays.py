@@ -123,6 +123,26 @@ def test_a_recorded_call_still_follows_the_settings(device, replays):
     assert len(replays) == 1
 
 
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_record_is_for_one_precision(device, replays, monkeypatch, tf32):
+    with device:
+        _, (x, w_in, w_out, index, weights), _ = experts()
+    for allowed in (tf32, tf32, tf32, not tf32):
+        monkeypatch.setattr(
+            _replays, "allows_tf32", lambda x, a=allowed: a and x.is_floating_point()
+        )
+        bs.experts(top_k_index=index, top_k_weights=weights, x=x, w_in=w_in, w_out=w_out)
+    assert len(replays) == 1
+
+
+def test_a_replay_within_a_transform_of_other_tensors(device, replays):
+    q, k, v = (x.to(device) for x in tokens())
+    expected = [bs.attention(q, k, v) for _ in range(2)][-1]
+    scaled = torch.func.functionalize(lambda factor: bs.attention(q, k, v) * factor)
+    assert_equal(scaled(q.new_ones(())), expected)
+    assert len(replays) == 1
+
+
 def test_a_recorded_layer_follows_its_pattern(device, replays):
     module = bs.nn.BlockSparseLinear(TRIANGLE, False, device).requires_grad_(False)
     x = torch.randn(3, 2 * S, device=device)

@@ -39,9 +39,9 @@ def repeat(device: Device, replay: Replay, tensors: list[Tensor]) -> Any:
     function, arguments, inputs, outputs, results = replay
     for field, position, size in inputs:
         field.value = device.input_buffer(tensors[position], size)
-    made, place = [], tensors[0].device
+    made = []
     for field, size, shape, strides, dtype, kind in outputs:
-        tensor = torch.empty_strided(shape, strides, dtype=dtype, device=place)
+        tensor = tensors[0].new_empty_strided(shape, strides, dtype=dtype)
         field.value = device.output_buffer(tensor, size)
         if kind is not Tensor:
             tensor.__class__ = kind
