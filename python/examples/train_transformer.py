@@ -14,6 +14,10 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+
+# An optimizer would load it after the group is made. Its default arguments would then keep the
+# group's threads alive, and those may abort the process as it exits.
+import torch.distributed.nn
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 

@@ -1,6 +1,7 @@
 """Pruning whole models, pruning during training, and loading the result."""
 
 import copy
+import os
 import subprocess
 import sys
 from datetime import timedelta
@@ -369,3 +370,4 @@ def run_as_a_rank(store, rank):
 
 if __name__ == "__main__":
     run_as_a_rank(sys.argv[1], int(sys.argv[2]))
+    os._exit(0)  # PyTorch's caches keep gloo's threads, which may abort a finalising interpreter.
