@@ -202,14 +202,9 @@ def check_unread(name: str, tensor: Tensor, data: Tensor, may_have_heads: bool =
 
 def shared_mask(layout: Layout, device: torch.device, dtype: torch.dtype = torch.bool) -> Tensor:
     """The layout's own copy of its mask, which nothing may write."""
-    handle = layout.handle
-    mask = handle.masks.get((device, dtype))
-    if mask is None:
-        with unobserved():
-            mask = handle.masks.setdefault((device, dtype), layout.to_mask().to(dtype).to(device))
-        handle.bytes += mask.nbytes
-        registry.touch(handle)
-    return mask
+    return registry.tensor_of(
+        layout.handle, ("mask", device, dtype), lambda: layout.to_mask().to(dtype).to(device)
+    )
 
 
 @untraced

@@ -10,14 +10,14 @@ So a GPU buffer is marked after each comparison, and compared again when it has 
 import threading
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 
 from blksp._layout import Layout
 from blksp._runtime import comparison
-from blksp._runtime.handles import Handle, registry
+from blksp._runtime.handles import registry
 from blksp._runtime.torch_internals import (
     active_ddp_module,
     constant_when_traced,
@@ -33,7 +33,6 @@ layers: WeakSet[nn.Module] = WeakSet()
 Claim = tuple[Tensor, Layout]
 
 _lock = threading.Lock()
-_copies: WeakKeyDictionary[Handle, dict[torch.device, Tensor]] = WeakKeyDictionary()
 _read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell when it is gone.
 
 
@@ -112,13 +111,7 @@ def coordinates(layout: Layout) -> Tensor:
 
 def _expected(layout: Layout, device: torch.device) -> Tensor:
     """The layout's own copy of its buffer, which nothing may write."""
-    handle = layout.handle
-    copies = _copies.setdefault(handle, {})
-    if device not in copies:
-        with unobserved():
-            handle.bytes += copies.setdefault(device, _digits(layout).to(device)).nbytes
-        registry.touch(handle)
-    return copies[device]
+    return registry.tensor_of(layout.handle, ("digits", device), lambda: _digits(layout).to(device))
 
 
 def _place(buffer: Tensor) -> tuple[Any, ...]:

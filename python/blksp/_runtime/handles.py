@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from ctypes import c_int32
 
 import torch
@@ -15,7 +16,7 @@ import torch
 from blksp import _blocks
 from blksp._runtime import abi
 from blksp._runtime.library import lib
-from blksp._runtime.torch_internals import sizes_only
+from blksp._runtime.torch_internals import sizes_only, unobserved
 
 # Handles that nobody refers to are kept within these limits, in case the pattern comes again.
 MOST_RECENT_HANDLES = 1024
@@ -45,7 +46,7 @@ class Handle:
         self.number: int = (int(self.key[:16], 16) >> 2) + info.heads
         size = _blocks.of_sides(info.block_height, info.block_width)
         self.fields = self.shape, size, info.block_count, info.heads, self.number
-        self.masks: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
+        self.tensors: dict[Hashable, torch.Tensor] = {}
         lines = info.shape.batch * (info.block_rows + info.block_columns)
         self.bytes: int = _BYTES_PER_ENTRY * (info.block_count + lines)
 
@@ -101,6 +102,18 @@ class Registry:
             ):
                 self._recent_bytes -= self._recent.popitem(last=False)[1][1]
         return handle
+
+    def tensor_of(
+        self, handle: Handle, name: Hashable, make: Callable[[], torch.Tensor]
+    ) -> torch.Tensor:
+        """Made once and kept with the handle, so nothing may write it."""
+        tensor = handle.tensors.get(name)
+        if tensor is None:
+            with unobserved():
+                tensor = handle.tensors.setdefault(name, make())
+            handle.bytes += tensor.nbytes
+            self.touch(handle)
+        return tensor
 
     def pin(self, handle: Handle) -> None:
         """Keeps it for good. Compiled code and CUDA graphs do not tell when they are gone."""
