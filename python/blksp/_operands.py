@@ -243,6 +243,16 @@ def autocast(tensor: Tensor) -> Tensor:
     return tensor.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else tensor
 
 
+def with_packed_rows(x: Tensor) -> Tensor:
+    """The fast kernels need them, and the gradient of a sum, for one, lacks them."""
+    strides = x.stride()
+    return x if strides[-1] == 1 and strides[-2] != 0 else x.contiguous()
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
 def fill_cache(cache: LayoutCache, *layouts: Layout) -> None:
     """Has the caller's dict keep the layouts, and so their plans. The last is the result's."""
     if cache is None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from blksp._layout import Layout
 from blksp._numbers import MOST_INT32
+from blksp._operands import needs_gradient, with_packed_rows
 from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
@@ -115,12 +116,6 @@ def new_like(x: Tensor, features: int) -> Tensor:
     return x.new_empty(*shape)
 
 
-def with_packed_features(x: Tensor) -> Tensor:
-    """The fast kernels need them, and the gradient of a sum, for one, lacks them."""
-    strides = x.stride()
-    return x if strides[-1] == 1 and strides[-2] != 0 else x.contiguous()
-
-
 # Filling a struct takes microseconds, and the same few come again.
 @lru_cache(maxsize=256)
 def _new_selection(*fields: Any) -> Any:
@@ -136,9 +131,9 @@ def _describe_selection(device: Device, problem: Problem, blocks: Tensor) -> Any
 
 def describe_inputs(device: Device, problem: Problem) -> abi.AttentionTensors:
     tensors = abi.AttentionTensors()
-    tensors.q = device.input(with_packed_features(problem.q), problem.layout_q)
-    tensors.k = device.input(with_packed_features(problem.k), problem.layout_k)
-    tensors.v = device.input(with_packed_features(problem.v), problem.layout_v)
+    tensors.q = device.input(with_packed_rows(problem.q), problem.layout_q)
+    tensors.k = device.input(with_packed_rows(problem.k), problem.layout_k)
+    tensors.v = device.input(with_packed_rows(problem.v), problem.layout_v)
     if problem.layout:
         tensors.layout = device.layout(problem.layout)
     if problem.mask is not None:
@@ -253,7 +248,7 @@ def _attention_backward(
     tensors = describe_inputs(device, problem)
     tensors.o, tensors.lse = device.input(o, problem.layout_o), device.input(lse)
     gradients = abi.AttentionGradients(
-        o=device.input(with_packed_features(grad_o), problem.layout_o),
+        o=device.input(with_packed_rows(grad_o), problem.layout_o),
         lse=device.input(grad_lse),
         q=device.output(q, problem.layout_q),
         k=device.output(k, problem.layout_k),
@@ -294,17 +289,11 @@ def _attention_gradient(call: Call, grad_o: Tensor | None, grad_lse: Tensor | No
     return found
 
 
-def _needs_gradient(problem: Problem) -> bool:
-    if torch.is_grad_enabled():
-        for name in _DIFFERENTIABLE:
-            if (x := getattr(problem, name)) is not None and x.requires_grad:
-                return True
-    return False
-
-
 def attend(problem: Problem) -> tuple[Tensor, Tensor]:
     """The result, and the logarithm of each softmax's denominator."""
-    if problem.page_table is not None and _needs_gradient(problem):
+    if problem.page_table is not None and needs_gradient(
+        *[getattr(problem, name) for name in _DIFFERENTIABLE]
+    ):
         raise NotImplementedError(
             "attention with a page_table has no gradient, but an input requires one: call it "
             "under torch.no_grad(), or detach the inputs"

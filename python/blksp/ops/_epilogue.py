@@ -44,10 +44,6 @@ def read_activation(name: str | None) -> int:
     return _CODES[name]
 
 
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
-
-
 @Primitive
 def _fused_matmul(
     device: Device,

@@ -14,15 +14,16 @@ from blksp._operands import (
     check_dtype,
     check_rank,
     check_same_dtype,
+    needs_gradient,
     replayed,
+    with_packed_rows,
 )
 from blksp._runtime import abi
 from blksp._runtime.device import Description, Device
 from blksp._runtime.library import lib
 from blksp._runtime.primitive import Call, Gradients, Primitive
 from blksp._switches import allows_tf32
-from blksp.ops._epilogue import needs_gradient, read_activation
-from blksp.ops._grouped_matmul import with_packed_rows
+from blksp.ops._epilogue import read_activation
 from blksp.ops._matmul import with_a_packed_axis
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from blksp._operands import with_packed_rows
 from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
@@ -17,7 +18,6 @@ from blksp.ops._attention_op import (
     describe_inputs,
     new_like,
     options_of,
-    with_packed_features,
 )
 
 
@@ -117,7 +117,7 @@ def _flex_attention_backward(
     tensors.o, tensors.lse = device.input(o), device.input(lse)
     gradients = abi.AttentionGradients(
         0,
-        device.input(with_packed_features(grad_o)),
+        device.input(with_packed_rows(grad_o)),
         device.input(grad_lse),
         *[device.output(x) for x in own],
         tensors=tuple(device.output(x) for x in others),

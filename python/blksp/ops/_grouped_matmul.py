@@ -5,7 +5,15 @@ from ctypes import byref
 import torch
 from torch import Tensor
 
-from blksp._operands import FLOATS, autocast, check_dtype, check_rank, check_same_dtype, replayed
+from blksp._operands import (
+    FLOATS,
+    autocast,
+    check_dtype,
+    check_rank,
+    check_same_dtype,
+    replayed,
+    with_packed_rows,
+)
 from blksp._runtime import abi
 from blksp._runtime.device import Device
 from blksp._runtime.library import lib
@@ -14,11 +22,6 @@ from blksp._runtime.reports import check_bounds
 from blksp._switches import allows_tf32
 from blksp.ops._dense_attention import read_counts
 from blksp.ops._matmul import with_a_packed_axis
-
-
-def with_packed_rows(x: Tensor) -> Tensor:
-    """The fast kernels need them of a matrix whose rows are grouped."""
-    return x if x.stride(-1) == 1 and x.stride(-2) != 0 else x.contiguous()
 
 
 @Primitive

@@ -12,10 +12,11 @@ from blksp._operands import (
     check_same_dtype,
     check_tensor,
     compressed,
+    needs_gradient,
     replayed,
 )
 from blksp._tensor import wrap_new
-from blksp.ops._epilogue import _fused_matmul, needs_gradient, read_activation
+from blksp.ops._epilogue import _fused_matmul, read_activation
 from blksp.ops._matmul import _matmul, matrix_shape
 
 
