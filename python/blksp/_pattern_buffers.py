@@ -50,9 +50,25 @@ def write(buffer: Tensor, layout: Layout) -> Tensor:
     if fits(buffer, layout):
         return buffer.copy_(_digits(layout)) if has_values(buffer) else buffer
     new = new_buffer(layout, buffer.device)
-    if has_values(buffer) and hasattr(buffer.untyped_storage(), "blksp_captured"):
-        _read_by_graphs.append(buffer.data.logical_not_())
+    retire(buffer)
     return new
+
+
+def retire(buffer: Tensor) -> None:
+    """For a buffer that is being replaced: a CUDA graph that compares it fails from now on."""
+    if has_values(buffer) and hasattr(buffer.untyped_storage(), "blksp_captured"):
+        compared = buffer if buffer.numel() else _stand_ins(buffer)[0]
+        _read_by_graphs.append(compared.data.logical_not_())
+
+
+def _stand_ins(buffer: Tensor) -> comparison.Pair:
+    """Two equal flags, which a graph compares in the place of a buffer without blocks."""
+    notes: dict[str, comparison.Pair] = vars(buffer.untyped_storage())
+    if "blksp_stand_ins" not in notes:
+        with unobserved(), torch.inference_mode(False):
+            flags = buffer.new_zeros(2)
+            notes["blksp_stand_ins"] = flags[0], flags[1]
+    return notes["blksp_stand_ins"]
 
 
 def holds(buffer: Tensor, layout: Layout) -> bool:
@@ -60,13 +76,15 @@ def holds(buffer: Tensor, layout: Layout) -> bool:
     if comparison.is_capturing(buffer) and fits(buffer, layout):
         registry.pin(layout.handle)
         vars(buffer.untyped_storage())["blksp_captured"] = True
-        comparison.assert_in_graph([(buffer, _expected(layout, buffer.device))])
+        pair = (buffer, _expected(layout, buffer.device)) if buffer.numel() else _stand_ins(buffer)
+        comparison.assert_in_graph([pair])
         return True
     if is_marked_unwritten(buffer) and _last_layout(buffer) == layout:
         return True
     if not fits(buffer, layout):
         return False
     if not layout.block_count:  # No memory to mark, and nothing to compare.
+        _stand_ins(buffer)  # Made under capture, they would be filled again in each replay.
         return True
     others = _broadcast_with(buffer)
     return (bool(others) and _confirm([(buffer, layout), *others])) or _confirm([(buffer, layout)])

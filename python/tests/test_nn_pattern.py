@@ -221,14 +221,31 @@ def test_under_capture_a_layer_asserts_its_pattern(monkeypatch):
         layer(torch.zeros(1, 40))
 
 
-@pytest.mark.parametrize("way", ["prune", "load", "assign"])
-def test_a_graph_notices_another_number_of_blocks(monkeypatch, way):
-    layer, pairs = BlockSparseLinear(bs.Layout.full(SHAPE, S)), []
+def compared_by_a_graph(monkeypatch, layer):
+    pairs = []
     with monkeypatch.context() as capture:
         capture.setattr(comparison, "is_capturing", lambda tensor: True)
         capture.setattr(comparison, "assert_in_graph", pairs.extend)
         layer(torch.zeros(1, 40))
     comparison.assert_in_graph(pairs)
+    return pairs
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("mask", [MASKS[1], MASKS[0] & MASKS[1]], ids=["as-many", "no-blocks"])
+def test_a_graph_notices_a_loaded_pattern(monkeypatch, mask, assign):
+    layer = BlockSparseLinear(bs.Layout.from_mask(mask, S, SHAPE))
+    pairs = compared_by_a_graph(monkeypatch, layer)
+    layer.load_state_dict(layer_of(0, "cpu").state_dict(), assign=assign)
+    assert_computes_with(0, layer)
+    with pytest.raises(RuntimeError, match="changed since this CUDA graph"):
+        comparison.assert_in_graph(pairs)
+
+
+@pytest.mark.parametrize("way", ["prune", "load", "assign"])
+def test_a_graph_notices_another_number_of_blocks(monkeypatch, way):
+    layer = BlockSparseLinear(bs.Layout.full(SHAPE, S))
+    pairs = compared_by_a_graph(monkeypatch, layer)
     if way == "prune":
         layer.prune(0.5)
     else:

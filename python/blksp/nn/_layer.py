@@ -202,6 +202,8 @@ class BlockSparseLinear(nn.Module):
             state[prefix + "pattern"] = _pattern_buffers.new_buffer(layout, given.device)
         if not _pattern_buffers.fits(self.pattern, layout):
             self.layout = layout
+        elif metadata.get("assign_to_params_buffers") and layout != self._layout:
+            _pattern_buffers.retire(self.pattern)
         super()._load_from_state_dict(state, prefix, metadata, *others)
         self._layout = layout
         if metadata.get("assign_to_params_buffers"):
