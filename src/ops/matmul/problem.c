@@ -183,30 +183,9 @@ static bool should_swap(const bsp_operand *a, const bsp_operand *b, const blksp_
     return b->lines < a->lines && b->lines < NARROW_EXTENT;
 }
 
-blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem *out) {
-    int block = 0;
-    int64_t batch = 0;
-    BSP_TRY(find_block(call, &block));
-    bsp_operand a = describe_operand(&call->a, call->options.transpose_a, block);
-    bsp_operand b = describe_operand(&call->b, !call->options.transpose_b, block);
-    if (a.depth != b.depth)
-        return BSP_INVALID("op(%s) has %" PRId64 " columns and op(%s) has %" PRId64
-                           " rows, but the inner extents must agree",
-                           a.name, a.depth, b.name, b.depth);
-    if (call->c.rows != a.lines || call->c.columns != b.lines)
-        return BSP_INVALID("%s has %" PRId64 " rows and %" PRId64
-                           " columns, but the product's shape is %" PRId64 " x %" PRId64,
-                           call->c.name, call->c.rows, call->c.columns, a.lines, b.lines);
-    BSP_TRY(find_batch(call, &batch));
-    bsp_matmul_orient(call, block, should_swap(&a, &b, call->c.layout), out);
-    out->batch = batch;
-    return BLKSP_OK;
-}
-
-void bsp_matmul_orient(const bsp_matmul_call *call, int block, bool swapped,
-                       bsp_matmul_problem *out) {
-    bsp_operand a = describe_operand(&call->a, call->options.transpose_a, block);
-    bsp_operand b = describe_operand(&call->b, !call->options.transpose_b, block);
+// Leaves `batch` open. `swapped` makes B the X.
+static void orient(const bsp_matmul_call *call, bsp_operand a, bsp_operand b, int block,
+                   bool swapped, bsp_matmul_problem *out) {
     *out = (bsp_matmul_problem){
         .x = swapped ? b : a,
         .y = swapped ? a : b,
@@ -229,6 +208,32 @@ void bsp_matmul_orient(const bsp_matmul_call *call, int block, bool swapped,
     out->stored_columns = bsp_ceil_div(out->columns, granule) * granule;
     if (out->keeps_copy && call->copy.alignment != 16)
         out->c.access.aligned = false;
+}
+
+blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem *out) {
+    int block = 0;
+    int64_t batch = 0;
+    BSP_TRY(find_block(call, &block));
+    bsp_operand a = describe_operand(&call->a, call->options.transpose_a, block);
+    bsp_operand b = describe_operand(&call->b, !call->options.transpose_b, block);
+    if (a.depth != b.depth)
+        return BSP_INVALID("op(%s) has %" PRId64 " columns and op(%s) has %" PRId64
+                           " rows, but the inner extents must agree",
+                           a.name, a.depth, b.name, b.depth);
+    if (call->c.rows != a.lines || call->c.columns != b.lines)
+        return BSP_INVALID("%s has %" PRId64 " rows and %" PRId64
+                           " columns, but the product's shape is %" PRId64 " x %" PRId64,
+                           call->c.name, call->c.rows, call->c.columns, a.lines, b.lines);
+    BSP_TRY(find_batch(call, &batch));
+    orient(call, a, b, block, should_swap(&a, &b, call->c.layout), out);
+    out->batch = batch;
+    return BLKSP_OK;
+}
+
+void bsp_matmul_describe_dense(const bsp_matmul_call *call, bsp_matmul_problem *out) {
+    const int block = BSP_LARGEST_STANDARD_BLOCK;
+    orient(call, describe_operand(&call->a, false, block), describe_operand(&call->b, true, block),
+           block, false, out);
 }
 
 static bsp_operand transposed(bsp_operand operand) {

@@ -90,9 +90,8 @@ blksp_status bsp_matmul_check_factors(const bsp_matrix *input, double alpha, dou
 // Checks that shapes and block sizes agree, and orients the product.
 blksp_status bsp_matmul_describe(const bsp_matmul_call *call, bsp_matmul_problem *out);
 
-// The second half of that, which leaves `batch` open. `swapped` makes B the X.
-void bsp_matmul_orient(const bsp_matmul_call *call, int block, bool swapped,
-                       bsp_matmul_problem *out);
+// For dense operands without transposes. A becomes X, nothing is checked, and `batch` stays open.
+void bsp_matmul_describe_dense(const bsp_matmul_call *call, bsp_matmul_problem *out);
 
 // The same product with X and Y in each other's place. Neither is sparse.
 bsp_matmul_problem bsp_matmul_exchanged(const bsp_matmul_problem *problem);

@@ -39,7 +39,7 @@ static void set_up(bsp_operand *operand, int64_t up) {
 void bsp_grouped_describe(const bsp_matmul_call *call, bsp_matmul_problem *out) {
     const bsp_grouping *grouping = &call->grouping;
     bool by_depth = grouping->axis == GROUPED_DEPTH;
-    bsp_matmul_orient(call, BSP_LARGEST_STANDARD_BLOCK, false, out);
+    bsp_matmul_describe_dense(call, out);
     out->grouping = grouping->axis;
     out->groups = grouping->ends.columns;
     out->batch = call->c.batch;
