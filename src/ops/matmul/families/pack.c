@@ -17,10 +17,13 @@ static int64_t pitch_of(const bsp_operand *y) {
     return bsp_ceil_div(y->lines, sector) * sector;
 }
 
+static double copy_bytes(const bsp_operand *y) {
+    return (double)y->batch * (double)y->depth * (double)pitch_of(y) *
+           (double)blksp_dtype_size(y->dtype);
+}
+
 bool bsp_pack_is_small(const bsp_matmul_problem *problem) {
-    const bsp_operand *y = &problem->y;
-    double bytes = (double)y->batch * (double)y->depth * (double)pitch_of(y) *
-                   (double)blksp_dtype_size(y->dtype);
+    double bytes = copy_bytes(&problem->y);
     return bytes > 0 && bytes <= MOST_BYTES && LEAST_RATIO * bytes <= (double)problem->x.bytes;
 }
 
@@ -83,13 +86,9 @@ blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *probl
     return bsp_plan_add(planner, &spec, command);
 }
 
-// The copy's rows are padded. The first limit keeps its size from overflowing.
 bool bsp_may_transpose(const bsp_matmul_problem *problem) {
-    const bsp_operand *y = &problem->y;
-    double bytes =
-        (double)y->batch * (double)y->depth * (double)y->lines * (double)blksp_dtype_size(y->dtype);
-    return bytes > 0 && bytes <= MOST_TRANSPOSED_BYTES &&
-           bsp_packed(problem).y.bytes <= MOST_TRANSPOSED_BYTES;
+    double bytes = copy_bytes(&problem->y);
+    return bytes > 0 && bytes <= MOST_TRANSPOSED_BYTES;
 }
 
 bsp_kernel_spec bsp_matmul_transpose_spec(blksp_dtype dtype) {
