@@ -42,10 +42,8 @@ static blksp_status pass_activation(const bsp_layer *layer, const workspace *own
                                       BSP_ARGUMENT(tensors[BSP_EXPERTS_BIAS_OUT].memory),
                                       BSP_ARGUMENT(layer->scratch.memory),
                                       BSP_ARGUMENT(grad_weights->memory)};
-    int size = (int)blksp_dtype_size(saved->dtype);
-    const bsp_kernel_spec spec = bsp_experts_backward_spec(
-        saved->dtype, bsp_has_units(saved, BSP_WIDEST_UNIT / size) ? BSP_WIDEST_UNIT : size,
-        &call->options);
+    const bsp_kernel_spec spec =
+        bsp_experts_backward_spec(saved->dtype, bsp_experts_unit_bytes(saved), &call->options);
     return bsp_movement_launch(layer->context, &spec,
                                bsp_ceil_div(saved->rows, BSP_MOVEMENT_THREADS / TEAM), arguments,
                                BSP_COUNT(arguments));

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "ops/elementwise/view.h"
 #include "plan/reuse.h"
 
 #include <math.h>
@@ -36,6 +37,10 @@ experts_view bsp_experts_view(const bsp_matrix *matrix) {
     i64 size = (i64)blksp_dtype_size(matrix->dtype);
     return (experts_view){(i64)matrix->offset, matrix->row_stride * size,
                           matrix->column_stride * size};
+}
+
+int bsp_experts_unit_bytes(const bsp_matrix *matrix) {
+    return bsp_has_wide_units(matrix) ? BSP_WIDEST_UNIT : (int)blksp_dtype_size(matrix->dtype);
 }
 
 // What is too large gets a size that cannot overflow, and is refused with the total.
@@ -162,9 +167,8 @@ blksp_status bsp_layer_multiply(bsp_layer *layer, int first, int end) {
 
 blksp_status bsp_layer_combine(const bsp_layer *layer, const bsp_matrix *rows, bool is_weighted,
                                const bsp_matrix *target) {
-    int element_bytes = (int)blksp_dtype_size(target->dtype);
-    int elements = BSP_WIDEST_UNIT / element_bytes;
-    elements = bsp_has_units(target, elements) ? elements : 1;
+    int unit_bytes = bsp_experts_unit_bytes(target);
+    int elements = unit_bytes / (int)blksp_dtype_size(target->dtype);
     const experts_view view = bsp_experts_view(target);
     const i64 source_at = (i64)(layer->base + rows->offset);
     bsp_memory weights = is_weighted ? layer->call.tensors[BSP_EXPERTS_WEIGHTS].memory : NULL;
@@ -174,7 +178,7 @@ blksp_status bsp_layer_combine(const bsp_layer *layer, const bsp_matrix *rows, b
                                       BSP_ARGUMENT(weights),
                                       BSP_ARGUMENT(layer->scratch.memory),
                                       BSP_ARGUMENT(target->memory)};
-    const bsp_kernel_spec spec = bsp_experts_combine_spec(target->dtype, elements * element_bytes);
+    const bsp_kernel_spec spec = bsp_experts_combine_spec(target->dtype, unit_bytes);
     return bsp_movement_launch(layer->context, &spec,
                                bsp_ceil_div(target->rows * target->columns / elements, THREADS),
                                arguments, BSP_COUNT(arguments));

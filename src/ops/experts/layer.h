@@ -28,6 +28,7 @@ typedef struct bsp_layer {
 } bsp_layer;
 
 experts_view bsp_experts_view(const bsp_matrix *matrix);
+int bsp_experts_unit_bytes(const bsp_matrix *matrix);
 
 // `layer` is zeros, but for its context and call.
 void bsp_layer_start(bsp_layer *layer);
