@@ -98,8 +98,8 @@ static blksp_status require_packed(const bsp_matrix *own) {
 }
 
 static blksp_status require_apart(const bsp_matrix *output, const bsp_matrix *others, int count) {
-    for (int i = 0; output->name && i < count; i++)
-        if (others[i].name && &others[i] != output)
+    for (int i = 0; i < count; i++)
+        if (&others[i] != output)
             BSP_TRY(bsp_require_disjoint(output, &others[i]));
     return BLKSP_OK;
 }

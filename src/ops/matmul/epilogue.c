@@ -2,6 +2,7 @@
 #include "ops/matmul/problem.h"
 
 #include "base/error.h"
+#include "base/host.h"
 #include "ops/common/checks.h"
 
 blksp_status bsp_matmul_check_options(blksp_tier tier, blksp_activation activation) {
@@ -45,8 +46,7 @@ blksp_status bsp_matmul_read_epilogue(const blksp_context *context, const blksp_
         BSP_TRY(read_copy(context, preactivation, flags, &call->c, &call->copy));
     const bsp_matrix *all[] = {&call->c, &call->copy, &call->a, &call->b, &call->bias};
     for (int output = 0; output < 2 && !(flags & BSP_BUFFER_OPTIONAL); output++)
-        for (size_t other = (size_t)output + 1; other < sizeof all / sizeof all[0]; other++)
-            if (all[output]->name && all[other]->name)
-                BSP_TRY(bsp_require_disjoint(all[output], all[other]));
+        for (size_t other = (size_t)output + 1; other < BSP_COUNT(all); other++)
+            BSP_TRY(bsp_require_disjoint(all[output], all[other]));
     return BLKSP_OK;
 }
