@@ -1,4 +1,5 @@
 // blksp_mask_blocks(): see kernels/attention/functions/blocks.cl.
+#include "layout/layout.h"
 #include "ops/attention/check/rules.h"
 #include "ops/attention/functions/functions.h"
 
@@ -17,9 +18,7 @@ typedef struct block_search {
 } block_search;
 
 static blksp_status check_side(const char *name, int64_t tokens, const char *side_name, int side) {
-    if (tokens < 0 || tokens > BLKSP_MAX_EXTENT)
-        return BSP_INVALID("%s is %" PRId64 ", but must be from 0 to %" PRId64, name, tokens,
-                           BLKSP_MAX_EXTENT);
+    BSP_TRY(bsp_check_extent(name, tokens, 0));
     if (side < 1 || side > MOST_SIDE)
         return BSP_INVALID("%s is %d, but must be from 1 to %d", side_name, side, MOST_SIDE);
     return BLKSP_OK;
