@@ -169,14 +169,12 @@ static void write_bsr(writer *out, const char *sparse, int block, blksp_dtype dt
         .k = is_sampled ? n : 104 * block,
         .options = {.transpose_a = transposed, .transpose_b = is_sampled, .tile = "bsr=1"}};
     spec.m *= block;
-    test_problem made = make_problem(spec);
     bsp_choice choice;
-    assert_ok(choose_matmul(&out->traits, &made.problem, &spec.options, &choice));
+    assert_ok(choose_for_spec(&out->traits, spec, &choice));
     char variant[64];
     bsp_format(variant, sizeof variant, "%s-b%d-n%d%s", blksp_dtype_name(dtype), block, n,
                transposed ? "-transposed" : "");
     write_kernel(out, &choice.spec, variant);
-    release_problem(&made);
 }
 
 static void write_attention(writer *out, blksp_dtype dtype, int features, int block) {

@@ -3,17 +3,6 @@
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
 
-static blksp_status choose(const bsp_traits *traits, problem_spec spec, bsp_choice *out) {
-    test_problem made = make_problem(spec);
-    bsp_settings settings;
-    assert_ok(bsp_settings_parse(&bsp_matmul_operation, spec.options.tile, &settings));
-    const bsp_request request = {&bsp_matmul_operation, &made.problem, 1, .tier = spec.options.tier,
-                                 .settings = &settings};
-    blksp_status status = bsp_choose_for_blocks(traits, &request, out);
-    release_problem(&made);
-    return status;
-}
-
 static void every_shape_has_a_tile(void **state) {
     (void)state;
     static const int64_t widths[] = {1, 2, 3, 16, 40, 304};
@@ -36,7 +25,7 @@ static void every_shape_has_a_tile(void **state) {
                 .options = {.transpose_a = kind & 2, .transpose_b = kind & 4, .tile = "bsr=1"}};
             traits.has_few_registers = kind & 8;
             bsp_choice choice;
-            if (choose(&traits, spec, &choice) != BLKSP_OK)
+            if (choose_for_spec(&traits, spec, &choice) != BLKSP_OK)
                 fail_msg("%d x %d, kind %d: %s", height, width, kind, blksp_last_error());
         }
     }
@@ -47,10 +36,10 @@ static void standard_blocks_must_ask(void **state) {
     const bsp_traits traits = nvrtc_traits(90);
     problem_spec spec = {"a", 8, BLKSP_F64, .batch = 1, .m = 512, .n = 1, .k = 512};
     bsp_choice choice;
-    assert_ok(choose(&traits, spec, &choice));
+    assert_ok(choose_for_spec(&traits, spec, &choice));
     assert_ptr_not_equal(choice.family, &bsp_matmul_bsr);
     spec.options.tile = "bsr=1";
-    assert_ok(choose(&traits, spec, &choice));
+    assert_ok(choose_for_spec(&traits, spec, &choice));
     assert_ptr_equal(choice.family, &bsp_matmul_bsr);
     assert_non_null(strstr(choice.spec.defines, "-DX_UNIT=2 -DY_UNIT=2"));
 }
@@ -58,9 +47,7 @@ static void standard_blocks_must_ask(void **state) {
 static void assert_declined(problem_spec spec, const char *reason) {
     const bsp_traits traits = nvrtc_traits(90);
     bsp_choice choice;
-    assert_int_equal(choose(&traits, spec, &choice), BLKSP_ERROR_UNSUPPORTED);
-    if (!strstr(blksp_last_error(), reason))
-        fail_msg("'%s' lacks '%s'", blksp_last_error(), reason);
+    assert_fails(choose_for_spec(&traits, spec, &choice), BLKSP_ERROR_UNSUPPORTED, reason);
 }
 
 static void what_it_declines(void **state) {
@@ -96,7 +83,7 @@ static void padding_counts_towards_the_limit_of_a_copy(void **state) {
                          .m = 1,       .n = 5,
                          .k = 1 << 23, .options = {.transpose_b = true, .tile = "pack=1"}};
     bsp_choice choice;
-    assert_ok(choose(&traits, spec, &choice));
+    assert_ok(choose_for_spec(&traits, spec, &choice));
     spec.k += 32;
     assert_declined(spec, "pack");
 }

@@ -8,16 +8,10 @@ static problem_spec product(const char *sparse, int block, blksp_dtype dtype) {
     return (problem_spec){sparse, block, dtype, .batch = 1, .m = 4096, .n = 4096, .k = 1024};
 }
 
-static blksp_status try_on(bsp_traits traits, problem_spec spec, bsp_choice *out) {
-    test_problem made = make_problem(spec);
-    blksp_status status = choose_matmul(&traits, &made.problem, &spec.options, out);
-    release_problem(&made);
-    return status;
-}
-
 static bsp_choice choice_on(int sm, problem_spec spec) {
+    const bsp_traits traits = nvrtc_traits(sm);
     bsp_choice choice;
-    assert_ok(try_on(nvrtc_traits(sm), spec, &choice));
+    assert_ok(choose_for_spec(&traits, spec, &choice));
     return choice;
 }
 
@@ -56,7 +50,7 @@ static void narrow_products_and_portable_tiles_keep_their_kernels(void **state) 
     problem_spec dense = product("", 0, BLKSP_F64);
     dense.options.tile = "clblast=0";
     bsp_choice choice;
-    assert_ok(try_on(opencl, dense, &choice));
+    assert_ok(choose_for_spec(&opencl, dense, &choice));
     assert_ptr_equal(choice.family, &bsp_matmul_matrix_f64);
 }
 
@@ -69,7 +63,7 @@ static void default_tiles_can_keep_to_48_kilobytes(void **state) {
     for (int block = 8; block <= 128; block *= 2) {
         for (size_t i = 0; i < BSP_COUNT(sparse); i++) {
             bsp_choice choice;
-            assert_ok(try_on(traits, product(sparse[i], block, BLKSP_F64), &choice));
+            assert_ok(choose_for_spec(&traits, product(sparse[i], block, BLKSP_F64), &choice));
             assert_int_equal(choice.family->tier, BLKSP_TIER_MATRIX);
         }
     }
@@ -100,11 +94,12 @@ static void a_forced_tier_says_what_it_lacks(void **state) {
         {product("a", 8, BLKSP_F32), NULL, "allow_tf32"},
         {product("a", 8, BLKSP_F16), "steps=1", "steps is 1"},
     };
+    const bsp_traits traits = nvrtc_traits(90);
     bsp_choice choice;
     for (size_t i = 0; i < BSP_COUNT(refusals); i++) {
         problem_spec spec = refusals[i].spec;
         spec.options = (blksp_matmul_options){.tier = BLKSP_TIER_MATRIX, .tile = refusals[i].tile};
-        assert_fails(try_on(nvrtc_traits(90), spec, &choice), BLKSP_ERROR_UNSUPPORTED,
+        assert_fails(choose_for_spec(&traits, spec, &choice), BLKSP_ERROR_UNSUPPORTED,
                      refusals[i].reason);
     }
 }

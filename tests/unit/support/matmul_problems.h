@@ -85,8 +85,19 @@ static inline void release_problem(test_problem *made) {
 static inline blksp_status choose_matmul(const bsp_traits *traits,
                                          const bsp_matmul_problem *problem,
                                          const blksp_matmul_options *options, bsp_choice *out) {
-    const bsp_request request = {&bsp_matmul_operation, problem, .tier = options->tier};
-    return choose_with(traits, request, options->tile, 0, out);
+    bsp_settings settings;
+    BSP_TRY(bsp_settings_parse(&bsp_matmul_operation, options->tile, &settings));
+    const bsp_request request = {&bsp_matmul_operation, problem, 1, .tier = options->tier,
+                                 .settings = &settings};
+    return bsp_choose_for_blocks(traits, &request, out);
+}
+
+static inline blksp_status choose_for_spec(const bsp_traits *traits, problem_spec spec,
+                                           bsp_choice *out) {
+    test_problem made = make_problem(spec);
+    blksp_status status = choose_matmul(traits, &made.problem, &spec.options, out);
+    release_problem(&made);
+    return status;
 }
 
 #endif
