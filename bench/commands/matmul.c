@@ -5,6 +5,7 @@
 #include "files/matrix.h"
 #include "files/save.h"
 #include "measure/product.h"
+#include "reference/pattern.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -106,7 +107,8 @@ static bool upload(job *j, const input *in, blksp_layout *layout, operand *x) {
 
 // With blocks that are not standard, only one operand can be compressed.
 static bool upload_inputs(job *j) {
-    blksp_layout *a = storage_of(j->a), *b = a && !is_standard(j->block) ? NULL : storage_of(j->b);
+    blksp_layout *a = storage_of(j->a),
+                 *b = a && !ref_is_standard_block(j->block) ? NULL : storage_of(j->b);
     if (!upload(j, j->a, a, &j->first))
         return false;
     j->second = j->first;
@@ -114,7 +116,7 @@ static bool upload_inputs(job *j) {
 }
 
 static bool create_result(job *j) {
-    if (!is_standard(j->block)) {
+    if (!ref_is_standard_block(j->block)) {
         blksp_layout_shape shape = j->first.shape;
         shape.columns = j->a == j->b ? shape.rows : j->b->matrix.columns;
         return operand_create(j->session, j->dtype, shape, NULL, &j->c) ||
@@ -134,7 +136,7 @@ static bool create_result(job *j) {
 static void print_matrix(const char *role, const char *name, const operand *x,
                          const blksp_layout *layout) {
     printf("%-7s %s: %" PRId64 " x %" PRId64 ", ", role, name, x->shape.rows, x->shape.columns);
-    if (!x->layout && !is_standard(x->shape.block)) {
+    if (!x->layout && !ref_is_standard_block(x->shape.block)) {
         puts("dense");
         return;
     }

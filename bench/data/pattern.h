@@ -26,11 +26,6 @@ enum {
     STENCIL_POINTS = 27
 };
 
-// Whether every operation takes the block.
-static inline bool is_standard(int block) {
-    return block >= 4 && block <= 1024 && !(block & (block - 1));
-}
-
 // The layout has at least one block, so that there is something to time.
 bool pattern_layout(pattern wanted, blksp_layout_shape shape, uint64_t seed, blksp_layout **out);
 

@@ -1,6 +1,7 @@
 #include "peers/peer.h"
 
 #include "base/outcome.h"
+#include "reference/pattern.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -37,14 +38,14 @@ static const char *cublas_name(const workload *w) {
 }
 
 static const char *cusparse_name(const workload *w) {
-    bool suits = !is_mesh(w) && is_standard(w->block) && w->sparse == SPARSE_A && w->batch == 1 &&
-                 w->m % w->block == 0 && w->k % w->block == 0;
+    bool suits = !is_mesh(w) && ref_is_standard_block(w->block) && w->sparse == SPARSE_A &&
+                 w->batch == 1 && w->m % w->block == 0 && w->k % w->block == 0;
     return suits ? "cusparse" : NULL;
 }
 
 static const char *cusparse_bsr_name(const workload *w) {
     int side = BLKSP_BLOCK_WIDTH(w->block);
-    bool suits = (is_mesh(w) || !is_standard(w->block)) && w->block == side && side > 1 &&
+    bool suits = (is_mesh(w) || !ref_is_standard_block(w->block)) && w->block == side && side > 1 &&
                  (w->dtype == BLKSP_F32 || w->dtype == BLKSP_F64) && w->batch == 1 &&
                  (w->sparse == SPARSE_A || w->sparse == SPARSE_B) && w->k % side == 0 &&
                  (w->sparse == SPARSE_A ? w->m : w->n) % side == 0;

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/outcome.h"
+#include "reference/pattern.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -92,7 +93,7 @@ void workload_run(session *s, const workload *listed) {
     scope own = scope_begin();
     measurement blank;
     const workload *w = adapt(s, listed, &blank);
-    if (w->run == run_product || !s->options->overrides.block || is_standard(w->block))
+    if (w->run == run_product || !s->options->overrides.block || ref_is_standard_block(w->block))
         w->run(s, w, &blank);
     else
         report(s, &blank, SKIP("only products are timed with blocks of this shape"));

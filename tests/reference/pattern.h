@@ -18,6 +18,11 @@ static inline int ref_block_width(const ref_pattern *of) {
     return BLKSP_BLOCK_WIDTH(of->block);
 }
 
+// Square, row-major, and a power of two from 4 up. Every operation takes such a block.
+static inline bool ref_is_standard_block(int block) {
+    return block >= 4 && block <= 1024 && (block & (block - 1)) == 0;
+}
+
 int64_t ref_block_rows(const ref_pattern *pattern);
 int64_t ref_block_columns(const ref_pattern *pattern);
 int64_t ref_mask_size(const ref_pattern *pattern);

@@ -67,13 +67,9 @@ ref_pattern random_pattern(arena *owner, generator *random, ref_pattern shape, p
     return pattern;
 }
 
-bool is_standard_block(int block) {
-    return block >= 4 && block <= 1024 && (block & (block - 1)) == 0;
-}
-
 int random_other_block(generator *random) {
     int block = 4;
-    while (is_standard_block(block)) {
+    while (ref_is_standard_block(block)) {
         int height = (int)random_between(random, 1, random_chance(random, 0.7) ? 8 : 32);
         int width = (int)random_between(random, 1, random_chance(random, 0.7) ? 8 : 32);
         block = blksp_block(height, random_chance(random, 0.3) ? height : width);

@@ -26,10 +26,7 @@ ref_pattern blank_pattern(arena *owner, ref_pattern shape);
 // empty or full by chance, since the library has other paths for those.
 ref_pattern random_pattern(arena *owner, generator *random, ref_pattern shape, pattern_kind kind);
 
-// Square, row-major, and a power of two from 4 up.
-bool is_standard_block(int block);
-
-// Any other, and mostly a small one.
+// One that is not standard, and mostly a small one.
 int random_other_block(generator *random);
 
 ref_pattern transposed_pattern(arena *owner, const ref_pattern *pattern);

@@ -73,7 +73,7 @@ static void any(matmul_recipe *recipe, generator *random, const matmul_draw *dra
     }
     int block = draw->number % 8 ? random_other_block(random) : 4 << random_between(random, 0, 3);
     *recipe = recipe_of(random, form, block);
-    recipe->tile = is_standard_block(block) ? "bsr=1" : NULL;
+    recipe->tile = ref_is_standard_block(block) ? "bsr=1" : NULL;
     if (BLKSP_BLOCK_HEIGHT(block) <= 8 && BLKSP_BLOCK_WIDTH(block) <= 8 &&
         random_chance(random, 0.25))
         recipe->tile = RANDOM_CHOICE(random, tiles);

@@ -62,7 +62,7 @@ static bool blocks_reach(const matmul_product *product, int least) {
     const host_tensor *tensors[] = {product->a, product->b, product->c};
     for (int i = 0; i < COUNT_OF(tensors); i++) {
         int block = tensors[i]->pattern.block;
-        if (block && (block < least || !is_standard_block(block)))
+        if (block && (block < least || !ref_is_standard_block(block)))
             return false;
     }
     return true;
