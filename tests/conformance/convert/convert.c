@@ -119,7 +119,6 @@ static void check_two_passes(test_trial *trial, const void *seed) {
                                    (tensor_placement){0}, (tensor_placement){0}));
 }
 
-// For a problem whose size depends on the device.
 static void check_invalid_tensors(test_trial *trial, const void *data) {
     const conversion *problem = data;
     device_tensor dense = device_tensor_upload(trial, problem->dense);
