@@ -231,7 +231,7 @@ static void write_tiered_kernels(writer *out) {
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);
     write_named_attention(out, chosen_on_device, BSP_COUNT(chosen_on_device));
-    write_named_attention(out, with_functions, 1);
+    write_named_attention(out, &with_functions, 1);
 }
 
 static bool find_traits(const char *target, bsp_traits *out) {

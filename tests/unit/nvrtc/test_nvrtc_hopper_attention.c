@@ -91,7 +91,7 @@ static void the_default_kernels_compile(void **state) {
 
 static void the_kernels_with_masks_and_functions_compile(void **state) {
     (void)state;
-    attention_spec spec = with_functions[0].spec;
+    attention_spec spec = with_functions.spec;
     spec.functions = (blksp_attention_functions){NEIGHBOURS, TEMPERATURE};
     spec.has_mask = spec.has_bias = spec.has_tensor_gradient = true;
     spec.options.dropout = 0.1;

@@ -108,13 +108,9 @@ static const named_attention chosen_on_device[] = {
     .score = "return score * tensor0(head);", .derivative = "return tensor0(head);", \
     .gradients = "add_gradient0(gradient * score, head);"
 
-static const named_attention with_functions[] = {
-    {"functions",
-     {BLKSP_F16, 4, 2, 4096, 4096, 64, .query_block = 64, .key_block = 64,
-      .functions = {NEIGHBOURS, ALIBI}}},
-    {"learned",
-     {BLKSP_BF16, 4, 4, 4096, 4096, 128, .functions = {TEMPERATURE}, .has_tensor_gradient = true}},
-};
+static const named_attention with_functions = {"functions",
+                                               {BLKSP_F16, 4, 2, 4096, 4096, 64, .query_block = 64,
+                                                .key_block = 64, .functions = {NEIGHBOURS, ALIBI}}};
 
 static inline blksp_status choose_attention(const bsp_traits *traits,
                                             const bsp_attention_problem *problem, blksp_tier tier,
