@@ -16,8 +16,8 @@ enum {
     KEEP_N = 1,
     KEEP_K = 2,
     KEEP_ALL = 4,
-    KEEP_M = 16,
-    KEEP_ALL_BY_DEFAULT = 8 // A CPU's own workload: only --size shrinks it.
+    KEEP_M = 8,
+    KEEP_ALL_BY_DEFAULT = 16 // A CPU's own workload: only --size shrinks it.
 };
 
 #define MESH_NODES INT64_C(110592) // 48 x 48 x 48.
@@ -47,12 +47,10 @@ typedef struct family {
     size_t count;
 } family;
 
-extern const family mesh_family;
 extern const family matmul_family, convert_family, rearrange_family, rows_family, index_family,
     broadcast_family, elementwise_family, linear_family, experts_family, attention_family,
-    select_family, paged_family, select_blocks_family, peak_family, density_family;
-
-extern const family flex_family;
+    flex_family, select_family, paged_family, select_blocks_family, peak_family, density_family,
+    mesh_family;
 
 // What the flags describe when no workload is named.
 extern const workload custom_workload;
