@@ -38,6 +38,12 @@ def test_training_on_two_ranks(device, script):
     assert_losses_agree_and_fall(result.stdout[result.stdout.index("step ") :].splitlines())
 
 
+@pytest.mark.usefixtures("_full_run")
+def test_flex_attention_follows_pytorchs(device, monkeypatch, capsys):
+    lines = run_script(ROOT / "python/examples/flex_attention.py", monkeypatch, capsys, device.type)
+    assert float(lines[-1].split()[-1]) < 1e-4
+
+
 @pytest.fixture
 def small_model(tmp_path):
     """The arguments that name its folder and a text."""

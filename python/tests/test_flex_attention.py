@@ -4,9 +4,6 @@ Each new pair of functions takes PoCL a quarter of a minute. So most tests share
 chooses among all the variants by a captured tensor, and a full run also compiles each by itself.
 """
 
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -202,11 +199,3 @@ def test_bad_arguments(device, inputs):
     elsewhere = torch.ones(HEADS, device="meta")
     with pytest.raises(ValueError, match="a captured tensor is on meta"):
         bs.flex_attention(k, k, v, lambda s, b, h, q, k: s + elsewhere[h])
-
-
-@pytest.mark.usefixtures("_full_run")
-def test_the_example(device, monkeypatch, capsys):
-    path = str(Path(__file__).parents[1] / "examples/flex_attention.py")
-    monkeypatch.setattr("sys.argv", [path, device.type])
-    runpy.run_path(path, run_name="__main__")
-    assert float(capsys.readouterr().out.split()[-1]) < 1e-4
