@@ -169,14 +169,12 @@ static void write_bsr(writer *out, const char *sparse, int block, blksp_dtype dt
         .k = is_sampled ? n : 104 * block,
         .options = {.transpose_a = transposed, .transpose_b = is_sampled, .tile = "bsr=1"}};
     spec.m *= block;
-    test_problem made = make_problem(spec);
     bsp_choice choice;
-    assert_ok(choose_matmul(&out->traits, &made.problem, &spec.options, &choice));
+    assert_ok(choose_for_spec(&out->traits, spec, &choice));
     char variant[64];
     bsp_format(variant, sizeof variant, "%s-b%d-n%d%s", blksp_dtype_name(dtype), block, n,
                transposed ? "-transposed" : "");
     write_kernel(out, &choice.spec, variant);
-    release_problem(&made);
 }
 
 static void write_attention(writer *out, blksp_dtype dtype, int features, int block) {
@@ -233,7 +231,7 @@ static void write_tiered_kernels(writer *out) {
     write_attention(out, BLKSP_F16, 64, 64);
     write_attention(out, BLKSP_BF16, 128, 128);
     write_named_attention(out, chosen_on_device, BSP_COUNT(chosen_on_device));
-    write_named_attention(out, with_functions, 1);
+    write_named_attention(out, &with_functions, 1);
 }
 
 static bool find_traits(const char *target, bsp_traits *out) {
