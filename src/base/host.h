@@ -31,6 +31,10 @@ __attribute__((format(printf, 3, 4))) bool bsp_format(char *target, size_t size,
 __attribute__((format(printf, 3, 4))) void bsp_append(char *target, size_t size, const char *format,
                                                       ...);
 
+static inline const char *bsp_or_empty(const char *text) {
+    return text ? text : "";
+}
+
 // Continues `hash`, which may start as 0. Tells accidents apart; it does not resist forgery.
 uint64_t bsp_hash(uint64_t hash, const void *data, size_t bytes);
 

@@ -60,16 +60,12 @@ static void destroy_cache(bsp_device *device) {
 
 const bsp_layer_hooks bsp_jit_hooks = {.open_device = create_cache, .close_device = destroy_cache};
 
-static const char *or_empty(const char *text) {
-    return text ? text : "";
-}
-
 static const bsp_kernel *find(bucket *head, const bsp_kernel_spec *spec) {
     for (const bsp_kernel *kernel = atomic_load(head); kernel != NULL; kernel = kernel->next)
         if (kernel->pool_bytes == spec->pool_bytes && strcmp(kernel->defines, spec->defines) == 0 &&
             strcmp(kernel->entry, spec->entry) == 0 && strcmp(kernel->file, spec->file) == 0 &&
-            strcmp(kernel->text, or_empty(spec->text)) == 0 &&
-            strcmp(kernel->insertion, or_empty(spec->insertion)) == 0)
+            strcmp(kernel->text, bsp_or_empty(spec->text)) == 0 &&
+            strcmp(kernel->insertion, bsp_or_empty(spec->insertion)) == 0)
             return kernel;
     return NULL;
 }
@@ -84,7 +80,8 @@ static const char *keep_string(char **room, const char *string) {
 static blksp_status create_kernel(const bsp_device *device, const bsp_kernel_spec *spec,
                                   bsp_kernel **out) {
     size_t string_bytes = strlen(spec->file) + strlen(spec->entry) + strlen(spec->defines) +
-                          strlen(or_empty(spec->text)) + strlen(or_empty(spec->insertion)) + 5;
+                          strlen(bsp_or_empty(spec->text)) + strlen(bsp_or_empty(spec->insertion)) +
+                          5;
     bsp_kernel *kernel = bsp_allocate(1, sizeof *kernel + string_bytes);
     if (kernel == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
@@ -92,8 +89,8 @@ static blksp_status create_kernel(const bsp_device *device, const bsp_kernel_spe
     kernel->file = keep_string(&room, spec->file);
     kernel->entry = keep_string(&room, spec->entry);
     kernel->defines = keep_string(&room, spec->defines);
-    kernel->text = keep_string(&room, or_empty(spec->text));
-    kernel->insertion = keep_string(&room, or_empty(spec->insertion));
+    kernel->text = keep_string(&room, bsp_or_empty(spec->text));
+    kernel->insertion = keep_string(&room, bsp_or_empty(spec->insertion));
     kernel->pool_bytes = spec->pool_bytes;
     kernel->is_serial = bsp_is_serial(device->traits, spec);
     blksp_status status = bsp_kernel_build(device, spec, &kernel->native);

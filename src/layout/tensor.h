@@ -29,6 +29,11 @@ typedef struct bsp_matrix {
     int alignment;     // Of the first element, in bytes: a power of two up to 16.
 } bsp_matrix;
 
+// NULL for an optional tensor that was left out.
+static inline const bsp_matrix *bsp_if_given(const bsp_matrix *matrix) {
+    return matrix->name ? matrix : NULL;
+}
+
 enum {
     BSP_INPUT = 0,
     BSP_OUTPUT = 1,          // Must not overlap itself.

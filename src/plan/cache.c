@@ -68,20 +68,16 @@ static void drop_beyond_limits(blksp_context *context) {
     }
 }
 
-static const char *or_empty(const char *text) {
-    return text ? text : "";
-}
-
 static bool same_plan(const bsp_plan_recipe *a, const bsp_plan_recipe *b) {
     return a->build == b->build && memcmp(a->layouts, b->layouts, sizeof a->layouts) == 0 &&
            a->key_bytes == b->key_bytes && memcmp(a->key, b->key, a->key_bytes) == 0 &&
-           strcmp(or_empty(a->text), or_empty(b->text)) == 0 &&
-           strcmp(or_empty(a->source), or_empty(b->source)) == 0;
+           strcmp(bsp_or_empty(a->text), bsp_or_empty(b->text)) == 0 &&
+           strcmp(bsp_or_empty(a->source), bsp_or_empty(b->source)) == 0;
 }
 
 static blksp_status build_entry(blksp_context *context, const bsp_plan_recipe *recipe,
                                 entry **out) {
-    const char *text = or_empty(recipe->text), *source = or_empty(recipe->source);
+    const char *text = bsp_or_empty(recipe->text), *source = bsp_or_empty(recipe->source);
     size_t text_bytes = strlen(text) + 1, source_bytes = strlen(source) + 1;
     entry *built = bsp_allocate(1, sizeof *built + recipe->key_bytes + text_bytes + source_bytes);
     if (!built)

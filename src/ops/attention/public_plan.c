@@ -19,7 +19,7 @@ static blksp_status hold(blksp_context *context, bsp_attention_call *checked,
                          blksp_attention_plan **out) {
     bsp_call call;
     bsp_attention_as_call(checked, &call);
-    const char *source = checked->source ? checked->source : "";
+    const char *source = bsp_or_empty(checked->source);
     size_t source_bytes = strlen(source) + 1;
     bsp_held_plan *held;
     BSP_TRY(bsp_held_plan_create(context, &call, sizeof **out + source_bytes, &held));
@@ -31,7 +31,7 @@ static blksp_status hold(blksp_context *context, bsp_attention_call *checked,
 static blksp_status check_source(const blksp_attention_plan *plan, bsp_attention_call *checked) {
     bsp_text source = {0};
     blksp_status status = bsp_attention_add_source(checked, &source);
-    if (status == BLKSP_OK && strcmp(source.data ? source.data : "", plan->source) != 0)
+    if (status == BLKSP_OK && strcmp(bsp_or_empty(source.data), plan->source) != 0)
         status = BSP_INVALID("functions differs from the planned one in its text");
     free(source.data);
     checked->source = plan->source[0] ? plan->source : NULL;

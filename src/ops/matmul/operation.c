@@ -117,10 +117,6 @@ const bsp_operation bsp_grouped_operation = {
     .emit = bsp_grouped_emit,
 };
 
-static const bsp_matrix *if_given(const bsp_matrix *matrix) {
-    return matrix->name ? matrix : NULL;
-}
-
 void bsp_matmul_as_call(bsp_matmul_call *call, bsp_call *out) {
     const blksp_matmul_options *options = &call->options;
     const bsp_grouping *grouping = &call->grouping;
@@ -135,10 +131,10 @@ void bsp_matmul_as_call(bsp_matmul_call *call, bsp_call *out) {
     out->operands[BSP_OPERAND_X] = &call->a;
     out->operands[BSP_OPERAND_Y] = &call->b;
     out->operands[BSP_OPERAND_C] = &call->c;
-    out->operands[BSP_OPERAND_COPY] = if_given(&call->copy);
-    out->operands[BSP_OPERAND_BIAS] = if_given(&call->bias);
+    out->operands[BSP_OPERAND_COPY] = bsp_if_given(&call->copy);
+    out->operands[BSP_OPERAND_BIAS] = bsp_if_given(&call->bias);
     out->operands[BSP_OPERAND_ENDS] = grouping->axis ? &grouping->ends : NULL;
-    out->operands[BSP_OPERAND_X_ROWS] = grouping->axis ? if_given(&grouping->x_rows) : NULL;
+    out->operands[BSP_OPERAND_X_ROWS] = grouping->axis ? bsp_if_given(&grouping->x_rows) : NULL;
     for (int i = BSP_OPERAND_X; i <= BSP_OPERAND_C; i++)
         out->patterns[i] = out->operands[i]->layout;
 }

@@ -56,10 +56,6 @@ static blksp_status check_vector(const blksp_context *context, const blksp_tenso
     return BLKSP_OK;
 }
 
-static const bsp_matrix *if_given(const bsp_matrix *matrix) {
-    return matrix->name ? matrix : NULL;
-}
-
 static blksp_status normalise(blksp_context *context, bool centred, double epsilon,
                               const blksp_tensor *x, const blksp_tensor *weight,
                               const blksp_tensor *bias, const blksp_tensor *y) {
@@ -75,8 +71,8 @@ static blksp_status normalise(blksp_context *context, bool centred, double epsil
     return bsp_row_job_run(context, &(bsp_row_job){.kernel = BSP_ROW_NORM,
                                                    .first = &input,
                                                    .output = &output,
-                                                   .weight = if_given(&factors),
-                                                   .bias = if_given(&addends),
+                                                   .weight = bsp_if_given(&factors),
+                                                   .bias = bsp_if_given(&addends),
                                                    .scalars = {epsilon, centred}});
 }
 
@@ -127,8 +123,8 @@ static blksp_status reduce_parts(blksp_context *context, const bsp_matrix *x, bs
                                  i32 parts, const bsp_matrix *grad_weight,
                                  const bsp_matrix *grad_bias) {
     i32 columns = (i32)x->columns;
-    column_values_view weight = bsp_column_values_view(if_given(grad_weight));
-    column_values_view bias = bsp_column_values_view(if_given(grad_bias));
+    column_values_view weight = bsp_column_values_view(bsp_if_given(grad_weight));
+    column_values_view bias = bsp_column_values_view(bsp_if_given(grad_bias));
     const bsp_argument arguments[] = {BSP_ARGUMENT(sums),    BSP_ARGUMENT(parts),
                                       BSP_ARGUMENT(columns), BSP_ARGUMENT(grad_weight->memory),
                                       BSP_ARGUMENT(weight),  BSP_ARGUMENT(grad_bias->memory),
@@ -183,8 +179,8 @@ static blksp_status differentiate(blksp_context *context, bool centred, double e
     bsp_row_job job = {.kernel = BSP_ROW_NORM_BACKWARD,
                        .first = &input,
                        .second = &gradient,
-                       .output = if_given(&of_x),
-                       .weight = if_given(&factors),
+                       .output = bsp_if_given(&of_x),
+                       .weight = bsp_if_given(&factors),
                        .scalars = {epsilon, centred}};
     if (grad_weight || grad_bias)
         return run_with_column_sums(context, job, &of_weight, &of_bias);
