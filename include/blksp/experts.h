@@ -86,16 +86,27 @@ BLKSP_API blksp_status blksp_experts(blksp_context *context, const blksp_experts
 typedef struct blksp_experts_gradients {
     size_t struct_size;
     const blksp_tensor *x, *w_in, *w_out, *bias_in, *bias_out, *top_k_weights;
+    const blksp_tensor *preactivation; // Packed, for blksp_experts_input_backward().
 } blksp_experts_gradients;
 
 // `tensors` and `options` are the forward's. The gradients of the experts' weights and biases get
 // beta times their old values added, which are not read if it is 0. A skipped choice's weight has a
-// gradient of 0. Its scratch is T·K·((G + 1)·n + d) elements, and that of split-K.
+// gradient of 0. Its scratch is up to T·K·((G + 1)·n + d) elements, and that of split-K.
 BLKSP_API blksp_status blksp_experts_backward(blksp_context *context,
                                               const blksp_experts_tensors *tensors,
                                               const blksp_tensor *grad_y, double beta,
                                               const blksp_experts_gradients *gradients,
                                               const blksp_experts_options *options);
+
+// The gradients of x and w_in, either of which may be NULL, from that of the preactivation. Leaving
+// them to this call saves memory: the preactivation is not read, so it can be freed before they are
+// allocated. The other arguments are as above.
+BLKSP_API blksp_status blksp_experts_input_backward(blksp_context *context,
+                                                    const blksp_experts_tensors *tensors,
+                                                    const blksp_tensor *grad_preactivation,
+                                                    double beta, const blksp_tensor *grad_x,
+                                                    const blksp_tensor *grad_w_in,
+                                                    const blksp_experts_options *options);
 
 #ifdef __cplusplus
 }

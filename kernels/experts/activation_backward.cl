@@ -30,7 +30,7 @@ FUNCTION void store_gradients(experts_task task, GLOBAL u8 *first, int column, r
 
 // Gives the lane's share of g·h.
 FUNCTION real pass_row(experts_task task, backward_task own, int row, int lane, real weight,
-                       GLOBAL const u8 *preactivation, GLOBAL u8 *scratch) {
+                       GLOBAL const u8 *preactivation, GLOBAL u8 *scratch, GLOBAL u8 *gradients) {
     i64 row_at = (i64)row * task.hidden * ELEMENT_BYTES;
     i64 up_at = (i64)task.tokens * task.top * task.hidden * ELEMENT_BYTES;
     real dot = 0;
@@ -50,7 +50,7 @@ FUNCTION real pass_row(experts_task task, backward_task own, int row, int lane, 
             up.at[e] = gradient * activated;
         }
         store_reals(scratch, own.hidden_at + at, g);
-        store_gradients(task, scratch + own.gradients_at + (row_at << GATED), column, gate, up);
+        store_gradients(task, gradients + own.gradients + (row_at << GATED), column, gate, up);
     }
     return dot;
 }
@@ -69,7 +69,7 @@ KERNEL(THREADS)
 experts_activation_backward(const experts_task task, const backward_task own,
                             GLOBAL const u8 *index, GLOBAL const u8 *weights,
                             GLOBAL const u8 *preactivation, GLOBAL const u8 *grad_y,
-                            GLOBAL const u8 *bias_out, GLOBAL u8 *scratch,
+                            GLOBAL const u8 *bias_out, GLOBAL u8 *scratch, GLOBAL u8 *gradients,
                             GLOBAL u8 *grad_weights) {
     LOCAL_ARRAY(real, dots, THREADS);
     int first = group_id() * (THREADS / TEAM), slots = task.tokens * task.top - first;
@@ -79,7 +79,7 @@ experts_activation_backward(const experts_task task, const backward_task own,
         real dot = 0;
         if (row >= 0) {
             real weight = weight_at(task, weights, slot_offset(task, task.weights, slot));
-            dot = pass_row(task, own, row, lane, weight, preactivation, scratch);
+            dot = pass_row(task, own, row, lane, weight, preactivation, scratch, gradients);
             if (bias_out && grad_weights)
                 dot += dot_with_bias(task, own, slot / task.top, expert_of(task, index, slot), lane,
                                      grad_y, bias_out);

@@ -30,8 +30,8 @@ typedef struct experts_task {
 // The operands of activation_backward.cl.
 typedef struct backward_task {
     experts_view grad_y, bias_out, grad_weights;
-    i64 preactivation;                       // Its offset.
-    i64 hidden_at, gradients_at, factors_at; // In scratch.
+    i64 preactivation, gradients; // Their offsets.
+    i64 hidden_at, factors_at;    // In scratch.
 } backward_task;
 
 #endif

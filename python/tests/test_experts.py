@@ -6,8 +6,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import blksp as bs
+from blksp.ops import _experts
 from support import ACTIVATIONS, assert_close, assert_equal, assert_matches
 
 
@@ -171,3 +173,19 @@ def test_one_cuda_graph_serves_every_routing():
         graph.replay()
         for pair in zip(captured, step(), strict=True):
             assert_equal(*pair)
+
+
+def test_the_preactivation_is_freed_before_the_gradient_of_w_in(device, monkeypatch):
+    x, w_in, *rest = layer(device)
+    y = bs.experts(x, w_in.requires_grad_(), *rest)
+    kept = StorageWeakRef(y.grad_fn.saved_tensors[-1].untyped_storage())
+    last_step, freed = _experts._experts_input_backward, []
+
+    def watched(*arguments):
+        freed.append(kept.expired())
+        return last_step(*arguments)
+
+    monkeypatch.setattr(_experts, "_experts_input_backward", watched)
+    first, second = (torch.autograd.grad(y.sum(), w_in, retain_graph=r)[0] for r in (True, False))
+    assert freed == [False, True]
+    assert_equal(first, second)

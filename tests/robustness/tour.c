@@ -163,6 +163,13 @@ static blksp_status experts_backward(scene *s) {
                                   required(s, &gradients), &swiglu);
 }
 
+static blksp_status experts_input_backward(scene *s) {
+    blksp_experts_tensors tensors = expert_layer(s);
+    const blksp_tensor *grad_preactivation = dense(s, BLKSP_BF16, 2, SIDE, SIDE / 2);
+    return blksp_experts_input_backward(CONTEXT, required(s, &tensors), grad_preactivation, 0,
+                                        MAYBE(MATRIX(SIDE, SIDE)), MAYBE(DENSE), &swiglu);
+}
+
 static blksp_status matmul_after_self_test(scene *s) {
     s->context->is_self_test = false;
     blksp_status status = blksp_matmul(s->context, 1, X, DENSE, 0, DENSE, NULL);
@@ -413,6 +420,7 @@ const step tour[] = {
     STEP(paired_matmul),
     STEP(experts),
     STEP(experts_backward),
+    STEP(experts_input_backward),
     STEP(decoding),
     STEP(compressed_attention),
     STEP(attention_with_everything),

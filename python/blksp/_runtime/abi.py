@@ -122,12 +122,15 @@ class ExpertsOptions(Structure):
     )
 
 
+_EXPERTS_TENSORS = "x w_in w_out bias_in bias_out top_k_weights"
+
+
 class ExpertsGradients(Structure):
-    _fields_ = (_SIZE, *_fields(TensorPointer, "x w_in w_out bias_in bias_out top_k_weights"))
+    _fields_ = (_SIZE, *_fields(TensorPointer, f"{_EXPERTS_TENSORS} preactivation"))
 
 
 class ExpertsTensors(Structure):
-    _fields_ = (*ExpertsGradients._fields_, *_fields(TensorPointer, "top_k_index preactivation"))
+    _fields_ = (_SIZE, *_fields(TensorPointer, f"{_EXPERTS_TENSORS} top_k_index preactivation"))
 
 
 class SoftmaxOptions(Structure):
@@ -300,6 +303,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "grouped_matmul_backward": (c_int, _P, _P, _P, _P, _P, c_double, _P, _P, _P),
     "experts": (c_int, _P, _P, _P, _P),
     "experts_backward": (c_int, _P, _P, _P, c_double, _P, _P),
+    "experts_input_backward": (c_int, _P, _P, _P, c_double, _P, _P, _P),
     "softmax": (c_int, _P, c_double, _P, _P, _P),
     "softmax_backward": (c_int, _P, c_double, _P, _P, _P),
     "row_sum": (c_int, _P, _P, _P),

@@ -24,6 +24,7 @@ from blksp._runtime.torch_internals import (
     is_dispatcher_watched,
     is_forward_ad_on,
     never_compiled_alone,
+    take_saved_tensors,
 )
 from blksp._tensor import BlksprsTensor
 
@@ -185,12 +186,13 @@ class Primitive:
             raise RuntimeError(f"blksp::{self._name} has no gradient: it is a gradient itself")
         if all(gradient is None for gradient in gradients):
             return (None,) * len(self._names)
-        values, kept = list(ctx.constants), ctx.saved_tensors
+        values, kept = list(ctx.constants), take_saved_tensors(ctx)
         for position, tensor in zip(self._kept, kept, strict=False):
             values[position] = tensor
         needs = {self._names[i] for i in self._tensors if ctx.needs_input_grad[i]}
         arguments = dict(zip(self._names, values, strict=True))
         call = Call(**arguments, needs=needs, results=kept[len(self._kept) :])
+        del kept  # The formula may free a result early.
         with ignore_subclasses():
             found = self._formula(call, *gradients)
         return tuple(found.get(name) if name in needs else None for name in self._names)

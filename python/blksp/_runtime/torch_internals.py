@@ -50,6 +50,14 @@ def are_saved_tensors_watched() -> bool:
     return _saved_tensor_hooks(True) is not None
 
 
+def take_saved_tensors(ctx: Any) -> list[Any]:
+    """A backward's context lets go of them, unless the graph is retained."""
+    saved = list(ctx.saved_tensors)
+    if not is_dynamo_compiling():
+        ctx.maybe_clear_saved_tensors()
+    return saved
+
+
 class unobserved:
     """A context that hides the package's bookkeeping from modes and subclasses."""
 

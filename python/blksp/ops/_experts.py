@@ -67,6 +67,13 @@ def _experts(device: Device, *fields: Annotated[Any, Layer]) -> tuple[Tensor, Te
     return y, kept
 
 
+def _gradient_of(x: Tensor, is_wanted: bool) -> _Found:
+    """A weight's gradient has its order, as PyTorch wants it. The others are row-major."""
+    if not is_wanted:
+        return None
+    return torch.empty_like(x) if x.dim() == 3 else x.new_empty(x.shape)
+
+
 @Primitive
 def _experts_backward(
     device: Device,
@@ -74,27 +81,40 @@ def _experts_backward(
     kept: Tensor,
     wanted: Sequence[bool],
     *fields: Annotated[Any, Layer],
-) -> tuple[_Found, _Found, _Found, _Found, _Found, _Found]:
-    layer = Layer(*fields)
-    # A weight's gradient has its order, as PyTorch wants it. The others are row-major.
-    found: Any = tuple(
-        None if not is_wanted else torch.empty_like(x) if x.dim() == 3 else x.new_empty(x.shape)
-        for x, is_wanted in zip(fields, wanted, strict=False)
-    )
-    tensors, options = _describe(device, layer, device.input(kept.contiguous()))
-    gradients = abi.ExpertsGradients(0, *map(device.output, found))
+) -> tuple[_Found, _Found, _Found, _Found, Tensor]:
+    """The gradients of w_out, the biases and the routing weights, and that of `kept`."""
+    found: Any = (*map(_gradient_of, fields[2:6], wanted), kept.new_empty(kept.shape))
+    tensors, options = _describe(device, Layer(*fields), device.input(kept.contiguous()))
+    gradients = abi.ExpertsGradients(0, None, None, *map(device.output, found))
     given = device.input(with_packed_rows(grad_y))
     device.call(lib.experts_backward, tensors, given, 0.0, byref(gradients), options)
     return found  # type: ignore[no-any-return]
+
+
+@Primitive
+def _experts_input_backward(
+    device: Device, grad_kept: Tensor, wanted: Sequence[bool], *fields: Annotated[Any, Layer]
+) -> tuple[_Found, _Found]:
+    """The gradients of x and w_in."""
+    grad_x, grad_w_in = map(_gradient_of, fields, wanted)
+    tensors, options = _describe(device, Layer(*fields), device.input(None))
+    given, outputs = device.input(grad_kept.contiguous()), map(device.output, (grad_x, grad_w_in))
+    device.call(lib.experts_input_backward, tensors, given, 0.0, *outputs, options)
+    return grad_x, grad_w_in
 
 
 @_experts.gradient(*_TENSORS, "later_results")
 def _experts_gradient(call: Call, grad: Tensor, _: Tensor | None) -> Gradients:
     layer = Layer(*(getattr(call, name) for name in Layer._fields))
     # A program that was traced without gradients has kept nothing.
-    kept = (call.results if layer.keeps else _experts(*layer._replace(keeps=True)))[-1]
+    kept = call.results.pop() if layer.keeps else _experts(*layer._replace(keeps=True))[-1]
     wanted = [name in call.needs for name in _DIFFERENTIABLE]
-    return dict(zip(_DIFFERENTIABLE, _experts_backward(grad, kept, wanted, *layer), strict=True))
+    *later, grad_kept = _experts_backward(grad, kept, wanted[2:], *layer)
+    del kept  # Freed before the largest gradient is allocated.
+    first = (None, None)
+    if any(wanted[:2]):
+        first = _experts_input_backward(grad_kept, wanted[:2], *layer)
+    return dict(zip(_DIFFERENTIABLE, (*first, *later), strict=True))
 
 
 def _check(layer: Layer) -> None:

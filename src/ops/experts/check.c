@@ -33,8 +33,8 @@ static blksp_status read_tensors(const blksp_context *context, const blksp_exper
         {given->bias_in, "bias_in", true, BSP_INPUT},
         {given->bias_out, "bias_out", true, BSP_INPUT},
         {given->top_k_weights, "top_k_weights", false, BSP_INPUT},
-        {given->top_k_index, "top_k_index", false, BSP_INPUT},
         {given->preactivation, "preactivation", !is_backward, result},
+        {given->top_k_index, "top_k_index", false, BSP_INPUT},
         {y, is_backward ? "grad_y" : "y", false, result},
     };
     for (int i = 0; i < BSP_EXPERTS_TENSORS; i++)
@@ -68,12 +68,15 @@ static blksp_status check_shapes(bsp_experts_call *call) {
         return BSP_UNSUPPORTED("the tokens make %" PRId64 " choices, but at most %" PRId64
                                " are possible",
                                tokens * top, BLKSP_MAX_EXTENT);
-    const int64_t shapes[BSP_EXPERTS_TENSORS][3] = {
-        {1, tokens, width},       {experts, parts * hidden, width},
-        {experts, width, hidden}, {1, experts, parts * hidden},
-        {1, experts, width},      {1, tokens, top},
-        {1, tokens, top},         {parts, tokens * top, hidden},
-        {1, tokens, width}};
+    const int64_t shapes[BSP_EXPERTS_TENSORS][3] = {{1, tokens, width},
+                                                    {experts, parts * hidden, width},
+                                                    {experts, width, hidden},
+                                                    {1, experts, parts * hidden},
+                                                    {1, experts, width},
+                                                    {1, tokens, top},
+                                                    {parts, tokens * top, hidden},
+                                                    {1, tokens, top},
+                                                    {1, tokens, width}};
     for (int i = 0; i < BSP_EXPERTS_TENSORS; i++) {
         const bsp_matrix *own = &tensors[i];
         const int64_t *shape = shapes[i];
@@ -106,16 +109,20 @@ static blksp_status require_apart(const bsp_matrix *output, const bsp_matrix *ot
 
 static blksp_status read_gradient(const blksp_context *context, const blksp_tensor *tensor,
                                   int which, bsp_experts_call *call) {
-    static const char *const names[BSP_EXPERTS_GRADIENTS] = {
-        "gradients.x",       "gradients.w_in",     "gradients.w_out",
-        "gradients.bias_in", "gradients.bias_out", "gradients.top_k_weights"};
+    static const char *const names[BSP_EXPERTS_GRADIENTS] = {"gradients.x",
+                                                             "gradients.w_in",
+                                                             "gradients.w_out",
+                                                             "gradients.bias_in",
+                                                             "gradients.bias_out",
+                                                             "gradients.top_k_weights",
+                                                             "gradients.preactivation"};
     const bsp_matrix *operand = &call->tensors[which];
     bsp_matrix *out = &call->gradients[which];
     if (!operand->name)
         return BSP_INVALID("%s is given, but its tensor is NULL", names[which]);
     BSP_TRY(read_dense(context, tensor, names[which], BSP_OUTPUT, out));
     BSP_TRY(bsp_require_same_shape(out, operand));
-    BSP_TRY(which == BSP_EXPERTS_X || which == BSP_EXPERTS_WEIGHTS
+    BSP_TRY(which == BSP_EXPERTS_X || which >= BSP_EXPERTS_WEIGHTS
                 ? bsp_require_same_dtype(out, operand)
                 : bsp_matmul_check_result(operand, out));
     BSP_TRY(require_apart(out, call->tensors, BSP_EXPERTS_TENSORS));
@@ -128,11 +135,12 @@ static blksp_status read_gradients(const blksp_context *context,
     blksp_experts_gradients own;
     BSP_TRY(bsp_read_struct("gradients", gradients, &own, sizeof own));
     const blksp_tensor *given[BSP_EXPERTS_GRADIENTS] = {
-        own.x, own.w_in, own.w_out, own.bias_in, own.bias_out, own.top_k_weights};
+        own.x,        own.w_in,          own.w_out,        own.bias_in,
+        own.bias_out, own.top_k_weights, own.preactivation};
     for (int i = 0; i < BSP_EXPERTS_GRADIENTS; i++)
         if (given[i])
             BSP_TRY(read_gradient(context, given[i], i, call));
-    return BLKSP_OK;
+    return require_packed(&call->gradients[BSP_EXPERTS_PREACTIVATION]);
 }
 
 blksp_status bsp_experts_check(const blksp_context *context, const blksp_experts_tensors *tensors,

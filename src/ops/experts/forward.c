@@ -15,7 +15,7 @@ static void add_products(bsp_layer *layer, bsp_matrix results) {
     const bsp_experts_call *call = &layer->call;
     const bsp_matrix *tensors = call->tensors;
     const bsp_matrix hidden = bsp_layer_reserve(layer, "the hidden values", call->hidden);
-    bsp_matmul_call *first = bsp_layer_add(layer, GROUPED_ROWS, tensors[BSP_EXPERTS_X],
+    bsp_matmul_call *first = bsp_layer_add(layer, GROUPED_ROWS, true, tensors[BSP_EXPERTS_X],
                                            bsp_transposed(tensors[BSP_EXPERTS_W_IN]), hidden);
     first->options.activation = call->options.activation;
     first->bias = tensors[BSP_EXPERTS_BIAS_IN];
@@ -25,7 +25,8 @@ static void add_products(bsp_layer *layer, bsp_matrix results) {
         first->grouping.b_up = keep_gates(&first->b, call->options.gating);
         first->grouping.bias_up = keep_gates(&first->bias, call->options.gating);
     }
-    bsp_layer_add(layer, GROUPED_ROWS, hidden, bsp_transposed(tensors[BSP_EXPERTS_W_OUT]), results)
+    bsp_layer_add(layer, GROUPED_ROWS, false, hidden, bsp_transposed(tensors[BSP_EXPERTS_W_OUT]),
+                  results)
         ->bias = tensors[BSP_EXPERTS_BIAS_OUT];
 }
 

@@ -90,8 +90,8 @@ void bsp_layer_start(bsp_layer *layer) {
     layer->rows = reserve(layer, "rows", BLKSP_I32, 1, slots);
 }
 
-bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bsp_matrix a, bsp_matrix b,
-                               bsp_matrix c) {
+bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bool is_gathered, bsp_matrix a,
+                               bsp_matrix b, bsp_matrix c) {
     const blksp_experts_options *options = &layer->call.options;
     bsp_matmul_call *product = &layer->products[layer->product_count++];
     *product = (bsp_matmul_call){
@@ -103,16 +103,21 @@ bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bsp_matrix a, bsp_mat
                     .tile = options->tile},
         .alpha = 1,
         .is_gradient = true,
-        .grouping = {axis, layer->ends, .x_rows = a.buffer ? layer->tokens : (bsp_matrix){0}}};
+        .grouping = {axis, layer->ends, .x_rows = is_gathered ? layer->tokens : (bsp_matrix){0}}};
     return product;
 }
 
-// Gives a tensor in scratch its memory, and its offset in bytes there.
-static i64 place(const bsp_layer *layer, bsp_matrix *matrix) {
-    if (matrix->name && !matrix->buffer) {
-        matrix->memory = layer->scratch.memory;
-        matrix->offset += layer->base;
+bsp_matrix bsp_layer_placed(const bsp_layer *layer, bsp_matrix matrix) {
+    if (matrix.name && !matrix.buffer) {
+        matrix.memory = layer->scratch.memory;
+        matrix.offset += layer->base;
     }
+    return matrix;
+}
+
+// Gives its offset in bytes.
+static i64 place(const bsp_layer *layer, bsp_matrix *matrix) {
+    *matrix = bsp_layer_placed(layer, *matrix);
     return (i64)matrix->offset;
 }
 

@@ -36,12 +36,16 @@ void bsp_layer_start(bsp_layer *layer);
 // A packed matrix in scratch, with a row for each slot.
 bsp_matrix bsp_layer_reserve(bsp_layer *layer, const char *name, int64_t columns);
 
-// Adds c = a·b, with a grouped by the layer's experts. An `a` that is the caller's is gathered.
-bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bsp_matrix a, bsp_matrix b,
-                               bsp_matrix c);
+// Adds c = a·b, with a grouped by the layer's experts. An `a` with a row for each token
+// `is_gathered`.
+bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bool is_gathered, bsp_matrix a,
+                               bsp_matrix b, bsp_matrix c);
 
 // Plans the products, takes scratch and sorts. Release `scratch` afterwards, also on failure.
 blksp_status bsp_layer_prepare(bsp_layer *layer);
+
+// Then gives a tensor that is in scratch its memory, and its offset there.
+bsp_matrix bsp_layer_placed(const bsp_layer *layer, bsp_matrix matrix);
 
 // Enqueues the products from `first` up to `end`.
 blksp_status bsp_layer_multiply(bsp_layer *layer, int first, int end);

@@ -24,6 +24,16 @@ static void run(test_trial *trial, const void *data) {
                         must_accept(trial, recipe));
 }
 
+// For a packed tensor whose values are the library's own.
+static void expect_fences(test_trial *trial, const device_tensor *packed) {
+    const host_tensor *after = device_tensor_download(trial, packed);
+    size_t end = after->offset + (size_t)after->stored_count * ref_size(after->dtype);
+    EXPECT(trial,
+           memcmp(after->bytes, packed->host->bytes, after->offset) == 0 &&
+               memcmp(after->bytes + end, packed->host->bytes + end, after->size - end) == 0,
+           "%s has a broken fence", after->name);
+}
+
 // In the first run every token chooses expert 0, and its plans must serve the next.
 static void check_layer(test_trial *trial, const void *data) {
     layer_call call = upload_layer(trial, data);
@@ -37,15 +47,8 @@ static void check_layer(test_trial *trial, const void *data) {
             device_tensor_restore(trial, &call.on[i]);
     expect_repeatable(trial, run, &call, call.on, call.problem->bounds, LAYER_CHECKED);
     EXPECT(trial, *scratch == 0, "%zu bytes of scratch were not released", *scratch);
-    const device_tensor *saved = &call.on[LAYER_PREACTIVATION];
-    if (!saved->host)
-        return;
-    const host_tensor *after = device_tensor_download(trial, saved);
-    size_t end = after->offset + (size_t)after->stored_count * ref_size(after->dtype);
-    EXPECT(trial,
-           memcmp(after->bytes, saved->host->bytes, after->offset) == 0 &&
-               memcmp(after->bytes + end, saved->host->bytes + end, after->size - end) == 0,
-           "the preactivation has a broken fence");
+    for (int i = LAYER_PREACTIVATION; i < LAYER_TENSORS && call.on[i].host; i++)
+        expect_fences(trial, &call.on[i]);
 }
 
 static void check_invalid(test_trial *trial, const void *data) {
@@ -74,7 +77,8 @@ static void check_invalid(test_trial *trial, const void *data) {
     REFUSED(true, grad[REF_EXPERTS_X].dtype = BLKSP_F16, "gradients.x is f16");
     REFUSED(true, grad[REF_EXPERTS_X] = x[REF_EXPERTS_GRAD_Y], "overlaps grad_y");
     REFUSED(true, grad[REF_EXPERTS_BIAS_OUT] = grad[REF_EXPERTS_BIAS_IN], "overlaps gradients");
-    for (int i = LAYER_GRADIENTS; i < LAYER_TENSORS; i++)
+    REFUSED(true, x[LAYER_GRAD_PREACTIVATION] = x[LAYER_PREACTIVATION], "overlaps preactivation");
+    for (int i = LAYER_GRADIENTS; i <= LAYER_PREACTIVATION; i++)
         expect_unchanged(trial, &valid.on[i]);
 }
 
@@ -146,7 +150,7 @@ void add_experts_cases(case_registry *registry) {
          false},
         {"largest-tile-f16",
          {SWIGLU(BLKSP_F16), 200, 2, 3, 264, 136, POISONED_EXPERT, .has_transposed_weights = true,
-          .tile = "height=128,width=256"},
+          .has_two_calls = true, .tile = "height=128,width=256"},
          false},
         {"pairs",
          {EXACT(BLKSP_STACKED), 200, 2, 3, 136, 200, .has_biases = true, .is_whole = true,
@@ -159,7 +163,7 @@ void add_experts_cases(case_registry *registry) {
         {"many-experts", {EXACT(BLKSP_STACKED), 700, 4, 600, 8, 8, .is_whole = true}, false},
         {"interleaved",
          {BLKSP_F16, BLKSP_GELU_TANH, BLKSP_INTERLEAVED, 70, 2, 4, 72, 88, .has_biases = true,
-          .has_f32_weights = true},
+          .has_f32_weights = true, .has_two_calls = true},
          false},
         {"interleaved-transposed",
          {EXACT(BLKSP_INTERLEAVED), 70, 2, 4, 40, 24, .has_biases = true,
@@ -171,7 +175,7 @@ void add_experts_cases(case_registry *registry) {
          false},
         {"skewed",
          {SWIGLU(BLKSP_BF16), 50, 2, 5, 37, 19, POISONED_EXPERT, .has_biases = true,
-          .is_skewed = true},
+          .is_skewed = true, .has_two_calls = true},
          false},
         {"f32", {SWIGLU(BLKSP_F32), 70, 2, 4, 72, 88, .has_biases = true}, false},
         {"f32-skewed",
@@ -184,12 +188,18 @@ void add_experts_cases(case_registry *registry) {
         {"width-2880", {EXACT(BLKSP_STACKED), 20, 2, 3, 2880, 8, .is_whole = true}, false},
         {"far", {SWIGLU(BLKSP_BF16), 9, 2, 3, 24, 16, .reach = FAR_STRIDE}, false},
         {"tiny", {SWIGLU(BLKSP_F32), 5, 2, 3, 8, 4, .has_biases = true}, false},
-        {"one-of-each", {SWIGLU(BLKSP_BF16), 1, 1, 1, 1, 1, .has_biases = true}, false},
-        {"no-tokens", {SWIGLU(BLKSP_BF16), 0, 2, 3, 8, 8, .has_biases = true}, false},
+        {"one-of-each",
+         {SWIGLU(BLKSP_BF16), 1, 1, 1, 1, 1, .has_biases = true, .has_two_calls = true},
+         false},
+        {"no-tokens",
+         {SWIGLU(BLKSP_BF16), 0, 2, 3, 8, 8, .has_biases = true, .has_two_calls = true},
+         false},
         {"no-choices", {SWIGLU(BLKSP_BF16), 5, 0, 3, 8, 8, .has_biases = true}, false},
         {"no-experts", {SWIGLU(BLKSP_BF16), 600, 2, 0, 16, 16, .has_biases = true}, false},
         {"no-features", {SWIGLU(BLKSP_BF16), 5, 2, 3, 0, 8, .has_biases = true}, false},
-        {"no-hidden-values", {SWIGLU(BLKSP_BF16), 5, 2, 3, 8, 0, .has_biases = true}, false},
+        {"no-hidden-values",
+         {SWIGLU(BLKSP_BF16), 5, 2, 3, 8, 0, .has_biases = true, .has_two_calls = true},
+         false},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         unsigned scope =

@@ -43,13 +43,15 @@ static host_tensor *create(arena *owner, generator *random, const layer_problem 
                                                      "grad_bias_out",
                                                      "grad_weights",
                                                      "y",
-                                                     "preactivation"};
+                                                     "preactivation",
+                                                     "grad_preactivation"};
     const layer_recipe *recipe = problem->recipe;
     bool is_gradient = i >= LAYER_GRADIENTS && i < LAYER_Y;
     int operand = is_gradient ? i - LAYER_GRADIENTS : i;
     bool is_bias = operand == REF_EXPERTS_BIAS_IN || operand == REF_EXPERTS_BIAS_OUT;
     if ((is_bias && !recipe->has_biases) ||
-        (recipe->forward_only && (is_gradient || i == LAYER_PREACTIVATION)))
+        (recipe->forward_only && (is_gradient || i == LAYER_PREACTIVATION)) ||
+        (i == LAYER_GRAD_PREACTIVATION && !recipe->has_two_calls))
         return NULL;
     blksp_dtype dtype = recipe->dtype;
     if (operand == REF_EXPERTS_INDEX)
@@ -65,10 +67,11 @@ static host_tensor *create(arena *owner, generator *random, const layer_problem 
     tensor_placement placement = recipe->is_skewed || is_free
                                      ? random_placement(random)
                                      : random_aligned_placement(random, is_transposed);
-    if (i == LAYER_PREACTIVATION)
+    if (i >= LAYER_PREACTIVATION)
         placement = (tensor_placement){.offset = recipe->is_skewed};
-    host_tensor *tensor = host_tensor_create(owner, names[i], i < LAYER_GRADIENTS ? INPUT : OUTPUT,
-                                             dtype, shape_of(recipe, i), placement);
+    host_tensor *tensor = host_tensor_create(
+        owner, names[i], i < LAYER_GRADIENTS ? INPUT : OUTPUT, dtype,
+        shape_of(recipe, i == LAYER_GRAD_PREACTIVATION ? LAYER_PREACTIVATION : i), placement);
     if (i == REF_EXPERTS_INDEX ||
         (i >= LAYER_GRADIENTS && (!is_parameter(operand) || problem->beta == 0)))
         return tensor;
@@ -186,12 +189,25 @@ blksp_status run_layer(test_trial *trial, const layer_call *call, bool is_backwa
     const blksp_tensor *x[LAYER_TENSORS], *const *grad = x + LAYER_GRADIENTS;
     for (int i = 0; i < LAYER_TENSORS; i++)
         x[i] = call->views[i].dtype ? &call->views[i] : NULL;
-    const blksp_experts_tensors tensors = {
+    const blksp_tensor *between = x[LAYER_GRAD_PREACTIVATION];
+    blksp_experts_tensors tensors = {
         sizeof tensors, x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[LAYER_PREACTIVATION]};
-    const blksp_experts_gradients gradients = {sizeof gradients, grad[0], grad[1], grad[2],
-                                               grad[3],          grad[4], grad[5]};
+    const blksp_experts_gradients gradients = {sizeof gradients,
+                                               between ? NULL : grad[0],
+                                               between ? NULL : grad[1],
+                                               grad[2],
+                                               grad[3],
+                                               grad[4],
+                                               grad[5],
+                                               between};
     if (!is_backward)
         return blksp_experts(trial->context, &tensors, x[LAYER_Y], &call->options);
-    return blksp_experts_backward(trial->context, &tensors, x[REF_EXPERTS_GRAD_Y],
-                                  call->problem->beta, &gradients, &call->options);
+    double beta = call->problem->beta;
+    blksp_status status = blksp_experts_backward(trial->context, &tensors, x[REF_EXPERTS_GRAD_Y],
+                                                 beta, &gradients, &call->options);
+    if (status != BLKSP_OK || !between)
+        return status;
+    tensors.preactivation = NULL;
+    return blksp_experts_input_backward(trial->context, &tensors, between, beta, grad[0], grad[1],
+                                        &call->options);
 }

@@ -12,6 +12,7 @@ enum {
     LAYER_Y = LAYER_GRADIENTS + REF_EXPERTS_GRADIENTS,
     LAYER_CHECKED,
     LAYER_PREACTIVATION = LAYER_CHECKED, // Its order is the library's own.
+    LAYER_GRAD_PREACTIVATION,
     LAYER_TENSORS
 };
 
@@ -31,6 +32,7 @@ typedef struct layer_recipe {
     bool has_transposed_weights, is_skewed, allows_tf32;
     bool is_whole;      // Small whole numbers, whose sums are exact.
     bool forward_only;  // And without a preactivation.
+    bool has_two_calls; // The backward leaves x and w_in to blksp_experts_input_backward().
     const char *tile;   // For the tiers above the portable one.
     tensor_reach reach; // Of x and grad_y, which are gathered.
 } layer_recipe;
