@@ -57,6 +57,8 @@
 #define HEADER_TILES (-1)
 #define HEADER_REDUCTIONS (-2)
 #define HEADER_IS_BAD (-3) // The ends are out of order, so all of C becomes NaN.
+// The entries that the reduction works on at once. There may be many, but usually there are none.
+#define GROUPED_REDUCTIONS 32
 
 // What schedule.cl is told.
 typedef struct grouping_task {

@@ -6,13 +6,8 @@
 //   THREADS  Threads in a work-group.
 #include "kernels/matmul/output.h"
 
-KERNEL(THREADS) matmul_reduce(OUTPUT_PARAMETERS) {
+FUNCTION void reduce_run(OUTPUT_PARAMETERS, int entry, int index) {
     int area = shape.height * shape.width;
-    int groups = (area / 4 + THREADS - 1) / THREADS;
-    int index = group_id() % groups * THREADS + local_id();
-    int entry = group_id() / groups;
-    if (index >= area / 4 || (GROUPING && entry >= schedule[shape.tiles_at + HEADER_REDUCTIONS]))
-        return;
     int at = shape.reductions_at + entry * TILE_WORDS(shape.width / shape.segment);
     output out = open_output(OUTPUT_ARGUMENTS, at, shape.width, shape.segment);
     out.is_split_k = false;
@@ -27,4 +22,12 @@ KERNEL(THREADS) matmul_reduce(OUTPUT_PARAMETERS) {
          i++, part += (i64)area * out.tile[PARTIAL_STRIDE])
         sums = add_runs(sums, make_run(part[0], part[stride], part[2 * stride], part[3 * stride]));
     store_run(shape, out, r, n, sums);
+}
+
+KERNEL(THREADS) matmul_reduce(OUTPUT_PARAMETERS) {
+    int runs = shape.height * shape.width / 4, groups = (runs + THREADS - 1) / THREADS;
+    int index = group_id() % groups * THREADS + local_id(), entry = group_id() / groups;
+    int end = GROUPING ? schedule[shape.tiles_at + HEADER_REDUCTIONS] : entry + 1;
+    for (; index < runs && entry < end; entry += GROUPED_REDUCTIONS)
+        reduce_run(OUTPUT_ARGUMENTS, entry, index);
 }

@@ -109,7 +109,7 @@ blksp_status bsp_grouped_emit(bsp_planner *planner) {
     const bsp_schedule schedule = {
         .tiles_at = task.tiles_at,
         .reductions_at = task.reductions_at,
-        .reduction_count = (int64_t)most.reductions,
+        .reduction_count = bsp_min((int64_t)most.reductions, GROUPED_REDUCTIONS),
         .groups = cluster *
                   (tile->persistent ? bsp_min(tiles, bsp_max(1, choice.workers / cluster)) : tiles),
         .flops = (2.0 + 2 * problem->is_gated) * (double)problem->rows * (double)problem->columns *
