@@ -1,5 +1,5 @@
-// The producer's loads of a gathered X. TMA cannot gather, so its lanes copy the rows to where TMA
-// would have put them, in units of 16 bytes.
+// The producer's loads of a gathered X. TMA cannot gather, so its threads copy the rows to where
+// TMA would have put them, in units of 16 bytes.
 #ifndef MATMUL_SM90_GATHER_CUH
 #define MATMUL_SM90_GATHER_CUH
 
@@ -9,7 +9,7 @@
 #define PANEL_ROWS (X_DEPTH_MAJOR ? HEIGHT : DEPTH)
 #define PANEL_CHUNKS ((X_DEPTH_MAJOR ? DEPTH : HEIGHT) / X_SPAN)
 #define ROW_LANES (X_SPAN / 8)
-#define ROWS_AT_ONCE (32 / ROW_LANES)
+#define ROWS_AT_ONCE (PRODUCERS / ROW_LANES)
 
 // Those of a panel that one lane copies from, or -1 past the group.
 struct lane_rows {
@@ -17,7 +17,7 @@ struct lane_rows {
 };
 
 FUNCTION int panel_row(int i) {
-    return local_id() % 32 / ROW_LANES + i * ROWS_AT_ONCE;
+    return local_id() % PRODUCERS / ROW_LANES + i * ROWS_AT_ONCE;
 }
 
 // `list` has the panel's rows, of which `count` lie within the group.

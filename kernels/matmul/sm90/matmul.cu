@@ -15,6 +15,7 @@
 //   C_ROWS                        Block rows of a sparse C in a tile.
 //   X_PIECE                       Rows of the tile that are neighbours in X.
 //   DOWN, ACROSS                  Consumer warpgroups down and across the tile.
+//   PRODUCERS                     The producer's threads: 32, or 128 that share a gathered X.
 //   MULTICAST                     1 if a cluster of two work-groups shares each load of Y.
 //   X_SPAN, Y_SPAN                Contiguous elements in a row of that input's panel.
 //   X_EDGE_DEPTH, Y_EDGE_DEPTH    The depth of a TMA box near the overhang, or 0: see shape.cuh.
@@ -145,6 +146,7 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
                            const operand_maps &maps, gathered x, u8 *pool, int tile, step steps,
                            ring &position) {
     const int pieces = HEIGHT / X_PIECE;
+    bool is_first_warp = PRODUCERS == 32 || from_lane(local_id(), 0) == 128 * CONSUMERS;
     int count = step_count(shape, tile), rows[pieces], x_bytes = 0;
     UNROLL
     for (int p = 0; p < pieces; p++) {
@@ -171,7 +173,7 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
             u32 full = shared_address(pool) + FULL_AT + 8 * position.stage;
             mbarrier_wait(full + (EMPTY_AT - FULL_AT), position.parity ^ 1);
             bool loads_y = loader_of(position.stage) == cluster_rank();
-            if (elect_one()) {
+            if (is_first_warp && elect_one()) {
                 if (X_BLOCKS > 1)
                     ((u32 *)(pool + MASKS_AT))[position.stage] = mask;
                 mbarrier_arrive_expect(full, y_bytes + __popc(mask) * x_bytes);
@@ -190,11 +192,14 @@ FUNCTION void produce_tile(const matmul_arguments &shape, const int *schedule,
             }
             if (X_BLOCKS > 1)
                 load_x_blocks(shape, maps, stage + Y_BYTES, steps, i, mask, k, full);
+            // Fetched first, so that they do not queue behind the copies.
+            lane_rows next_rows = GATHERS && GROUPING == GROUPED_DEPTH
+                                      ? fetch_rows(x.rows + k + DEPTH, end - k - DEPTH)
+                                      : own_rows;
             if (GATHERS)
                 gather_panel(shape, x.memory, own_rows, X_DEPTH_MAJOR ? k : rows[0],
                              stage + Y_BYTES, full);
-            if (GATHERS && GROUPING == GROUPED_DEPTH)
-                own_rows = fetch_rows(x.rows + k + DEPTH, end - k - DEPTH);
+            own_rows = next_rows;
         }
         steps = later;
     }
@@ -344,7 +349,7 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
     tile_list tiles = open_tile_list(shape, schedule);
     int warp = from_lane(local_id() / 32, 0);
     if (local_id() < STAGES) {
-        mbarrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), GATHERS ? 1 + 32 : 1);
+        mbarrier_init(shared_address(pool) + FULL_AT + 8 * local_id(), 1 + GATHERS * PRODUCERS);
         mbarrier_init(shared_address(pool) + EMPTY_AT + 8 * local_id(),
                       4 * CONSUMERS * (loader_of(local_id()) == cluster_rank() ? CLUSTER : 1));
         if (local_id() < CONSUMERS)
@@ -355,7 +360,7 @@ matmul_hopper(const __grid_constant__ matmul_arguments shape, const int *RESTRIC
         cluster_barrier();
     else
         group_barrier();
-    if (warp == 4 * CONSUMERS) {
+    if (warp >= 4 * CONSUMERS) {
         produce(shape, schedule, maps, {x, x_rows + shape.x_rows_origin}, pool, tiles);
     } else {
         writer out = {shape,

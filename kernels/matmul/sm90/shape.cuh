@@ -8,7 +8,7 @@
 #include "kernels/sm90/wgmma.cuh"
 
 #define CONSUMERS (DOWN * ACROSS)
-#define THREADS (128 * CONSUMERS + 32)
+#define THREADS (128 * CONSUMERS + PRODUCERS)
 #define SEGMENTS (WIDTH / SEGMENT)
 // For SDDMM, a "tall" tile covers several block rows of the sparse C, and stores only the blocks
 // that C has.

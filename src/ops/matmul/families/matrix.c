@@ -171,7 +171,12 @@ static void default_waves(const bsp_traits *traits, const bsp_matmul_problem *pr
     // With deep steps, occupancy hides latency better than more stages do. Sums in f64 leave
     // registers for little of it.
     bool deep = (size_t)tile->depth * blksp_dtype_size(problem->x.dtype) >= BSP_CACHE_LINE;
-    int most = !unit->copies_async ? 2 : !deep ? 4 : problem->x.dtype == BLKSP_F64 ? 3 : 2;
+    // Groups of a few rows are bound by reading Y, of which more must be on its way.
+    bool streams = problem->grouping == GROUPED_ROWS && tile->height <= 2 * BSP_FRAGMENT;
+    int most = !unit->copies_async             ? 2
+               : !deep || streams              ? 4
+               : problem->x.dtype == BLKSP_F64 ? 3
+                                               : 2;
     bsp_default(&own->stages,
                 bsp_max(2, bsp_min(most, budget / bsp_matrix_stage_bytes(problem, tile))));
 }

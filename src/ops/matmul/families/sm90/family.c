@@ -7,7 +7,7 @@
 
 enum {
     WARPGROUP = 128,
-    PRODUCER = 32,
+    WARP = 32,
     MOST_SUMS = 128, // Registers of a thread.
     MOST_STAGES = 16,
     SWIZZLE_ALIGNMENT = 1024,
@@ -68,6 +68,12 @@ static blksp_status accept(const bsp_query *query) {
 
 static int consumers(const bsp_sm90_tile *own) {
     return own->down * own->across;
+}
+
+// One warp cannot gather rows as fast as two consumers use them. Four leave each thread as many
+// registers, since those are shared out by quarters of a multiprocessor.
+static int producer_threads(const bsp_matmul_problem *problem, const bsp_sm90_tile *own) {
+    return problem->gathers && own->down > 1 && own->occupancy == 1 ? WARPGROUP : WARP;
 }
 
 static int sums_per_thread(const bsp_sm90_tile *own) {
@@ -203,7 +209,7 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     BSP_TRY(complete_shape(query, own));
     BSP_TRY(complete_sharing(problem, tile));
     BSP_TRY(complete_pipeline(query, own));
-    choice->threads = consumers(own) * WARPGROUP + PRODUCER;
+    choice->threads = consumers(own) * WARPGROUP + producer_threads(problem, own);
     choice->workers = traits->info.compute_units * own->occupancy;
 
     bsp_boxes boxes = bsp_matmul_boxes(problem, own);
@@ -213,6 +219,7 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     bsp_matmul_define_shape(traits, problem, own->occupancy, choice);
     bsp_define(spec, "DOWN", own->down);
     bsp_define(spec, "ACROSS", own->across);
+    bsp_define(spec, "PRODUCERS", producer_threads(problem, own));
     bsp_define(spec, "ROW_GROUP", tile->band_rows);
     bsp_define(spec, "C_ROWS", bsp_tile_c_rows(problem, tile));
     bsp_define(spec, "X_PIECE", bsp_x_piece(problem, tile));
