@@ -99,6 +99,7 @@ static void write_small_kernels(writer *out) {
         bsp_grouped_schedule_spec(),
         bsp_experts_sort_spec(),
         bsp_experts_combine_spec(dtype, BSP_WIDEST_UNIT),
+        bsp_experts_copy_spec(dtype, BSP_WIDEST_UNIT),
         bsp_experts_backward_spec(dtype, BSP_WIDEST_UNIT,
                                   &(blksp_experts_options){0, BLKSP_SILU, .gating = BLKSP_STACKED}),
         BSP_TEAM_SPEC(statistics),

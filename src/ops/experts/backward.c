@@ -8,7 +8,7 @@
 // See kernels/experts/activation_backward.cl. All are in scratch, unless the caller has
 // `gradients`.
 typedef struct workspace {
-    bsp_matrix hidden, gradients, factors, grad_rows;
+    bsp_matrix hidden, gradients, factors;
 } workspace;
 
 bsp_kernel_spec bsp_experts_backward_spec(blksp_dtype dtype, int unit_bytes,
@@ -110,15 +110,13 @@ static void add_output_products(bsp_layer *layer, double beta, workspace *own) {
                       as_columns(gradients[BSP_EXPERTS_BIAS_IN]), beta);
 }
 
-static void add_input_products(bsp_layer *layer, double beta, workspace *own) {
+static void add_input_products(bsp_layer *layer, double beta, const workspace *own) {
     const bsp_matrix *tensors = layer->call.tensors, *gradients = layer->call.gradients;
     add_sum_over_rows(layer, true, tensors[BSP_EXPERTS_X], own->gradients,
                       bsp_transposed(gradients[BSP_EXPERTS_W_IN]), beta);
-    if (!gradients[BSP_EXPERTS_X].name)
-        return;
-    own->grad_rows = bsp_layer_reserve(layer, "the rows' gradients", layer->call.width);
-    bsp_layer_add(layer, GROUPED_ROWS, false, own->gradients, tensors[BSP_EXPERTS_W_IN],
-                  own->grad_rows);
+    if (gradients[BSP_EXPERTS_X].name)
+        bsp_layer_add(layer, GROUPED_ROWS, false, own->gradients, tensors[BSP_EXPERTS_W_IN],
+                      bsp_layer_wide_rows(layer));
 }
 
 // Unless it starts `from_output`, the call's preactivation is that tensor's gradient.
@@ -137,7 +135,7 @@ static blksp_status run(bsp_layer *layer, bool from_output, double beta) {
     }
     BSP_TRY(bsp_layer_multiply(layer, from_output, layer->product_count));
     const bsp_matrix *grad_x = &layer->call.gradients[BSP_EXPERTS_X];
-    return grad_x->name ? bsp_layer_combine(layer, &own.grad_rows, false, grad_x) : BLKSP_OK;
+    return grad_x->name ? bsp_layer_combine(layer, false, grad_x) : BLKSP_OK;
 }
 
 static blksp_status run_checked(bsp_layer *layer, bool from_output, double beta) {

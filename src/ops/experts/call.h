@@ -33,6 +33,7 @@ blksp_status bsp_experts_check(const blksp_context *context, const blksp_experts
                                const blksp_experts_options *options, bsp_experts_call *out);
 
 bsp_kernel_spec bsp_experts_sort_spec(void);
+bsp_kernel_spec bsp_experts_copy_spec(blksp_dtype dtype, int unit_bytes);
 bsp_kernel_spec bsp_experts_combine_spec(blksp_dtype dtype, int unit_bytes);
 bsp_kernel_spec bsp_experts_backward_spec(blksp_dtype dtype, int unit_bytes,
                                           const blksp_experts_options *options);

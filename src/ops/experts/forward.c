@@ -11,7 +11,7 @@ static int64_t keep_gates(bsp_matrix *matrix, blksp_gating gating) {
     return up;
 }
 
-static void add_products(bsp_layer *layer, bsp_matrix results) {
+static void add_products(bsp_layer *layer) {
     const bsp_experts_call *call = &layer->call;
     const bsp_matrix *tensors = call->tensors;
     const bsp_matrix hidden = bsp_layer_reserve(layer, "the hidden values", call->hidden);
@@ -26,17 +26,16 @@ static void add_products(bsp_layer *layer, bsp_matrix results) {
         first->grouping.bias_up = keep_gates(&first->bias, call->options.gating);
     }
     bsp_layer_add(layer, GROUPED_ROWS, false, hidden, bsp_transposed(tensors[BSP_EXPERTS_W_OUT]),
-                  results)
+                  bsp_layer_wide_rows(layer))
         ->bias = tensors[BSP_EXPERTS_BIAS_OUT];
 }
 
 static blksp_status run(bsp_layer *layer) {
     bsp_layer_start(layer);
-    const bsp_matrix results = bsp_layer_reserve(layer, "the experts' results", layer->call.width);
-    add_products(layer, results);
+    add_products(layer);
     BSP_TRY(bsp_layer_prepare(layer));
     BSP_TRY(bsp_layer_multiply(layer, 0, layer->product_count));
-    return bsp_layer_combine(layer, &results, true, &layer->call.tensors[BSP_EXPERTS_Y]);
+    return bsp_layer_combine(layer, true, &layer->call.tensors[BSP_EXPERTS_Y]);
 }
 
 blksp_status blksp_experts(blksp_context *context, const blksp_experts_tensors *tensors,

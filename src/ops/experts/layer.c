@@ -13,6 +13,9 @@ enum {
     MOST_CHUNKS = 128, // Each reads the counts of all.
     ROWS_IN_FLIGHT = 8,
     ALIGNMENT = 256,
+    // From these, gathering a row for every tile that reads it costs more than copying it once.
+    COPY_HIDDEN = 4096,
+    COPY_GROUP_ROWS = 64,
 };
 
 #define MOST_SCRATCH_BYTES 0x1p56
@@ -29,6 +32,13 @@ bsp_kernel_spec bsp_experts_sort_spec(void) {
 bsp_kernel_spec bsp_experts_combine_spec(blksp_dtype dtype, int unit_bytes) {
     bsp_kernel_spec spec =
         bsp_movement_spec("kernels/experts/combine.cl", "experts_combine", ROWS_IN_FLIGHT);
+    bsp_define_floats(&spec, dtype, unit_bytes);
+    return spec;
+}
+
+bsp_kernel_spec bsp_experts_copy_spec(blksp_dtype dtype, int unit_bytes) {
+    bsp_kernel_spec spec =
+        bsp_movement_spec("kernels/experts/copy_rows.cl", "experts_copy_rows", 1);
     bsp_define_floats(&spec, dtype, unit_bytes);
     return spec;
 }
@@ -67,6 +77,12 @@ bsp_matrix bsp_layer_reserve(bsp_layer *layer, const char *name, int64_t columns
                    columns);
 }
 
+bsp_matrix bsp_layer_wide_rows(bsp_layer *layer) {
+    if (!layer->wide_rows.name)
+        layer->wide_rows = bsp_layer_reserve(layer, "the slots' features", layer->call.width);
+    return layer->wide_rows;
+}
+
 void bsp_layer_start(bsp_layer *layer) {
     const bsp_experts_call *call = &layer->call;
     const bsp_matrix *index = &call->tensors[BSP_EXPERTS_INDEX];
@@ -92,7 +108,15 @@ void bsp_layer_start(bsp_layer *layer) {
 
 bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bool is_gathered, bsp_matrix a,
                                bsp_matrix b, bsp_matrix c) {
-    const blksp_experts_options *options = &layer->call.options;
+    const bsp_experts_call *call = &layer->call;
+    const blksp_experts_options *options = &call->options;
+    if (is_gathered && call->hidden >= COPY_HIDDEN &&
+        call->tokens * call->top >= COPY_GROUP_ROWS * call->experts) {
+        bool by_depth = axis == GROUPED_DEPTH;
+        layer->sources[layer->product_count] = by_depth ? bsp_transposed(a) : a;
+        a = by_depth ? bsp_transposed(bsp_layer_wide_rows(layer)) : bsp_layer_wide_rows(layer);
+        is_gathered = false;
+    }
     bsp_matmul_call *product = &layer->products[layer->product_count++];
     *product = (bsp_matmul_call){
         a,
@@ -156,8 +180,29 @@ blksp_status bsp_layer_prepare(bsp_layer *layer) {
     return sort(layer);
 }
 
+// A thread for each unit of a matrix that has a row for each token.
+static int64_t groups_for(const bsp_matrix *matrix) {
+    int elements = bsp_experts_unit_bytes(matrix) / (int)blksp_dtype_size(matrix->dtype);
+    return bsp_ceil_div(matrix->rows * matrix->columns / elements, THREADS);
+}
+
+static blksp_status copy_rows(const bsp_layer *layer, const bsp_matrix *source) {
+    const experts_view view = bsp_experts_view(source);
+    const i64 rows_at = (i64)(layer->base + layer->wide_rows.offset);
+    const bsp_argument arguments[] = {BSP_ARGUMENT(layer->task), BSP_ARGUMENT(view),
+                                      BSP_ARGUMENT(rows_at), BSP_ARGUMENT(source->memory),
+                                      BSP_ARGUMENT(layer->scratch.memory)};
+    const bsp_kernel_spec spec =
+        bsp_experts_copy_spec(source->dtype, bsp_experts_unit_bytes(source));
+    return bsp_movement_launch(layer->context, &spec, groups_for(source), arguments,
+                               BSP_COUNT(arguments));
+}
+
 blksp_status bsp_layer_multiply(bsp_layer *layer, int first, int end) {
     for (int i = first; i < end; i++) {
+        const bsp_matrix *source = &layer->sources[i];
+        if (source->name && (i == 0 || source->name != source[-1].name))
+            BSP_TRY(copy_rows(layer, source));
         bsp_matmul_call *product = &layer->products[i];
         bsp_matrix *operands[] = {&product->a, &product->b, &product->c, &product->grouping.ends,
                                   &product->grouping.x_rows};
@@ -170,12 +215,9 @@ blksp_status bsp_layer_multiply(bsp_layer *layer, int first, int end) {
     return BLKSP_OK;
 }
 
-blksp_status bsp_layer_combine(const bsp_layer *layer, const bsp_matrix *rows, bool is_weighted,
-                               const bsp_matrix *target) {
-    int unit_bytes = bsp_experts_unit_bytes(target);
-    int elements = unit_bytes / (int)blksp_dtype_size(target->dtype);
+blksp_status bsp_layer_combine(const bsp_layer *layer, bool is_weighted, const bsp_matrix *target) {
     const experts_view view = bsp_experts_view(target);
-    const i64 source_at = (i64)(layer->base + rows->offset);
+    const i64 source_at = (i64)(layer->base + layer->wide_rows.offset);
     bsp_memory weights = is_weighted ? layer->call.tensors[BSP_EXPERTS_WEIGHTS].memory : NULL;
     const bsp_argument arguments[] = {BSP_ARGUMENT(layer->task),
                                       BSP_ARGUMENT(view),
@@ -183,8 +225,8 @@ blksp_status bsp_layer_combine(const bsp_layer *layer, const bsp_matrix *rows, b
                                       BSP_ARGUMENT(weights),
                                       BSP_ARGUMENT(layer->scratch.memory),
                                       BSP_ARGUMENT(target->memory)};
-    const bsp_kernel_spec spec = bsp_experts_combine_spec(target->dtype, unit_bytes);
-    return bsp_movement_launch(layer->context, &spec,
-                               bsp_ceil_div(target->rows * target->columns / elements, THREADS),
-                               arguments, BSP_COUNT(arguments));
+    const bsp_kernel_spec spec =
+        bsp_experts_combine_spec(target->dtype, bsp_experts_unit_bytes(target));
+    return bsp_movement_launch(layer->context, &spec, groups_for(target), arguments,
+                               BSP_COUNT(arguments));
 }

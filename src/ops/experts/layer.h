@@ -17,7 +17,9 @@ typedef struct bsp_layer {
     blksp_context *context;
     bsp_experts_call call;
     experts_task task;
-    bsp_matrix counts, ends, tokens, rows; // The sort's lists.
+    bsp_matrix counts, ends, tokens, rows;    // The sort's lists.
+    bsp_matrix wide_rows;                     // See bsp_layer_wide_rows().
+    bsp_matrix sources[BSP_EXPERTS_PRODUCTS]; // Copied there before the product, if named.
     int product_count;
     bsp_matmul_call products[BSP_EXPERTS_PRODUCTS];
     const bsp_plan *plans[BSP_EXPERTS_PRODUCTS];
@@ -36,6 +38,10 @@ void bsp_layer_start(bsp_layer *layer);
 // A packed matrix in scratch, with a row for each slot.
 bsp_matrix bsp_layer_reserve(bsp_layer *layer, const char *name, int64_t columns);
 
+// The same with a token's features, reserved once. Until a product writes it, it may hold a copy of
+// the rows that a product gathers.
+bsp_matrix bsp_layer_wide_rows(bsp_layer *layer);
+
 // Adds c = a·b, with a grouped by the layer's experts. An `a` with a row for each token
 // `is_gathered`.
 bsp_matmul_call *bsp_layer_add(bsp_layer *layer, int axis, bool is_gathered, bsp_matrix a,
@@ -50,8 +56,7 @@ bsp_matrix bsp_layer_placed(const bsp_layer *layer, bsp_matrix matrix);
 // Enqueues the products from `first` up to `end`.
 blksp_status bsp_layer_multiply(bsp_layer *layer, int first, int end);
 
-// `rows` is in scratch.
-blksp_status bsp_layer_combine(const bsp_layer *layer, const bsp_matrix *rows, bool is_weighted,
-                               const bsp_matrix *target);
+// Sums each token's wide rows.
+blksp_status bsp_layer_combine(const bsp_layer *layer, bool is_weighted, const bsp_matrix *target);
 
 #endif

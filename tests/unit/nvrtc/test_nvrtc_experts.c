@@ -22,8 +22,10 @@ static void products_compile(void **state) {
 static void the_other_kernels_compile(void **state) {
     (void)state;
     const blksp_experts_options options = {.activation = BLKSP_GELU, .gating = BLKSP_INTERLEAVED};
-    const bsp_kernel_spec specs[] = {bsp_grouped_schedule_spec(), bsp_experts_sort_spec(),
+    const bsp_kernel_spec specs[] = {bsp_grouped_schedule_spec(),
+                                     bsp_experts_sort_spec(),
                                      bsp_experts_combine_spec(BLKSP_BF16, BSP_WIDEST_UNIT),
+                                     bsp_experts_copy_spec(BLKSP_F16, 2),
                                      bsp_experts_backward_spec(BLKSP_F16, 16, &options),
                                      bsp_experts_backward_spec(BLKSP_F64, 8, &options)};
     for (size_t i = 0; i < BSP_COUNT(specs); i++)
