@@ -78,9 +78,9 @@ typedef struct grouping_task {
 #define READ_SKEWED 2   // In runs that do not start on 16 bytes.
 #define READ_GAPPED 3   // The same, where what lies between two rows may not be read.
 
-// What a work-group of transpose.cl moves.
-#define TRANSPOSE_LINES 16
-#define TRANSPOSE_DEPTH 64
+// What a work-group of pack.cl moves.
+#define PACK_LINES 16
+#define PACK_DEPTH 64
 
 // Strides in elements. Each axis has one stride between blocks (outer) and one within them (inner),
 // so that one formula serves dense and compressed storage. A sparse operand has no outer strides.

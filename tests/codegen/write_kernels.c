@@ -74,7 +74,6 @@ static void write_small_kernels(writer *out) {
         bsp_block_mask_any_spec(4),
         bsp_map_any_spec(dtype),
         bsp_bsr_reduction_spec(dtype),
-        bsp_matmul_transpose_spec(dtype),
         bsp_cast_spec(),
         bsp_cast_floats_spec(BLKSP_F32, BLKSP_F16),
         bsp_move_pieces_spec(),

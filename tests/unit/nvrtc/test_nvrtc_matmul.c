@@ -138,7 +138,7 @@ static void blocks_of_any_shape(void **state) {
         (problem_spec){"c", blksp_block(2, 5), BLKSP_BF16, .batch = 1, .m = 600, .n = 600, .k = 16};
     compile_for_every_target(spec, BLKSP_TIER_PORTABLE);
     const bsp_kernel_spec others[] = {bsp_bsr_reduction_spec(BLKSP_F64),
-                                      bsp_matmul_transpose_spec(BLKSP_F64), bsp_copy_any_spec(8),
+                                      bsp_matmul_pack_spec(BLKSP_F64), bsp_copy_any_spec(8),
                                       bsp_block_mask_any_spec(1), bsp_map_any_spec(BLKSP_F16)};
     for (size_t i = 0; i < BSP_COUNT(others); i++)
         assert_nvrtc_compiles(&others[i], 90);

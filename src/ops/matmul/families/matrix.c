@@ -201,7 +201,7 @@ static bool is_wide(const bsp_matmul_problem *problem) {
 static blksp_status complete_pack(const bsp_matmul_problem *problem, matrix_tile *own) {
     const bsp_operand *y = &problem->y;
     bool may_pack = own->tile.split && problem->x.sparse && !y->layout && y->access.depth_major &&
-                    bsp_may_transpose(problem);
+                    bsp_may_pack(problem);
     double reuse = (double)problem->batch / (double)bsp_max(1, y->batch) *
                    bsp_stored_share(&problem->x) * (double)problem->rows / BSP_SMALL_BLOCK;
     bsp_default(&own->pack, may_pack && y->dtype != BLKSP_F64 && reuse >= BSP_LEAST_REUSE);
@@ -278,7 +278,7 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
 static blksp_status emit_small_blocks(bsp_planner *planner, const bsp_query *query,
                                       const bsp_choice *choice, const bsp_command *product) {
     if (((const matrix_tile *)&choice->tile)->pack)
-        BSP_TRY(bsp_plan_transpose(planner, query->problem));
+        BSP_TRY(bsp_plan_pack(planner, query->problem));
     return bsp_plan_add(planner, NULL, *product);
 }
 

@@ -6,8 +6,8 @@
 enum {
     THREADS = 256,
     SECTOR_BYTES = 32, // Copies to local memory are slower where two rows share one.
-    MOST_BYTES = 1 << 26,
-    MOST_TRANSPOSED_BYTES = 1 << 28,
+    MOST_BYTES = 1 << 28,
+    SMALL_BYTES = 1 << 26,
     LEAST_RATIO = 2, // Of X's bytes to the copy's.
 };
 
@@ -22,9 +22,14 @@ static double copy_bytes(const bsp_operand *y) {
            (double)blksp_dtype_size(y->dtype);
 }
 
+bool bsp_may_pack(const bsp_matmul_problem *problem) {
+    double bytes = copy_bytes(&problem->y);
+    return bytes > 0 && bytes <= MOST_BYTES;
+}
+
 bool bsp_pack_is_small(const bsp_matmul_problem *problem) {
     double bytes = copy_bytes(&problem->y);
-    return bytes > 0 && bytes <= MOST_BYTES && LEAST_RATIO * bytes <= (double)problem->x.bytes;
+    return bytes > 0 && bytes <= SMALL_BYTES && LEAST_RATIO * bytes <= (double)problem->x.bytes;
 }
 
 bsp_matmul_problem bsp_packed(const bsp_matmul_problem *problem) {
@@ -46,7 +51,8 @@ bsp_matmul_problem bsp_packed(const bsp_matmul_problem *problem) {
 }
 
 bsp_kernel_spec bsp_matmul_pack_spec(blksp_dtype dtype) {
-    bsp_kernel_spec spec = {.file = "kernels/matmul/pack.cl", .entry = "matmul_pack"};
+    bsp_kernel_spec spec = {
+        .file = "kernels/matmul/pack.cl", .entry = "matmul_pack", .serial_on_cpu = true};
     bsp_define(&spec, "C_DTYPE", bsp_is_half(dtype) ? BLKSP_BF16 : dtype);
     bsp_define(&spec, "THREADS", THREADS);
     return spec;
@@ -55,17 +61,15 @@ bsp_kernel_spec bsp_matmul_pack_spec(blksp_dtype dtype) {
 static blksp_status enqueue_pack(bsp_run *run, const bsp_command *command) {
     const bsp_matmul_state *state = run->plan->state;
     const matmul_arguments shape = bsp_matmul_shape(run);
-    const i32 batches = command->subject;
     const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(state->packed_y),
-                                      BSP_ARGUMENT(batches), BSP_ARGUMENT(run->scratch),
+                                      BSP_ARGUMENT(run->scratch),
                                       BSP_ARGUMENT(run->memory[BSP_OPERAND_Y])};
     if (shape.step_limit == 0)
         return BLKSP_OK;
     return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
 }
 
-// Sets the scratch aside, and has the product read Y there.
-static blksp_status reserve_packed(bsp_planner *planner, const bsp_matmul_problem *problem) {
+blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *problem) {
     bsp_matmul_state *state = planner->plan->state;
     const bsp_operand y = bsp_packed(problem).y;
     int64_t at;
@@ -73,49 +77,9 @@ static blksp_status reserve_packed(bsp_planner *planner, const bsp_matmul_proble
     state->is_packed = true;
     state->packed_y = y.access;
     state->packed_y.origin = at / (int64_t)blksp_dtype_size(y.dtype);
-    return BLKSP_OK;
-}
-
-blksp_status bsp_plan_pack(bsp_planner *planner, const bsp_matmul_problem *problem) {
-    BSP_TRY(reserve_packed(planner, problem));
-    const bsp_operand y = problem->y;
     const bsp_kernel_spec spec = bsp_matmul_pack_spec(y.dtype);
-    const bsp_command command = {enqueue_pack, .threads = THREADS,
-                                 .groups = bsp_ceil_div(y.batch * y.depth * y.lines, THREADS),
-                                 .subject = (int)y.batch};
-    return bsp_plan_add(planner, &spec, command);
-}
-
-bool bsp_may_transpose(const bsp_matmul_problem *problem) {
-    double bytes = copy_bytes(&problem->y);
-    return bytes > 0 && bytes <= MOST_TRANSPOSED_BYTES;
-}
-
-bsp_kernel_spec bsp_matmul_transpose_spec(blksp_dtype dtype) {
-    bsp_kernel_spec spec = {
-        .file = "kernels/matmul/transpose.cl", .entry = "matmul_transpose", .serial_on_cpu = true};
-    bsp_define(&spec, "C_DTYPE", bsp_is_half(dtype) ? BLKSP_BF16 : dtype);
-    bsp_define(&spec, "THREADS", THREADS);
-    return spec;
-}
-
-static blksp_status enqueue_transpose(bsp_run *run, const bsp_command *command) {
-    const bsp_matmul_state *state = run->plan->state;
-    const matmul_arguments shape = bsp_matmul_shape(run);
-    const bsp_argument arguments[] = {BSP_ARGUMENT(shape), BSP_ARGUMENT(state->packed_y),
-                                      BSP_ARGUMENT(run->scratch),
-                                      BSP_ARGUMENT(run->memory[BSP_OPERAND_Y])};
-    return shape.step_limit == 0
-               ? BLKSP_OK
-               : bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
-}
-
-blksp_status bsp_plan_transpose(bsp_planner *planner, const bsp_matmul_problem *problem) {
-    BSP_TRY(reserve_packed(planner, problem));
-    const bsp_operand y = problem->y;
-    const bsp_kernel_spec spec = bsp_matmul_transpose_spec(y.dtype);
     int64_t groups =
-        y.batch * bsp_ceil_div(y.lines, TRANSPOSE_LINES) * bsp_ceil_div(y.depth, TRANSPOSE_DEPTH);
+        y.batch * bsp_ceil_div(y.lines, PACK_LINES) * bsp_ceil_div(y.depth, PACK_DEPTH);
     return bsp_plan_add(planner, &spec,
-                        (bsp_command){enqueue_transpose, .threads = THREADS, .groups = groups});
+                        (bsp_command){enqueue_pack, .threads = THREADS, .groups = groups});
 }

@@ -173,7 +173,7 @@ static blksp_status add_commands(bsp_planner *planner, const bsp_matmul_problem 
     BSP_TRY(bsp_reserve_scratch(planner, bsr->part_count, area,
                                 problem->c.dtype == BLKSP_F64 ? 8 : 4, &at));
     if (own->pack)
-        BSP_TRY(bsp_plan_transpose(planner, problem));
+        BSP_TRY(bsp_plan_pack(planner, problem));
 
     bsr->item_groups = (i32)bsp_ceil_div(bsr->items, own->teams);
     int64_t groups = bsr->item_groups *

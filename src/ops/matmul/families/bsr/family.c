@@ -132,7 +132,7 @@ static bool is_worth_packing(const design *d) {
 
 static blksp_status complete_pack(design *d) {
     const bsp_matmul_problem *problem = &d->problem;
-    bool may_pack = d->own->tile.split && problem->x.layout && bsp_may_transpose(problem);
+    bool may_pack = d->own->tile.split && problem->x.layout && bsp_may_pack(problem);
     bsp_default(&d->own->pack, may_pack && is_worth_packing(d));
     BSP_TRY(bsp_tile_require_range("pack", d->own->pack, 0, may_pack));
     if (d->own->pack)
