@@ -1,8 +1,7 @@
 // cuSPARSE: Blocked-ELL times dense. The format needs rows of equal length.
-#include "base/outcome.h"
+#include "peers/cusparse_outcome.h"
 #include "peers/nvidia.h"
 
-#include <cusparse.h>
 #include <stdio.h>
 
 // clang-format off
@@ -24,11 +23,7 @@ typedef struct spmm {
 } spmm;
 
 static bool cusparse_succeeded(cusparseStatus_t status) {
-    if (status == CUSPARSE_STATUS_NOT_SUPPORTED || status == CUSPARSE_STATUS_ARCH_MISMATCH ||
-        status == CUSPARSE_STATUS_ALLOC_FAILED)
-        return SKIP("cuSPARSE: %s", api.cusparseGetErrorString(status));
-    return status == CUSPARSE_STATUS_SUCCESS ||
-           FAIL("cuSPARSE: %s", api.cusparseGetErrorString(status));
+    return cusparse_outcome(status, api.cusparseGetErrorString);
 }
 
 // Blocked-ELL stores the blocks of a row side by side, as one row-major matrix. Only the device's

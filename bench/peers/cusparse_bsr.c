@@ -1,9 +1,8 @@
 // cuSPARSE: a BSR matrix times vectors that are each contiguous, by bsrmv or bsrmm.
-#include "base/outcome.h"
+#define DISABLE_CUSPARSE_DEPRECATED // The generic API has BSR only in recent releases.
+#include "peers/cusparse_outcome.h"
 #include "peers/nvidia.h"
 
-#define DISABLE_CUSPARSE_DEPRECATED // The generic API has BSR only in recent releases.
-#include <cusparse.h>
 #include <stdio.h>
 
 // clang-format off
@@ -23,8 +22,7 @@ typedef struct bsrmm {
 } bsrmm;
 
 static bool cusparse_succeeded(cusparseStatus_t status) {
-    return status == CUSPARSE_STATUS_SUCCESS ||
-           FAIL("cuSPARSE: %s", api.cusparseGetErrorString(status));
+    return cusparse_outcome(status, api.cusparseGetErrorString);
 }
 
 static bool upload(session *s, const int32_t *words, int64_t count, void **out) {
