@@ -2,10 +2,11 @@
 
 #include "base/error.h"
 #include "base/host.h"
-#include "ops/common/any_block.h"
+#include "layout/layout.h"
 
+// An entry of kernels/common/clear_overhang.cl.
 typedef struct edge_block {
-    int32_t number, block_row, block_column, unused;
+    int32_t number, lacks_lines, has_short_lines, unused;
 } edge_block;
 
 typedef struct ragged_axes {
@@ -34,6 +35,13 @@ matrix_edges bsp_edges_of(const bsp_matrix *compressed) {
                           .element_shift = bsp_log2((int64_t)blksp_dtype_size(compressed->dtype))};
 }
 
+static edge_block edge_at(const blksp_layout_info *info, int32_t number, int32_t row,
+                          int32_t column) {
+    bool is_low = row == info->block_rows - 1, is_right = column == info->block_columns - 1;
+    return bsp_is_column_major(info->shape.block) ? (edge_block){number, is_right, is_low, 0}
+                                                  : (edge_block){number, is_low, is_right, 0};
+}
+
 // Counts the blocks that have an overhang, and lists them unless `out` is NULL.
 static int64_t find_edge_blocks(const blksp_layout_info *info, ragged_axes ragged,
                                 edge_block *out) {
@@ -48,9 +56,9 @@ static int64_t find_edge_blocks(const blksp_layout_info *info, ragged_axes ragge
         if (in_row > 0 && in_column > 0 && info->row_indices[column[1] - 1] == last_row)
             in_column--; // The corner is in both.
         for (int32_t i = 0, p = row[0]; out && i < in_row; i++, p++)
-            *out++ = (edge_block){p, last_row, info->column_indices[p], 0};
+            *out++ = edge_at(info, p, last_row, info->column_indices[p]);
         for (int32_t i = 0, q = column[0]; out && i < in_column; i++, q++)
-            *out++ = (edge_block){info->column_blocks[q], info->row_indices[q], last_column, 0};
+            *out++ = edge_at(info, info->column_blocks[q], info->row_indices[q], last_column);
         count += in_row + in_column;
     }
     return count;
@@ -69,11 +77,9 @@ blksp_status bsp_clear_overhang(blksp_context *context, const bsp_matrix *matrix
     if (!bsp_is_ragged(matrix) || matrix->bytes == 0)
         return BLKSP_OK;
     const blksp_layout *layout = matrix->layout;
-    if (bsp_has_other_block(layout))
-        return bsp_copy_any(context, matrix, matrix, false, 0);
-    int size = layout->info.shape.block;
+    i32 height = layout->info.block_height, width = layout->info.block_width;
     edge_lister lister = {.info = &layout->info,
-                          .ragged = {matrix->rows % size != 0, matrix->columns % size != 0}};
+                          .ragged = {matrix->rows % height != 0, matrix->columns % width != 0}};
     lister.count = find_edge_blocks(lister.info, lister.ragged, NULL);
     if (lister.count == 0)
         return BLKSP_OK;
@@ -82,14 +88,20 @@ blksp_status bsp_clear_overhang(blksp_context *context, const bsp_matrix *matrix
     bsp_memory blocks;
     BSP_TRY(bsp_layout_pair_table(context, layout, layout, &recipe, &blocks));
 
-    int unit_bytes =
-        (int)bsp_min(matrix->alignment, size * (int64_t)blksp_dtype_size(matrix->dtype));
-    i32 units_shift = bsp_block_units_shift(matrix->dtype, size, unit_bytes);
-    i64 offset = (i64)matrix->offset, units = lister.count * size << units_shift;
-    matrix_edges edges = bsp_edges_of(matrix);
+    bool by_columns = bsp_is_column_major(layout->info.shape.block);
+    i32 size = (i32)blksp_dtype_size(matrix->dtype);
+    i32 edge_rows = (i32)((matrix->rows - 1) % height) + 1;
+    i32 edge_columns = (i32)((matrix->columns - 1) % width) + 1;
+    i32 lines = by_columns ? width : height, line_bytes = (by_columns ? height : width) * size;
+    i32 edge_lines = by_columns ? edge_columns : edge_rows;
+    i32 edge_bytes = (by_columns ? edge_rows : edge_columns) * size;
+    int unit_bytes = (int)bsp_min(matrix->alignment, line_bytes & -line_bytes);
+    i32 line_units = line_bytes / unit_bytes;
+    i64 offset = (i64)matrix->offset, units = lister.count * lines * line_units;
     const bsp_argument arguments[] = {BSP_ARGUMENT(matrix->memory), BSP_ARGUMENT(offset),
                                       BSP_ARGUMENT(blocks),         BSP_ARGUMENT(units),
-                                      BSP_ARGUMENT(edges),          BSP_ARGUMENT(units_shift)};
+                                      BSP_ARGUMENT(lines),          BSP_ARGUMENT(line_units),
+                                      BSP_ARGUMENT(edge_lines),     BSP_ARGUMENT(edge_bytes)};
     bsp_kernel_spec spec = bsp_clear_overhang_spec(unit_bytes);
     return bsp_movement_launch(context, &spec, bsp_ceil_div(units, BSP_MOVEMENT_THREADS), arguments,
                                BSP_COUNT(arguments));
