@@ -54,37 +54,50 @@ typedef struct sources {
     GLOBAL const u8 *x_rows[ROWS], *y_columns[COLUMNS];
 } sources;
 
-FUNCTION void add_entries(matmul_arguments shape, bsr_arguments bsr, GLOBAL const int *schedule,
-                          const sources *from, int slice, int first, int end, real *sums) {
+// Starts the loads of the round from `at`, and of the next round's indices.
+FUNCTION void load_round(matmul_arguments shape, bsr_arguments bsr, GLOBAL const int *schedule,
+                         const sources *from, cursor at, int end, round_indices *indices,
+                         step_inputs *in) {
     const i64 stride = shape.y.depth_inner * Y_BYTES;
     const i64 y_k_bytes = Y_DEPTH_MAJOR && Y_UNIT > 1 ? Y_BYTES : FAR_K ? stride : (u32)stride;
-    cursor at = {first + slice / BLOCK_STEPS, slice % BLOCK_STEPS};
-    round_indices next;
-    load_indices(bsr, schedule, at, end, &next);
-    NO_UNROLL
-    while (at.entry < end) {
-        const round_indices now = next;
-        step_inputs in[STAGES];
-        int k[STAGES], depth[STAGES];
-        UNROLL
-        for (int s = 0; s < STAGES; s++) {
-            cursor step = later(at, s);
-            int ahead = step.entry - at.entry;
-            k[s] = now.column[s] * BLOCK_DEPTH + step.step * DEPTH;
-            depth[s] = ahead >= end - at.entry ? 0 : RAGGED ? shape.depth - k[s] : DEPTH;
-            i64 block = BY_COLUMNS ? now.block[s] : (i64)at.entry + ahead;
-            i64 offset = block * (HEIGHT * BLOCK_DEPTH * X_BYTES) + step.step * (DEPTH * X_K_BYTES);
-            load_x(from->x_rows, offset, X_K_BYTES, depth[s], &in[s]);
-        }
-        UNROLL
-        for (int s = 0; s < STAGES; s++)
-            load_y(from->y_columns, (u32)k[s] * y_k_bytes, y_k_bytes, depth[s], &in[s]);
-        at = later(at, STAGES);
-        load_indices(bsr, schedule, at, end, &next);
-        UNROLL
-        for (int s = 0; s < STAGES; s++)
-            add_step(sums, &in[s]);
+    int k[STAGES], depth[STAGES];
+    UNROLL
+    for (int s = 0; s < STAGES; s++) {
+        cursor step = later(at, s);
+        int ahead = step.entry - at.entry;
+        k[s] = indices->column[s] * BLOCK_DEPTH + step.step * DEPTH;
+        depth[s] = ahead >= end - at.entry ? 0 : RAGGED ? shape.depth - k[s] : DEPTH;
+        i64 block = BY_COLUMNS ? indices->block[s] : (i64)at.entry + ahead;
+        i64 offset = block * (HEIGHT * BLOCK_DEPTH * X_BYTES) + step.step * (DEPTH * X_K_BYTES);
+        load_x(from->x_rows, offset, X_K_BYTES, depth[s], &in[s]);
     }
+    UNROLL
+    for (int s = 0; s < STAGES; s++)
+        load_y(from->y_columns, (u32)k[s] * y_k_bytes, y_k_bytes, depth[s], &in[s]);
+    load_indices(bsr, schedule, later(at, STAGES), end, indices);
+}
+
+FUNCTION void add_round(real *sums, const step_inputs *in) {
+    UNROLL
+    for (int s = 0; s < STAGES; s++)
+        add_step(sums, &in[s]);
+}
+
+// The loop turns between a round's loads and their use. NVIDIA's OpenCL would otherwise save
+// registers by waiting for a few loads at a time.
+FUNCTION void add_entries(matmul_arguments shape, bsr_arguments bsr, GLOBAL const int *schedule,
+                          const sources *from, int slice, int first, int end, real *sums) {
+    cursor at = {first + slice / BLOCK_STEPS, slice % BLOCK_STEPS};
+    round_indices indices;
+    step_inputs in[STAGES];
+    load_indices(bsr, schedule, at, end, &indices);
+    load_round(shape, bsr, schedule, from, at, end, &indices, in);
+    NO_UNROLL
+    for (at = later(at, STAGES); at.entry < end; at = later(at, STAGES)) {
+        add_round(sums, in);
+        load_round(shape, bsr, schedule, from, at, end, &indices, in);
+    }
+    add_round(sums, in);
 }
 
 typedef struct task {

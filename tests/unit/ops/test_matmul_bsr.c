@@ -31,16 +31,40 @@ static void every_shape_has_a_tile(void **state) {
     }
 }
 
-static void standard_blocks_must_ask(void **state) {
+static void standard_blocks_get_it_where_it_is_faster(void **state) {
+    (void)state;
+    static const struct {
+        const char *sparse;
+        int block;
+        blksp_dtype dtype;
+        int m, n;
+        bool gets_it;
+        const char *tile;
+    } cases[] = {
+        {"a", 4, BLKSP_BF16, 512, 512, true, NULL},     {"a", 8, BLKSP_F32, 512, 16, true, NULL},
+        {"a", 8, BLKSP_F32, 512, 24, false, NULL},      {"a", 32, BLKSP_F64, 512, 1, true, NULL},
+        {"a", 32, BLKSP_F32, 512, 1, false, NULL},      {"c", 4, BLKSP_F32, 512, 512, true, NULL},
+        {"c", 4, BLKSP_F32, 32, 32, false, NULL},       {"ac", 4, BLKSP_F32, 512, 512, false, NULL},
+        {"a", 16, BLKSP_F32, 512, 512, true, "bsr=1"},  {"a", 4, BLKSP_F64, 512, 1, false, "bsr=0"},
+        {"a", 4, BLKSP_F64, 512, 1, false, "slices=8"},
+    };
+    const bsp_traits traits = nvrtc_traits(90);
+    for (size_t i = 0; i < BSP_COUNT(cases); i++) {
+        problem_spec spec = {
+            cases[i].sparse, cases[i].block,  cases[i].dtype, .batch = 1,
+            .m = cases[i].m, .n = cases[i].n, .k = 512,       .options.tile = cases[i].tile};
+        bsp_choice choice;
+        assert_ok(choose_for_spec(&traits, spec, &choice));
+        assert_int_equal(choice.family == &bsp_matmul_bsr, cases[i].gets_it);
+    }
+}
+
+static void aligned_doubles_are_loaded_in_pairs(void **state) {
     (void)state;
     const bsp_traits traits = nvrtc_traits(90);
-    problem_spec spec = {"a", 8, BLKSP_F64, .batch = 1, .m = 512, .n = 1, .k = 512};
+    const problem_spec spec = {"a", 8, BLKSP_F64, .batch = 1, .m = 512, .n = 1, .k = 512};
     bsp_choice choice;
     assert_ok(choose_for_spec(&traits, spec, &choice));
-    assert_ptr_not_equal(choice.family, &bsp_matmul_bsr);
-    spec.options.tile = "bsr=1";
-    assert_ok(choose_for_spec(&traits, spec, &choice));
-    assert_ptr_equal(choice.family, &bsp_matmul_bsr);
     assert_non_null(strstr(choice.spec.defines, "-DX_UNIT=2 -DY_UNIT=2"));
 }
 
@@ -91,7 +115,8 @@ static void padding_counts_towards_the_limit_of_a_copy(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_shape_has_a_tile),
-        cmocka_unit_test(standard_blocks_must_ask),
+        cmocka_unit_test(standard_blocks_get_it_where_it_is_faster),
+        cmocka_unit_test(aligned_doubles_are_loaded_in_pairs),
         cmocka_unit_test(what_it_declines),
         cmocka_unit_test(padding_counts_towards_the_limit_of_a_copy),
     };

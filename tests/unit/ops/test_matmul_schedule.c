@@ -125,7 +125,7 @@ static void special_tiles_are_chosen_and_give_way(void **state) {
 
 static void narrow_doubles_get_a_wide_tile_only_with_more_rows(void **state) {
     (void)state;
-    for (int block = 8; block <= 64; block *= 2) {
+    for (int block = 16; block <= 64; block *= 2) {
         planned p = plan_for_hopper(
             (problem_spec){"a", block, BLKSP_F64, .batch = 1, .m = 8192, .n = 16, .k = 4096});
         assert_int_equal(parameter_of(&p.choice, "height"), block >= 32 ? 32 : block);

@@ -4,7 +4,7 @@
 
 // A specialist comes before the families that it stands in for.
 const bsp_family *const bsp_matmul_families[] = {
-    &bsp_matmul_bsr, // Only for standard blocks: see bsp_choose_for_blocks().
+    &bsp_matmul_bsr, // Other blocks get it through bsp_choose_for_blocks().
     &bsp_matmul_matrix_narrow,
     &bsp_matmul_sm90,
     &bsp_matmul_matrix_small,

@@ -11,6 +11,7 @@ enum {
     USUAL_THREADS = 128, // A work-group waits for its longest row, so a small one is better.
     WAVE = 32,
     BUSY_THREADS = 1024, // Of a compute unit.
+    BUSY_BLOCKS = 8,     // Of a compressed C, for each compute unit.
     MOST_STAGES = 8,
     MOST_SUMS = 64, // Of a thread.
     LOOP_REGISTERS = 32,
@@ -298,10 +299,24 @@ static bsp_kernel_spec make_spec(const design *d) {
     return spec;
 }
 
+// Where it measured faster than the other families. By itself, `slices` asks for a narrow one.
+static bool suits_standard_blocks(const design *d) {
+    const bsp_matmul_problem *problem = &d->problem;
+    if (!bsp_takes_gpu_kernels(d->traits) || d->own->slices != BSP_UNSET)
+        return false;
+    if (problem->c.sparse) // Then no sum is split, so the blocks must fill the device.
+        return problem->block < BSP_SMALL_BLOCK &&
+               problem->c.layout->info.block_count >=
+                   (int64_t)BUSY_BLOCKS * d->traits->info.compute_units;
+    if (!problem->x.sparse)
+        return false;
+    if (problem->block <= BSP_SMALL_BLOCK)
+        return problem->block < BSP_SMALL_BLOCK || problem->columns <= BSP_NARROW_COLUMNS;
+    return problem->x.dtype == BLKSP_F64 && problem->columns == 1;
+}
+
 // A compressed input becomes X, and the blocks of a compressed C become row-major.
 static blksp_status orient(const bsp_matmul_problem *given, design *d) {
-    if (!given->has_other_block && d->own->bsr == BSP_UNSET)
-        return BSP_UNSUPPORTED("standard blocks get the BSR kernel only with bsr=1");
     if (!!given->x.layout + !!given->y.layout + !!given->c.layout != 1 ||
         (!given->has_other_block && given->block > BSP_LONGEST_SIDE))
         return BSP_UNSUPPORTED(
@@ -309,6 +324,8 @@ static blksp_status orient(const bsp_matmul_problem *given, design *d) {
             BSP_LONGEST_SIDE);
     d->own->tile.exchanges = given->c.layout ? !is_depth_major(&given->c) : !given->x.layout;
     d->problem = d->own->tile.exchanges ? bsp_matmul_exchanged(given) : *given;
+    if (!given->has_other_block && d->own->bsr == BSP_UNSET && !suits_standard_blocks(d))
+        return BSP_UNSUPPORTED("these standard blocks get the BSR kernel only with bsr=1");
     d->sum_bytes = given->c.dtype == BLKSP_F64 ? 8 : 4;
     return BLKSP_OK;
 }
