@@ -9,19 +9,32 @@
 #define ROW_SUMS (FRAGMENTS_ACROSS * LANE_SUMS)
 #define SUMS (FRAGMENTS_DOWN * ROW_SUMS)
 
+typedef struct factors {
+    fragment left[FRAGMENTS_DOWN], right[FRAGMENTS_ACROSS];
+} factors;
+
 // The fragments start at `row` and `column` of the tile, and their rows lie `row_step` apart.
+FUNCTION void load_factors(panel x, panel y, LOCAL const u8 *stage, int row, int row_step,
+                           int column, int k, factors *out) {
+    UNROLL
+    for (int i = 0; i < FRAGMENTS_DOWN; i++)
+        out->left[i] = load_left(stage, x, place_fragment(row, i * row_step, k));
+    UNROLL
+    for (int j = 0; j < FRAGMENTS_ACROSS; j++)
+        out->right[j] = load_right(stage + X_BYTES, y, place_fragment(column, j * 16, k));
+}
+
+FUNCTION void multiply_factors(panel x, const factors *in, real *sums, LOCAL fragment *exchange) {
+    multiply_fragments(x, in->left, FRAGMENTS_DOWN, in->right, FRAGMENTS_ACROSS, sums, exchange);
+}
+
 FUNCTION void multiply_stage(panel x, panel y, LOCAL const u8 *stage, int row, int row_step,
                              int column, real *sums, LOCAL fragment *exchange) {
     UNROLL
     for (int k = 0; k < STAGE_DEPTH; k += fragment_depth(x)) {
-        fragment left[FRAGMENTS_DOWN], right[FRAGMENTS_ACROSS];
-        UNROLL
-        for (int i = 0; i < FRAGMENTS_DOWN; i++)
-            left[i] = load_left(stage, x, place_fragment(row, i * row_step, k));
-        UNROLL
-        for (int j = 0; j < FRAGMENTS_ACROSS; j++)
-            right[j] = load_right(stage + X_BYTES, y, place_fragment(column, j * 16, k));
-        multiply_fragments(x, left, FRAGMENTS_DOWN, right, FRAGMENTS_ACROSS, sums, exchange);
+        factors loaded;
+        load_factors(x, y, stage, row, row_step, column, k, &loaded);
+        multiply_factors(x, &loaded, sums, exchange);
     }
 }
 

@@ -28,6 +28,8 @@
 
 #ifndef IS_NARROW
 #define IS_NARROW 0
+#else
+#define WHOLE_UNITS 0
 #endif
 
 // One input, as constants and addresses.
@@ -145,19 +147,27 @@ FUNCTION int unit_offset(panel p, panel stage, int i) {
     return panel_beyond(stage, own, item_line(p, i * COPIERS, UNIT), item_k(p, i * COPIERS, UNIT));
 }
 
-// `first` is where line 0 has the step's first k.
+// Starts to copy a thread's unit `i`. `first` is where line 0 has the step's first k.
+FUNCTION void copy_unit(input in, unit_source from, int i, GLOBAL const u8 *first, int depth_left,
+                        LOCAL u8 *target) {
+    LOCAL u8 *place = target + unit_offset(in.shape, stage_panel(in), i);
+    GLOBAL const u8 *source = first + (u64)opaque(from.offset) * 16; // Else it is kept in 64 bits.
+    int bytes = unit_bytes(in, from, i, depth_left);
+    if (!has_units(in))
+        return;
+    if (IS_NARROW && in.is_x)
+        start_streaming_copy(place, source, bytes, in.access.streams);
+    else if (WHOLE_UNITS)
+        start_copy_if(place, source, bytes > 0);
+    else
+        start_copy(place, source, bytes);
+}
+
 FUNCTION void copy_aligned(input in, const unit_source *sources, GLOBAL const u8 *first,
                            int depth_left, LOCAL u8 *target) {
     UNROLL
-    for (int i = 0; i < OWN_UNITS(in.shape.lines); i++) {
-        LOCAL u8 *place = target + unit_offset(in.shape, stage_panel(in), i);
-        GLOBAL const u8 *source = first + (u64)sources[i].offset * 16;
-        int bytes = unit_bytes(in, sources[i], i, depth_left);
-        if (has_units(in) && IS_NARROW && in.is_x)
-            start_streaming_copy(place, source, bytes, in.access.streams);
-        else if (has_units(in))
-            start_copy(place, source, bytes);
-    }
+    for (int i = 0; i < OWN_UNITS(in.shape.lines); i++)
+        copy_unit(in, sources[i], i, first, depth_left, target);
 }
 
 // An X that is gathered along the depth has other rows in each step. They are fetched a step ahead.

@@ -223,6 +223,7 @@ static void write_tiered_kernels(writer *out) {
     write_matmul(out, "a", 8, BLKSP_BF16, 8192);
     write_matmul(out, "c", 8, BLKSP_BF16, 1024);
     if (out->traits.nvidia_sm) {
+        write_matmul(out, "c", 128, BLKSP_BF16, 8192);
         write_matmul(out, "a", 64, BLKSP_F64, 8192);
         write_matmul(out, "a", 128, BLKSP_F64, 8191);
     }

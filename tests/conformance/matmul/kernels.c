@@ -192,6 +192,23 @@ static void large_tiles(matmul_recipe *recipe, generator *random, const matmul_d
     recipe->tile_tier = BLKSP_TIER_MATRIX;
 }
 
+// Large tiles and long sums, with which NVIDIA's waves prefetch fragments. The first two draws have
+// whole units of 16 bytes and no beta, so that a 16-bit C is rounded in registers.
+static void prefetched(matmul_recipe *recipe, generator *random, const matmul_draw *draw) {
+    static const char *const tiles[] = {"height=128,width=128,depth=32", "height=128,width=256",
+                                        "height=128,width=128"};
+    int unit = draw->number < 2 ? 8 : 1;
+    recipe->m = unit * random_between(random, 72 / unit, (draw->small ? 120 : 500) / unit);
+    recipe->n = unit * random_between(random, 72 / unit, (draw->small ? 120 : 500) / unit);
+    recipe->k = unit * random_between(random, 1400 / unit, 1600 / unit);
+    recipe->beta = unit > 1 ? 0 : recipe->beta;
+    if (draw->small)
+        recipe_set_batches(recipe, 1, 1, 1);
+    recipe_set_patterns(recipe, draw->number == 1 ? PATTERN_EMPTY_LINES : PATTERN_HALF);
+    recipe->tile = tiles[draw->number];
+    recipe->tile_tier = BLKSP_TIER_MATRIX;
+}
+
 static void add_draws(case_registry *registry, const matmul_scenario *scenario,
                       const matmul_form *forms, int count) {
     for (int i = 0; i < count; i++)
@@ -245,10 +262,19 @@ static void add_matrix_unit_cases(case_registry *registry) {
         {F64, 32, {DENSE_T, DENSE_T, SPARSE_N}, true},
         {F64, 64, {DENSE_N, DENSE_T, SPARSE_N}, false},
     };
+    static const matmul_form halves[] = {
+        {BF16, 128, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F16, 128, {DENSE_N, DENSE_T, SPARSE_N}, true},
+        {F16_TO_F32, 256, {DENSE_T, SPARSE_N, DENSE_N}, true},
+        {BF16, 128, {DENSE_T, DENSE_N, DENSE_N}, true},
+    };
     static const matmul_scenario scenarios[] = {
         {"half-fragments", half_fragments, plant_non_finite, .draws = 6, .scope = ON_GPU},
         {"large-tiles", large_tiles, plant_non_finite, .draws = 3, .scope = ON_GPU},
+        {"prefetched", prefetched, plant_non_finite, .draws = 3, .scope = ON_GPU},
     };
+    add_draws(registry, &scenarios[2], halves, COUNT_OF(halves));
+    scenario_add_small_draw(registry, &scenarios[2], &halves[0], 0, false);
     add_draws(registry, &scenarios[0], eights, COUNT_OF(eights));
     add_draws(registry, &scenarios[1], doubles, COUNT_OF(doubles));
     for (int form = 0; form < (registry->full ? COUNT_OF(eights) : 2); form++)

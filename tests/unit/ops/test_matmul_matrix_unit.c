@@ -1,4 +1,4 @@
-// Which products in f64 and with blocks of 8 get the matrix unit, and with which tiles.
+// Which products in f64 and with blocks of 8 get the matrix unit, and which tiles it gives.
 #include "base/host.h"
 #include "matmul_problems.h"
 #include "nvrtc_check.h"
@@ -37,7 +37,7 @@ static void narrow_products_and_portable_tiles_keep_their_kernels(void **state) 
     for (size_t i = 0; i < BSP_COUNT(specs); i++) {
         problem_spec spec = specs[i];
         spec.n = 16;
-        assert_ptr_equal(choice_on(90, spec).family, &bsp_matmul_portable_narrow);
+        assert_int_equal(choice_on(90, spec).family->tier, BLKSP_TIER_PORTABLE);
         spec.n = 24;
         assert_int_equal(choice_on(90, spec).family->tier, BLKSP_TIER_MATRIX);
         spec.options.tile = "slices=2";
@@ -83,6 +83,31 @@ static void a_layers_input_is_packed_unless_scratch_is_forbidden(void **state) {
     assert_int_equal(parameter_of(&choice, "pack"), 0);
 }
 
+static void large_tiles_prefetch_where_sums_are_long_and_stages_fit(void **state) {
+    (void)state;
+    static const struct {
+        int sm, k, stages, prefetch;
+        const char *tile;
+    } cases[] = {{90, 1024, 3, 1, NULL},       {89, 1024, 3, 1, NULL},
+                 {80, 1024, 2, 0, NULL},       {90, 256, 2, 0, NULL},
+                 {90, 1024, 2, 0, "stages=2"}, {90, 1024, 2, 0, "prefetch=0"},
+                 {80, 256, 3, 1, "prefetch=1"}};
+    for (size_t i = 0; i < BSP_COUNT(cases); i++) {
+        bsp_traits traits = nvrtc_traits(cases[i].sm);
+        traits.chip_local_bytes = (size_t)(cases[i].sm == 90   ? 227
+                                           : cases[i].sm == 80 ? 163
+                                                               : 99)
+                                  << 10;
+        problem_spec spec = product("", 0, BLKSP_BF16);
+        spec.k = cases[i].k;
+        spec.options = (blksp_matmul_options){.tier = BLKSP_TIER_MATRIX, .tile = cases[i].tile};
+        bsp_choice choice;
+        assert_ok(choose_for_spec(&traits, spec, &choice));
+        assert_int_equal(parameter_of(&choice, "stages"), cases[i].stages);
+        assert_int_equal(parameter_of(&choice, "prefetch"), cases[i].prefetch);
+    }
+}
+
 static void a_forced_tier_says_what_it_lacks(void **state) {
     (void)state;
     const struct {
@@ -110,6 +135,7 @@ int main(void) {
         cmocka_unit_test(narrow_products_and_portable_tiles_keep_their_kernels),
         cmocka_unit_test(default_tiles_can_keep_to_48_kilobytes),
         cmocka_unit_test(a_layers_input_is_packed_unless_scratch_is_forbidden),
+        cmocka_unit_test(large_tiles_prefetch_where_sums_are_long_and_stages_fit),
         cmocka_unit_test(a_forced_tier_says_what_it_lacks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,6 +12,9 @@ enum {
     SKEWED_REGISTERS = 24,
     DEEP_STEP_POOL = 96 * 1024,   // Two stages of the largest tile, a cache line deep.
     SMALL_STAGE_BYTES = 8 * 1024, // Of Y with small blocks: what a step loads at block 16.
+    LARGE_SIDE = 128,             // Of a tile that gains by prefetching.
+    LONG_SUM = 512,               // Values of k that repay its longer start.
+    PREFETCH_STAGES = 3, // With two, a wave would wait for the copies that it has just begun.
 };
 
 typedef struct matrix_tile {
@@ -19,6 +22,7 @@ typedef struct matrix_tile {
     int stages;       // The length of the ring in local memory.
     int down, across; // The waves along each side.
     int occupancy;    // Work-groups on a compute unit.
+    int prefetch;     // 1: a wave loads its next fragments while it multiplies.
     int steps;        // In each stage. With small blocks only, like the next.
     int pack;         // 1: Y is first copied to scratch memory, with its columns together.
 } matrix_tile;
@@ -29,7 +33,11 @@ BSP_ASSERT_TILE_FITS(matrix_tile);
         {"down", offsetof(matrix_tile, down)}, {"across", offsetof(matrix_tile, across)}, \
         {"residents", offsetof(matrix_tile, occupancy)}, BSP_SCHEDULE_PARAMETERS
 
-static const bsp_parameter parameters[] = {MATRIX_PARAMETERS, {NULL}};
+static const bsp_parameter parameters[] = {
+    MATRIX_PARAMETERS,
+    {"prefetch", offsetof(matrix_tile, prefetch)},
+    {NULL},
+};
 
 static const bsp_parameter small_block_parameters[] = {
     MATRIX_PARAMETERS,
@@ -108,6 +116,15 @@ static bool is_skewed(const bsp_matmul_problem *problem) {
            reading_of(problem, &problem->y) >= READ_SKEWED;
 }
 
+// Whether its contiguous axis ends with a unit of 16 bytes. A group may end anywhere.
+static bool has_whole_units(const bsp_matmul_problem *problem, const bsp_operand *operand) {
+    bool along_depth = operand->access.depth_major;
+    int grouping = along_depth ? GROUPED_DEPTH : operand == &problem->x ? GROUPED_ROWS : -1;
+    int64_t extent = along_depth ? operand->depth : operand->lines;
+    return problem->grouping != grouping &&
+           extent * (int64_t)blksp_dtype_size(operand->dtype) % 16 == 0;
+}
+
 void bsp_matrix_define_loads(const bsp_traits *traits, const bsp_matmul_problem *problem,
                              int stages, bsp_choice *choice) {
     const bsp_tile *tile = bsp_tile_of(choice);
@@ -148,6 +165,37 @@ static int64_t pool_bytes(const bsp_matmul_problem *problem, const matrix_tile *
     return bsp_max(bsp_matrix_stage_bytes(problem, &stage) * own->stages,
                    bsp_matrix_epilogue_bytes(&stage, own->down * BSP_FRAGMENT) *
                        sum_words(problem));
+}
+
+// The values of k that an average tile sums over.
+static double sum_length(const bsp_matmul_problem *problem) {
+    double parts = problem->grouping == GROUPED_DEPTH ? (double)bsp_max(1, problem->groups) : 1;
+    return bsp_stored_share(&problem->x) * bsp_stored_share(&problem->y) * (double)problem->depth *
+           (double)bsp_summed_batches(problem) / parts;
+}
+
+// Whether the stages fit, and leave room for a second work-group wherever two stages would.
+static bool has_room_to_prefetch(const bsp_traits *traits, int64_t stage_bytes) {
+    return PREFETCH_STAGES * stage_bytes <= (int64_t)traits->chip_local_bytes &&
+           bsp_matrix_occupancy(traits, 1, 1, PREFETCH_STAGES * stage_bytes) >=
+               bsp_min(2, bsp_matrix_occupancy(traits, 1, 1, 2 * stage_bytes));
+}
+
+static blksp_status complete_prefetch(const bsp_traits *traits, const bsp_matmul_problem *problem,
+                                      matrix_tile *own) {
+    const bsp_tile *tile = &own->tile;
+    bool may_prefetch = bsp_matrix_unit_get(traits->matrix_unit)->copies_async &&
+                        problem->x.access.compact && problem->y.access.compact &&
+                        !(problem->gathers && problem->grouping == GROUPED_DEPTH);
+    bool has_stages = own->stages == BSP_UNSET
+                          ? has_room_to_prefetch(traits, bsp_matrix_stage_bytes(problem, tile))
+                          : own->stages >= PREFETCH_STAGES;
+    bsp_default(&own->prefetch, may_prefetch && has_stages && bsp_is_half(problem->x.dtype) &&
+                                    bsp_min(tile->height, tile->width) >= LARGE_SIDE &&
+                                    sum_length(problem) >= LONG_SUM);
+    if (own->prefetch)
+        bsp_default(&own->stages, PREFETCH_STAGES);
+    return bsp_tile_require_range("prefetch", own->prefetch, 0, may_prefetch);
 }
 
 static void default_waves(const bsp_traits *traits, const bsp_matmul_problem *problem,
@@ -250,8 +298,8 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
         BSP_TRY(complete_pack(given, own));
     const bsp_matmul_problem read = own->pack ? bsp_packed(given) : *given, *problem = &read;
     BSP_TRY(complete_sides(traits, problem, own));
-    if (has_small_blocks)
-        BSP_TRY(complete_steps(problem, own));
+    BSP_TRY(has_small_blocks ? complete_steps(problem, own)
+                             : complete_prefetch(traits, problem, own));
     default_waves(traits, problem, own);
     BSP_TRY(bsp_tile_require("down", own->down, bsp_max(1, tile->height / 128),
                              bsp_min(stage_of(own).height / BSP_FRAGMENT, waves)));
@@ -267,6 +315,9 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     *spec = bsp_matmul_spec("kernels/matmul/matrix.cl", "matmul_matrix", problem);
     spec->pool_bytes = (size_t)pool_bytes(problem, own);
     bsp_matmul_define_shape(traits, problem, own->occupancy, choice);
+    bsp_define(spec, "PREFETCH", own->prefetch);
+    bsp_define(spec, "WHOLE_UNITS",
+               has_whole_units(problem, &problem->x) && has_whole_units(problem, &problem->y));
     bsp_define(spec, "DOWN", own->down);
     bsp_define(spec, "ACROSS", own->across);
     if (has_small_blocks)
