@@ -96,6 +96,16 @@ static void f64_and_blocks_of_8(void **state) {
     compile_for_every_target(large("a", 8, BLKSP_BF16), BLKSP_TIER_MATRIX);
 }
 
+static void prefetched_fragments(void **state) {
+    (void)state;
+    problem_spec spec = large("c", 128, BLKSP_BF16);
+    spec.options = (blksp_matmul_options){.tier = BLKSP_TIER_MATRIX, .tile = "prefetch=1"};
+    const bsp_traits traits = nvrtc_traits(80);
+    bsp_choice choice;
+    assert_ok(choose_for_spec(&traits, spec, &choice));
+    assert_nvrtc_compiles(&choice.spec, 80);
+}
+
 static void plain_arithmetic(void **state) {
     (void)state;
     compile_for_every_target(large("a", 32, BLKSP_F32), BLKSP_TIER_PORTABLE);
@@ -166,6 +176,7 @@ int main(void) {
         cmocka_unit_test(ragged_depth),
         cmocka_unit_test(unaligned_tf32),
         cmocka_unit_test(f64_and_blocks_of_8),
+        cmocka_unit_test(prefetched_fragments),
         cmocka_unit_test(plain_arithmetic),
         cmocka_unit_test(narrow_products),
         cmocka_unit_test(with_a_bias),
