@@ -225,6 +225,7 @@ static void add_narrow_cases(case_registry *registry) {
         {BF16, 128, {DENSE_N, DENSE_N, DENSE_N}, true},
         {TF32, 32, {SPARSE_N, DENSE_N, DENSE_T}, true},
         {F32, 4, {SPARSE_N, DENSE_N, DENSE_N}, true},
+        {F32, 16, {SPARSE_N, DENSE_N, DENSE_N}, true},
         {F64, 64, {DENSE_T, SPARSE_N, DENSE_N}, true},
     };
     static const matmul_scenario scenarios[] = {

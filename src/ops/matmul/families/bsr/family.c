@@ -304,8 +304,8 @@ static bool suits_standard_blocks(const design *d) {
     const bsp_matmul_problem *problem = &d->problem;
     if (!bsp_takes_gpu_kernels(d->traits) || d->own->slices != BSP_UNSET)
         return false;
-    if (problem->c.sparse) // Then no sum is split, so the blocks must fill the device.
-        return problem->block < BSP_SMALL_BLOCK &&
+    if (problem->c.layout) // Then no sum is split, so the blocks must fill the device.
+        return problem->c.sparse && problem->block < BSP_SMALL_BLOCK &&
                problem->c.layout->info.block_count >=
                    (int64_t)BUSY_BLOCKS * d->traits->info.compute_units;
     if (!problem->x.sparse)
