@@ -5,12 +5,15 @@ import itertools
 import math
 import shutil
 import subprocess
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.nn.attention.flex_attention import and_masks, noop_mask, or_masks
 
 import blksp as bs
+from blksp._functions import tracing
 from blksp._functions.tracing import trace
 from support import assert_close, assert_equal
 
@@ -156,6 +159,84 @@ def test_a_long_sequence_gets_wide_integers():
 
     short, long = (trace(mask_mod, None, torch.device("cpu"), [n])[0].mask for n in (99, 2**30))
     assert ("i64" in short, "i64" in long) == (False, True)
+
+
+def traced(function):
+    source, tensors = trace(None, function, torch.device("cpu"), [99])
+    return source, [x.tolist() for x in tensors]
+
+
+class Bias(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.settings = SimpleNamespace(factor=2)
+        self.table = torch.nn.Parameter(torch.rand(5))
+
+    def add(self, score, batch, head, query, key):
+        return score * self.settings.factor + self.table[head]
+
+
+def test_equal_functions_are_traced_once(monkeypatch):
+    def make():
+        slopes, bias, sides = torch.rand(5), Bias(), [4, 5]
+        near = and_masks(noop_mask, lambda b, h, q, k: all(n > 0 for n in sides) & (q > k))
+        return partial(
+            lambda s, b, h, q, k, cap: torch.where(
+                near(b, h, q, k), bias.add(s, b, h, q, k), slopes[h] * math.log(cap)
+            ),
+            cap=3.0,
+        ), [bias.table.tolist(), slopes.tolist()]
+
+    source, _ = traced(make()[0])
+    monkeypatch.setattr(tracing, "record", None)
+    function, values = make()
+    assert traced(function) == (source, values)
+
+
+FACTOR = 2
+
+
+def test_a_trace_follows_whatever_its_function_reads(monkeypatch):
+    bias, numbers, named, first = Bias(), [1], {"a": 1}, torch.rand(5)
+    number, second, flag, opaque, turn = 1, first, torch.tensor(1), Bias(), [0]
+    first.offset = 1
+
+    def by_default(s, b, h, q, k, factor=2):
+        return s * factor
+
+    def in_turn(s, b, h, q, k):
+        turn[0] = 1 - turn[0]
+        return s + turn[0]
+
+    functions = [
+        bias.add,
+        by_default,
+        lambda s, *_: s * FACTOR,
+        lambda s, *_: s + number,
+        lambda s, *_: s + sum(n * FACTOR for n in numbers),
+        lambda s, *_: s + named.get("a"),
+        lambda s, b, h, q, k: s + first[h] * second[q],
+        lambda s, b, h, q, k: s + (second * 2)[h],
+        lambda s, b, h, q, k: s + second.data[h],
+        lambda s, *_: s + len(second) + second.shape[0],
+        lambda s, *_: s + first.offset,
+        lambda s, *_: s + int(flag),
+        lambda s, *_: s + (x := opaque).settings.factor * x.training,
+        lambda s, *_: s + torch.is_grad_enabled(),
+    ]
+    before = [traced(function) for function in functions * 2][len(functions) :]
+    monkeypatch.setitem(globals(), "FACTOR", 3)
+    by_default.__defaults__ = (3,)
+    bias.settings.factor = opaque.settings.factor = numbers[0] = named["a"] = first.offset = 3
+    number, second = 2.5, torch.rand(6)
+    flag.data.fill_(3)
+    with torch.no_grad():
+        after = [traced(function) for function in functions]
+        monkeypatch.setattr(tracing, "_known", {})
+        assert after == [traced(function) for function in functions]
+    assert all(old != new for old, new in zip(before, after, strict=True))
+    turns = [traced(in_turn) for _ in range(4)]
+    assert turns[0] == turns[2] != turns[1] == turns[3]
 
 
 def test_masks_of_captured_tensors_on_the_device(device):

@@ -31,6 +31,10 @@ _OPERANDS = ("condition", "input", "other", "exponent")  # Keywords, in the orde
 _PLAIN_KEYWORDS = ("rounding_mode", "inplace")
 _QUERIES = ("__get__", "size", "dim", "__hash__", "is_floating_point")
 _CONVERSIONS = ("__bool__", "__index__", "__int__", "__float__", "item", "tolist")
+_FORMS = (torch.Size, torch.dtype, torch.device)
+
+# Those of the module torch that a recording sees.
+TORCH_FUNCTIONS = frozenset({*OPERATIONS, *_OF_NUMBERS, *(f"{kind}_like" for kind in _FILLS)})
 
 
 class _Part(NamedTuple):
@@ -173,9 +177,12 @@ class _Recording(TorchFunctionMode):
         name, operands = _Name(*_spell(function)), [*arguments, *keywords.values()]
         if name.text in _QUERIES:
             answer = function(*arguments, **keywords)
+            if name.text == "__get__" and not isinstance(answer, _FORMS):
+                self.body.depends_on_values = True
             is_device = isinstance(answer, torch.device) and self._is_traced(operands)
             return self.body.device if is_device else answer
         if not self._is_traced(operands) and not _is_of_scalars(name.text, operands):
+            self.body.depends_on_values = True
             return function(*arguments, **keywords)
         if name.is_reflected:
             arguments = (arguments[1], arguments[0], *arguments[2:])

@@ -66,6 +66,7 @@ class Body:
         self.device = device
         self.lines: list[str] = []
         self.values: list[Value] = []
+        self.depends_on_values = False  # Of a tensor, so the next trace may give other lines.
 
     def emit(
         self,
@@ -111,6 +112,7 @@ class Body:
         check_dtype("a captured tensor", tensor, ANY)
         if tensor.device != self.device:
             if tensor.dim() == 0 and tensor.is_cpu and not tensor.requires_grad:
+                self.depends_on_values = True
                 return self.constant(tensor.item())
             raise ValueError(
                 f"a captured tensor is on {tensor.device}, but must be on {self.device}"

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from blksp import _numbers
 from blksp._functions.tracing import trace
+from blksp._operands import replayed
 from blksp._runtime.torch_internals import never_compiled_alone
 from blksp.ops._dense_attention import read_tokens, with_batch
 from blksp.ops._flex_op import Functions, find_mask_blocks, flex_attend
@@ -34,19 +35,27 @@ def _own_side(side: int) -> int:
     return own
 
 
-def _listed(counts: Tensor, indices: Tensor, sides: Sequence[int], tokens: Sequence[int]) -> Tensor:
-    """One of a BlockMask's lists as a mask of the library's blocks. No value is read here."""
-    columns = -(-tokens[1] // sides[1])
-    counted = torch.arange(indices.shape[-1], device=indices.device) < counts[..., None]
+def _listed(
+    counts: Sequence[Tensor], lists: Sequence[Tensor], sides: Sequence[int], tokens: Sequence[int]
+) -> list[Tensor]:
+    """A BlockMask's lists as masks of the library's blocks. No value is read here.
+
+    Launches are what this costs, so lists of one shape go together.
+    """
+    if lists[0].shape != lists[-1].shape or counts[0].shape != counts[-1].shape:
+        return [_listed([n], [x], sides, tokens)[0] for n, x in zip(counts, lists, strict=True)]
+    columns, places = -(-tokens[1] // sides[1]), torch.stack(list(lists)).long()
+    slots = torch.arange(places.shape[-1], device=places.device)
+    counted = slots < torch.stack(list(counts)).unsqueeze(-1)
     # What is no column goes to a margin on either side.
-    places = (indices.long().clamp(-1, columns) + 1) * counted
-    grid = counted.new_zeros((*places.shape[:-1], columns + 2)).scatter_(-1, places, True)
-    grid = grid[(None,) * (4 - grid.dim())][..., 1:-1]
-    for axis, side, extent in zip((2, 3), sides, tokens, strict=True):
+    places = places.clamp_(-1, columns).add_(1) * counted
+    grids = counted.new_zeros(*places.shape[:-1], columns + 2).scatter_(-1, places, True)
+    grids = grids.narrow(-1, 1, columns)
+    for axis, side, extent in zip((-2, -1), sides, tokens, strict=True):
         if (own := _own_side(side)) != side:
-            starts = torch.arange(0, extent, own, device=grid.device)
-            grid = grid.index_select(axis, starts // side)
-    return grid
+            starts = torch.arange(0, extent, own, device=grids.device)
+            grids = grids.index_select(axis, starts // side)
+    return [x if x.dim() == 4 else x[(None,) * (4 - x.dim())] for x in grids.unbind()]
 
 
 def _read_block_mask(
@@ -61,10 +70,12 @@ def _read_block_mask(
             f"block_mask was made for {mask.seq_lengths[0]} queries and {mask.seq_lengths[1]} "
             f"keys, but there are {tokens[0]} and {tokens[1]}"
         )
-    blocks, full = _listed(mask.kv_num_blocks, mask.kv_indices, sides, tokens), None
-    if mask.full_kv_num_blocks is not None and mask.full_kv_indices is not None:
-        full = _listed(mask.full_kv_num_blocks, mask.full_kv_indices, sides, tokens)
-        blocks = blocks | full
+    if mask.full_kv_num_blocks is None or mask.full_kv_indices is None:
+        blocks, full = _listed([mask.kv_num_blocks], [mask.kv_indices], sides, tokens)[0], None
+    else:
+        counts = mask.kv_num_blocks, mask.full_kv_num_blocks
+        partial, full = _listed(counts, (mask.kv_indices, mask.full_kv_indices), sides, tokens)
+        blocks = partial | full
     # A selection would share fewer among neighbouring heads, but mask_mod made them for others.
     if blocks.shape[1] != 1 and blocks.shape[1] != heads:
         raise ValueError(
@@ -79,6 +90,12 @@ def _require_equal_heads(query: Tensor, key: Tensor) -> None:
             f"query has {query.shape[1]} heads and key has {key.shape[1]}, but they must have as "
             "many unless enable_gqa is set"
         )
+
+
+@replayed
+def _attend(*arguments: Any) -> Any:
+    """The op's arguments, without the tensors that the functions do not have."""
+    return flex_attend(*arguments[:7], *Functions(*arguments[7:]))
 
 
 @never_compiled_alone
@@ -97,9 +114,9 @@ def flex_attention(
 ) -> Any:
     """PyTorch's `flex_attention`, with no need of `torch.compile`. See docs/flex-attention.md.
 
-    Each call runs `score_mod` and the mask's `mask_mod` once, on stand-ins. Kernels are compiled
-    again only if they then compute something else: a captured tensor may change, but a captured
-    number is part of the kernel. `kernel_options` tune PyTorch's kernels, and have no effect here.
+    `score_mod` and the mask's `mask_mod` are traced on stand-ins. Kernels are compiled again only
+    if they compute something else: a captured tensor may change, but a captured number is part of
+    the kernel. `kernel_options` tune PyTorch's kernels, and have no effect here.
     """
     q = read_tokens("query", query)
     k, v = read_tokens("key", key, q), read_tokens("value", value, q)
@@ -115,10 +132,11 @@ def flex_attention(
     )
     mask_mod = None if block_mask is None else block_mask.mask_mod
     source, tensors = trace(mask_mod, score_mod, q.device, (*q.shape[:2], *tokens))
-    o, lse = flex_attend(
+    o, lse = _attend(
         *(q, with_batch(k, q.shape[0]), with_batch(v, q.shape[0]), *visited),
         None if scale is None else _numbers.real("scale", scale),
-        *Functions(*source, *tensors),
+        *source,
+        *tensors,
     )
     if return_aux is not None:
         from torch.nn.attention.flex_attention import AuxOutput
