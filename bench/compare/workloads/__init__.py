@@ -4,9 +4,9 @@ from functools import cache
 from typing import Any
 
 from ..workload import Setup, Workload
-from . import experts, host, masked, models, ops, paged, products, pruned, selected
+from . import experts, host, masked, models, ops, paged, products, pruned, sdpa, selected
 
-KINDS = selected, paged, masked, experts, pruned, host, models, products, ops
+KINDS = selected, paged, masked, sdpa, experts, pruned, host, models, products, ops
 
 
 @cache
