@@ -5,8 +5,13 @@ binary digits, since a moving average of a model's buffers would truncate intege
 
 A warm layer must not wait for a comparison, and collectives leave the version counter as it is.
 So a GPU buffer is marked after each comparison, and compared again when it has lost the mark.
+
+A pointer that was exported earlier writes without asking. So a buffer is not marked while anything
+else holds it, as an export does. Its `twin`, the layer's empty buffer, goes wherever it goes, and
+so tells how many holders are usual.
 """
 
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +26,7 @@ from blksp._runtime.handles import registry
 from blksp._runtime.torch_internals import (
     active_ddp_module,
     constant_when_traced,
+    count_holders,
     has_values,
     is_marked_unwritten,
     mark_unwritten,
@@ -30,7 +36,7 @@ from blksp._runtime.torch_internals import (
 # Modules with a buffer `pattern`, whose property `layout` follows it.
 layers: WeakSet[nn.Module] = WeakSet()
 
-Claim = tuple[Tensor, Layout]
+Claim = tuple[Tensor, Layout, bool]  # True if something else holds the buffer.
 
 _lock = threading.Lock()
 _read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell when it is gone.
@@ -71,7 +77,7 @@ def _stand_ins(buffer: Tensor) -> comparison.Pair:
     return notes["blksp_stand_ins"]
 
 
-def holds(buffer: Tensor, layout: Layout) -> bool:
+def holds(buffer: Tensor, twin: Tensor, layout: Layout) -> bool:
     """Whether the buffer has the blocks of `layout`. Under capture, the graph asserts it."""
     if comparison.is_capturing(buffer) and fits(buffer, layout):
         registry.pin(layout.handle)
@@ -86,8 +92,9 @@ def holds(buffer: Tensor, layout: Layout) -> bool:
     if not layout.block_count:  # No memory to mark, and nothing to compare.
         _stand_ins(buffer)  # Made under capture, they would be filled again in each replay.
         return True
-    others = _broadcast_with(buffer)
-    return (bool(others) and _confirm([(buffer, layout), *others])) or _confirm([(buffer, layout)])
+    is_held = _is_held(buffer, twin)
+    own, others = (buffer, layout, is_held), [] if is_held else _broadcast_with(buffer)
+    return (bool(others) and _confirm([own, *others])) or _confirm([own])
 
 
 @constant_when_traced
@@ -98,8 +105,8 @@ def update_layers(buffer: Tensor) -> None:
             _ = layer.layout
 
 
-def check_compiled(buffer: Tensor, layout: Layout) -> None:
-    if not holds(buffer, layout):
+def check_compiled(buffer: Tensor, twin: Tensor, layout: Layout) -> None:
+    if not holds(buffer, twin, layout):
         update_layers(buffer)
         raise RuntimeError(
             "a layer's pattern was overwritten after this code had been compiled for it: call "
@@ -142,31 +149,39 @@ def _last_layout(buffer: Tensor) -> Layout | None:
     return notes.get(_place(buffer)) if notes else None
 
 
+def _is_held(buffer: Tensor, twin: Tensor) -> bool:
+    return any(map(operator.gt, count_holders(buffer), count_holders(twin)))
+
+
 def _broadcast_with(buffer: Tensor) -> list[Claim]:
     """DistributedDataParallel writes all buffers before each forward. One wait serves them all."""
     model = active_ddp_module() if comparison.is_on_gpu(buffer) else None
-    return [
-        (other, layout)
-        for other in (model.buffers() if model is not None else ())
-        if other is not buffer
-        and other.device == buffer.device
-        and other.layout == torch.strided
-        and has_values(other)
-        and not is_marked_unwritten(other)
-        and (layout := _last_layout(other))
-    ]
+    claims: list[Claim] = []
+    layer: Any
+    for layer in filter(layers.__contains__, model.modules() if model is not None else ()):
+        other, twin = layer.pattern, layer.dense_shape
+        if (
+            other is not buffer
+            and other.device == buffer.device
+            and not is_marked_unwritten(other)
+            and not _is_held(other, twin)
+            and (layout := _last_layout(other))
+        ):
+            claims.append((other, layout, False))
+    return claims
 
 
 def _confirm(claims: Sequence[Claim]) -> bool:
-    pairs = [(buffer, _expected(layout, buffer.device)) for buffer, layout in claims]
+    pairs = [(buffer, _expected(layout, buffer.device)) for buffer, layout, _ in claims]
     if not comparison.Comparison(pairs).wait():
         return False
     if comparison.is_on_gpu(claims[0][0]):
         with _lock:
-            for buffer, layout in claims:
+            for buffer, layout, is_held in claims:
                 notes = vars(buffer.untyped_storage())
                 if not is_marked_unwritten(buffer):
                     notes.pop("blksp_layouts", None)
-                    mark_unwritten(buffer)
+                    if not is_held:
+                        mark_unwritten(buffer)
                 notes.setdefault("blksp_layouts", {})[_place(buffer)] = layout
     return True

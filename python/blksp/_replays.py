@@ -4,6 +4,7 @@ Calls with one signature differ only in the addresses and the values of their te
 is recorded, and the later ones go straight to the library. None may need a gradient.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -11,9 +12,9 @@ import torch
 from torch import Tensor
 
 from blksp._layout import Layout
-from blksp._runtime.devices import device_for
+from blksp._runtime.device import Replay
 from blksp._runtime.primitive import PLAIN_TYPES
-from blksp._runtime.recorder import Recorder, Replay, current, repeat
+from blksp._runtime.recorder import Recorder, current
 from blksp._runtime.torch_internals import (
     is_any_autocast_on,
     is_dispatcher_watched,
@@ -30,6 +31,7 @@ containers: set[type] = set()  # Classes whose attributes are arguments.
 
 _SCALARS = frozenset({bool, int, float, str})
 _known: dict[tuple[Any, ...], Replay | bool] = {}  # True if its next call is to be recorded.
+os.register_at_fork(after_in_child=_known.clear)  # Their devices stay behind.
 
 
 def _sign(
@@ -42,7 +44,10 @@ def _sign(
         elif kind in PLAIN_TYPES:
             if item.requires_grad and torch.is_grad_enabled():
                 return False
-            signature += item.dtype, item.shape, item.stride(), item.device, item.is_neg()
+            dtype = item.dtype
+            signature += dtype, item.shape, item.stride(), item.device, item.is_neg()
+            if dtype is torch.float32:
+                signature.append(allows_tf32(item))
             tensors.append(item)
         elif kind in _SCALARS:
             signature += kind, item
@@ -74,10 +79,10 @@ def run(function: Prepared[R], arguments: tuple[Any, ...], keywords: dict[str, A
     if not (is_signed and tensors):
         return function(arguments, keywords)
     # A record cannot tell arguments of one address apart.
-    key = (*signature, *map(addresses.index, addresses), any(map(allows_tf32, tensors)))
-    known = _known.get(key)
-    if isinstance(known, Replay):
-        result: R | None = device_for(tensors[0].device).run(repeat, (known, tensors))
+    signature += map(addresses.index, addresses)
+    known = _known.get(key := tuple(signature))
+    if type(known) is Replay:
+        result: R | None = known.device.repeat(known, tensors)
         if result is not None:
             return result
     elif known:

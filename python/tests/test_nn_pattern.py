@@ -14,6 +14,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import blksp as bs
 from blksp._runtime import comparison
+from blksp._runtime.torch_internals import is_marked_unwritten
 from blksp.nn import BlockSparseLinear
 from support import S, assert_close, assert_equal, expand, layout_of
 
@@ -197,6 +198,46 @@ def test_a_buffer_on_the_cpu_is_compared_in_each_call():
     assert_computes_with(0, layer)
     alias.copy_(PATTERNS[1])
     assert_computes_with(1, layer)
+
+
+class CudaArray:
+    """Keeps what CuPy and Numba do: the tensor, and its address."""
+
+    def __init__(self, tensor):
+        self.owner, self.address = tensor, tensor.data_ptr()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize(
+    "export", [torch.from_dlpack, lambda x: torch.from_dlpack(x.detach()), CudaArray]
+)
+def test_a_layer_follows_a_pointer_that_was_exported_earlier(device, waits, export, is_compiled):
+    torch.compiler.reset()
+    layer = layer_of(0, device)
+    run = (
+        torch.compile(layer.forward, backend="aot_eager", fullgraph=True) if is_compiled else layer
+    )
+    assert_computes_with(0, layer, run)
+    alias = export(layer.pattern)
+    for _ in range(2):
+        assert_computes_with(0, layer, run)
+    assert not is_marked_unwritten(layer.pattern)
+    if isinstance(alias, torch.Tensor):
+        alias.copy_(PATTERNS[1])
+        if is_compiled:
+            with pytest.raises(RuntimeError, match="overwritten"):
+                assert_computes_with(1, layer, run)
+        assert_computes_with(1, layer, run)
+        alias.copy_(PATTERNS[0])
+        assert_computes_with(0, layer)
+
+    del alias
+    state = layer.state_dict()  # It holds the buffer too, but no pointer.
+    through_a_file(state)
+    for _ in range(2):
+        waits.clear()
+        assert_computes_with(0, layer, run)
+    assert waits == []
 
 
 @pytest.mark.usefixtures("waits")
@@ -389,6 +430,10 @@ def run_as_a_rank(device):
     first = y.clone()
     distributed.broadcast(first, 0)
     assert_equal(y, first)
+
+    apart = nn.parallel.DistributedDataParallel(layer_of(rank, device), broadcast_buffers=False)
+    with pytest.raises(RuntimeError, match="the ranks have different patterns"):
+        apart(torch.ones(4, 40, device=device))
 
     # A collective of the program's own, which no version counter records.
     layer, mask = layer_of(rank, device), MASKS[rank].to(device)

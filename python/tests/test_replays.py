@@ -10,6 +10,7 @@ import torch
 import blksp as bs
 from blksp import _replays
 from blksp._runtime import handles
+from blksp._runtime.device import Device
 from support import S, as_layout, assert_equal, blocks, random_layout
 
 TRIANGLE = as_layout(torch.ones(1, 2, 2).tril())
@@ -18,9 +19,9 @@ TRIANGLE = as_layout(torch.ones(1, 2, 2).tril())
 @pytest.fixture
 def replays(monkeypatch):
     """Has an entry for each call that was replayed."""
-    made, repeat = [], _replays.repeat
+    made, repeat = [], Device.repeat
     monkeypatch.setattr(_replays, "_known", {})
-    monkeypatch.setattr(_replays, "repeat", lambda *given: made.append(None) or repeat(*given))
+    monkeypatch.setattr(Device, "repeat", lambda *given: made.append(None) or repeat(*given))
     return made
 
 

@@ -1,6 +1,7 @@
 """Pruning whole models, pruning during training, and loading the result."""
 
 import copy
+import gc
 import os
 import subprocess
 import sys
@@ -317,6 +318,57 @@ def test_load_sparse_does_not_break_a_tie():
         load_sparse(model, saved.state_dict())
 
 
+@pytest.fixture
+def _one_rank():
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    yield
+    gc.collect()
+    distributed.destroy_process_group()
+
+
+@pytest.mark.usefixtures("_one_rank")
+@pytest.mark.parametrize("way", ["prune", "sparsify", "load", "load_sparse", "unpickled"])
+def test_a_wrapper_from_before_a_pruning_cannot_train(device, way):
+    model, other, x = mlp(device), mlp(device), torch.randn(4, 40, device=device)
+    sparsify(other, S, 0.25)
+    if way not in ("sparsify", "load_sparse"):
+        sparsify(model, S, 0.5)
+    stale = nn.parallel.DistributedDataParallel(model)
+    if way == "unpickled":
+        stale = copy.deepcopy(stale)
+        model = stale.module
+    if way.startswith("load"):
+        (load_sparse if way == "load_sparse" else nn.Module.load_state_dict)(
+            model, other.state_dict()
+        )
+    elif way == "sparsify":
+        sparsify(model, S, 0.25)
+    else:
+        model[0].prune(0.25)
+    with pytest.raises(RuntimeError, match="wrap the model anew"):
+        stale(x)
+    with torch.no_grad():
+        assert_equal(stale(x), model(x))
+    new = nn.parallel.DistributedDataParallel(model)
+    model.load_state_dict(other.state_dict() if way.startswith("load") else model.state_dict())
+    for _ in range(2):
+        new(x).sum().backward()
+
+
+@pytest.mark.parametrize("way", ["sparsify", "load_sparse"])
+def test_an_optimizer_that_lacks_the_new_weights_cannot_step(device, way):
+    model, other, x = mlp(device), mlp(device), torch.randn(4, 40, device=device)
+    dense, optimizer = nn.Sequential(*model), torch.optim.SGD(model.parameters())
+    sparsify(other, S, 0.5)
+    sparsify(model, S, 0.5) if way == "sparsify" else load_sparse(model, other.state_dict())
+    model(x).sum().backward()
+    with pytest.raises(RuntimeError, match="would not train the new one"):
+        optimizer.step()
+    torch.optim.SGD(model.parameters()).step()
+    dense(x).sum().backward()
+    optimizer.step()
+
+
 def test_fsdp2_on_two_ranks(tmp_path):
     command = [sys.executable, __file__, str(tmp_path / "store")]
     ranks = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]
@@ -365,6 +417,20 @@ def run_as_a_rank(store, rank):
         model.load_state_dict(restored.state_dict())
     with pytest.raises(TypeError, match="wrap that anew"):
         sparsify(nn.parallel.DistributedDataParallel(twin), S, 0.1)
+
+    torch.manual_seed(rank)
+    apart, uneven = mlp("cpu"), mlp("cpu")
+    sparsify(apart, S, 0.4)
+    sparsify(uneven, S, (0.4, 0.7)[rank])
+    with pytest.raises(RuntimeError, match="the ranks have different numbers of blocks"):
+        fully_shard(uneven, mesh=mesh)
+    patterns = {name: buffer.clone() for name, buffer in apart.named_buffers()}
+    fully_shard(apart, mesh=mesh)
+    with pytest.raises(RuntimeError, match="the ranks have different patterns"):
+        apart(x)
+    other.load_state_dict(patterns if rank else {}, strict=False)
+    with pytest.raises(RuntimeError, match="the ranks have different patterns"):
+        other(x)
     distributed.destroy_process_group()
 
 

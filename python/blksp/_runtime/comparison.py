@@ -8,7 +8,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from blksp._runtime.torch_internals import assert_on_device, concatenate, unobserved
+from blksp._runtime.torch_internals import (
+    assert_on_device,
+    concatenate,
+    current_stream,
+    is_stream_capturing,
+    unobserved,
+)
 
 Pair = tuple[Tensor, Tensor]  # A tensor, and the values that it should hold.
 
@@ -19,7 +25,8 @@ def is_on_gpu(tensor: Tensor) -> bool:
 
 
 def is_capturing(tensor: Tensor) -> bool:
-    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    # The default stream cannot be captured, and costs no question to the driver.
+    return tensor.is_cuda and current_stream(tensor.get_device()) != 0 and is_stream_capturing()
 
 
 def _are_equal(pairs: Sequence[Pair]) -> Tensor:

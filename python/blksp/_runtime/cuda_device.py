@@ -13,7 +13,12 @@ from blksp._runtime.device import Device, describe, readable, span_bytes
 from blksp._runtime.handles import registry
 from blksp._runtime.library import check, create, lib
 from blksp._runtime.reports import check_bounds
-from blksp._runtime.torch_internals import current_stream
+from blksp._runtime.torch_internals import (
+    current_device,
+    current_stream,
+    empty_on_current_device,
+    is_stream_capturing,
+)
 
 MOST_BUFFERS = 8192
 
@@ -95,13 +100,24 @@ class CudaDevice(Device):
             self._bounds_found = c_int32.from_address(address)
         return self._bounds_report
 
+    def _new_tensor(
+        self,
+        model: Tensor | None,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: torch.dtype,
+    ) -> Tensor:
+        if current_device() == self._index:
+            return empty_on_current_device(shape, strides, dtype)
+        return torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
+
     def _begin(self) -> None:
         stream = current_stream(self._index)
         if stream != self._stream:
             check(lib.cuda_set_stream(self.context, stream))
             self._stream = stream
         # The default stream cannot be captured.
-        is_capturing = stream != 0 and torch.cuda.is_current_stream_capturing()
+        is_capturing = stream != 0 and is_stream_capturing()
         if is_capturing != self.is_capturing:
             check(lib.context_hold_plans(self.context, is_capturing))
             self.is_capturing = is_capturing
@@ -119,7 +135,7 @@ class CudaDevice(Device):
 
     def _allocate(self, user: int | None, context: int, size: int, out: int) -> int:
         try:
-            scratch = torch.empty(size, dtype=torch.uint8, device=self._device)
+            scratch = self._new_tensor(None, (size,), (1,), torch.uint8)
             self._in_use.append(scratch)
             c_void_p.from_address(out).value = self.input_buffer(scratch, size)
         except BaseException as error:  # It cannot pass through C, so `call` raises it.

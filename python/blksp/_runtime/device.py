@@ -3,8 +3,10 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from ctypes import c_void_p
+from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from blksp._layout import Layout
@@ -14,6 +16,17 @@ from blksp._runtime.library import create, lib
 R = TypeVar("R")
 
 Description = bytes | int | None  # A blksp_tensor, or its address.
+
+
+class Replay(NamedTuple):
+    """A call of the library, whose tensors are described in memory that can be rewritten."""
+
+    device: "Device"
+    function: Callable[..., int]
+    arguments: tuple[Any, ...]
+    inputs: list[tuple[c_void_p, int, int]]  # A description's buffer, which tensor, its bytes.
+    outputs: list[tuple[c_void_p, int, tuple[int, ...], tuple[int, ...], torch.dtype, type]]
+    pick: Callable[[list[Tensor]], Any]  # The result, from the outputs.
 
 
 class Device:
@@ -51,6 +64,28 @@ class Device:
                 warnings.warn(f"blksp: {notice.decode(errors='replace')}", stacklevel=2)
         return result
 
+    def repeat(self, replay: Replay, tensors: list[Tensor]) -> Any:
+        """Makes the call on these tensors. Under capture it gives None: layouts must be pinned."""
+        _, function, arguments, inputs, outputs, pick = replay
+        with self._lock:
+            try:
+                self._begin()
+                if self.is_capturing:
+                    return None
+                for field, position, size in inputs:
+                    field.value = self.input_buffer(tensors[position], size)
+                made = []
+                for field, size, shape, strides, dtype, kind in outputs:
+                    tensor = self._new_tensor(tensors[0], shape, strides, dtype)
+                    field.value = self.output_buffer(tensor, size)
+                    if kind is not Tensor:
+                        tensor.__class__ = kind
+                    made.append(tensor)
+                self.call(function, *arguments)
+            finally:
+                self._end()
+        return pick(made)
+
     def input(self, tensor: Tensor | None, layout: Layout | None = None) -> Description:
         """The blksp_tensor of a tensor that is compressed on `layout`, or else dense."""
         return None
@@ -80,6 +115,11 @@ class Device:
     def bounds_report(self) -> int | None:
         """For lengths and ends. A device that does not wait reads it before each operation."""
         return self.index_report() if self.computes else None
+
+    def _new_tensor(
+        self, model: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+    ) -> Tensor:
+        return model.new_empty_strided(shape, strides, dtype=dtype)
 
     def _begin(self) -> None:
         """Prepares for an operation."""

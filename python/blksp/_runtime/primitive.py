@@ -109,7 +109,13 @@ class Primitive:
         return self._compute(arguments)
 
     def _compute(self, arguments: Sequence[Any]) -> Any:
-        device = arguments[0].device
+        device = device_for(self._common_device(arguments))
+        if recorder := current.recorder:
+            return device.run(recorder.run, (self._function, *arguments))
+        return device.run(self._function, arguments)
+
+    def _common_device(self, arguments: Sequence[Any]) -> torch.device:
+        device: torch.device = arguments[0].device
         for position in self._beside_first:
             tensor = arguments[position]
             if tensor is not None and tensor.device != device:
@@ -117,9 +123,7 @@ class Primitive:
                     f"{self._names[position]} is on {tensor.device} and {self._names[0]} on "
                     f"{device}, but they must be on the same device"
                 )
-        if recorder := current.recorder:
-            return device_for(device).run(recorder.run, (self._function, *arguments))
-        return device_for(device).run(self._function, arguments)
+        return device
 
     def _dispatch(self, arguments: Sequence[Any]) -> Any:
         encoded = list(arguments)

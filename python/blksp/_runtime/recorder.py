@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import addressof, c_void_p, create_string_buffer
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from blksp._layout import Layout
-from blksp._runtime.device import Description, Device, readable, span_bytes
+from blksp._runtime.device import Description, Device, Replay, readable, span_bytes
 
 # These answer the same in each call. Any other question to the device may be about values.
 _CONSTANT = frozenset({"bounds_report", "computes", "waits"})
@@ -20,34 +20,6 @@ class _Current(threading.local):
 
 
 current = _Current()
-
-
-class Replay(NamedTuple):
-    """A call of the library, whose tensors are described in memory that can be rewritten."""
-
-    function: Callable[..., int]
-    arguments: tuple[Any, ...]
-    inputs: list[tuple[c_void_p, int, int]]  # A description's buffer, which tensor, its bytes.
-    outputs: list[tuple[c_void_p, int, torch.Size, tuple[int, ...], torch.dtype, type]]
-    results: int | list[int]  # Among the outputs.
-
-
-def repeat(device: Device, replay: Replay, tensors: list[Tensor]) -> Any:
-    """An operation for `device.run`. Under capture it gives None, since layouts must be pinned."""
-    if device.is_capturing:
-        return None
-    function, arguments, inputs, outputs, results = replay
-    for field, position, size in inputs:
-        field.value = device.input_buffer(tensors[position], size)
-    made = []
-    for field, size, shape, strides, dtype, kind in outputs:
-        tensor = tensors[0].new_empty_strided(shape, strides, dtype=dtype)
-        field.value = device.output_buffer(tensor, size)
-        if kind is not Tensor:
-            tensor.__class__ = kind
-        made.append(tensor)
-    device.call(function, *arguments)
-    return made[results] if isinstance(results, int) else tuple([made[i] for i in results])
 
 
 class Recorder:
@@ -115,11 +87,11 @@ class Recorder:
             positions.append(wholes.index((x.data_ptr(), x.nbytes)))
             tensors[positions[-1]] = x  # It may be a view of another shape.
         outputs = [
-            (field, x.nbytes, x.shape, x.stride(), x.dtype, type(x))
+            (field, x.nbytes, tuple(x.shape), x.stride(), x.dtype, type(x))
             for (field, _), x in zip(self._outputs, tensors, strict=True)
         ]
-        results = positions if isinstance(result, tuple) else positions[0]
-        return Replay(*self._calls[0], self._inputs, outputs, results)
+        pick = itemgetter(*positions)
+        return Replay(self._device, *self._calls[0], self._inputs, outputs, pick)
 
     def _keep(self, described: Any, layout: Layout | None) -> c_void_p:
         """The first field of a copy of a blksp_tensor, which is its buffer."""

@@ -20,6 +20,7 @@ ignore_subclasses: Callable[[], Any] = torch._C.DisableTorchFunctionSubclass
 
 is_any_autocast_on: Callable[[], bool] = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 
+_use_count: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
@@ -39,6 +40,11 @@ current_stream: Callable[[int], int] = getattr(
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
+current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+is_stream_capturing: Callable[[], bool] = torch.cuda.graphs._cuda_isCurrentStreamCapturing  # type: ignore[attr-defined]
+
+# Takes a shape, strides and a dtype. Inductor's code allocates so, without the dispatcher.
+empty_on_current_device: Callable[..., torch.Tensor] = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 
 def is_dispatcher_watched() -> bool:
@@ -81,6 +87,22 @@ def mark_unwritten(tensor: torch.Tensor) -> None:
 def active_ddp_module() -> torch.nn.Module | None:
     """The DistributedDataParallel whose forward is running."""
     return getattr(torch.nn.parallel.DistributedDataParallel, "_active_ddp_module", None)
+
+
+def reduced_by(wrapper: torch.nn.Module) -> Sequence[torch.Tensor]:
+    """The parameters with which a DistributedDataParallel was made."""
+    return getattr(wrapper, "_module_parameters", ())
+
+
+def is_held_by_autograd(parameter: torch.Tensor) -> bool:
+    """As it is by a DistributedDataParallel that reduces it, and by a live graph."""
+    return _use_count(parameter) > 1
+
+
+def count_holders(tensor: torch.Tensor) -> tuple[int, int, int]:
+    """The references to its Python object, to its C++ object and to its storage."""
+    of_storage = torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
+    return sys.getrefcount(tensor), _use_count(tensor), of_storage
 
 
 def is_forward_ad_on() -> bool:

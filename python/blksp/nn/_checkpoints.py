@@ -32,13 +32,15 @@ def load_sparse(model: nn.Module, state_dict: Mapping[str, Any]) -> None:
         for layer, names in layers.items():
             new = _layer_for(state, layer, names, obstacles.get(layer))
             if new is not layer:
-                replaced.append(layer)
+                replaced.append((layer, new))
                 _replacement.put(model, names, new)
         _complete_and_check(state, model)
     except BaseException:
-        for layer in replaced:
+        for layer, _ in replaced:
             _replacement.put(model, layers[layer], layer)
         raise
+    for layer, new in replaced:
+        _replacement.retire(layer, new)
     model.load_state_dict(state)
     _replacement.turn_off_fused_paths(model)
 

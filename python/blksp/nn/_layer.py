@@ -19,7 +19,7 @@ from blksp._runtime.torch_internals import (
 )
 from blksp._traced_layouts import as_data
 from blksp.layouting._from_data import block_mask
-from blksp.nn import _pruning
+from blksp.nn import _pruning, _ranks
 from blksp.nn._coordinates import read_coordinates
 from blksp.ops import _linear, to_dense, to_sparse
 
@@ -87,10 +87,11 @@ class BlockSparseLinear(nn.Module):
         if is_dynamo_compiling():
             _pattern_buffers.update_layers(self.pattern)
             return as_data(self._layout)
-        pattern: Any = self._buffers["pattern"]
-        if has_values(pattern) and not _pattern_buffers.holds(pattern, self._layout):
+        buffers: Any = self._buffers
+        pattern, twin = buffers["pattern"], buffers["dense_shape"]
+        if has_values(pattern) and not _pattern_buffers.holds(pattern, twin, self._layout):
             self._layout = self._read("pattern", pattern)
-            _pattern_buffers.holds(pattern, self._layout)  # So that the next call is warm.
+            _pattern_buffers.holds(pattern, twin, self._layout)  # So that the next call is warm.
         return self._layout
 
     @layout.setter
@@ -136,6 +137,7 @@ class BlockSparseLinear(nn.Module):
             return
         weight, grad = self.weight, self.weight.grad
         kept = new.to_mask()[old.to_mask()]
+        _ranks.retire_wrappers(weight)
         _pruning.resize(weight, weight[kept])
         weight.grad = None if grad is None else grad[kept]
         if optimizer is not None:
@@ -148,16 +150,23 @@ class BlockSparseLinear(nn.Module):
         return to_dense(self.weight, layout, layout.block_size)[0]
 
     def forward(self, x: Tensor) -> Tensor:
-        pattern = self.pattern if is_dynamo_compiling() or is_dispatcher_watched() else None
-        return _forward(x, self.weight, self.bias, self.layout, pattern)
+        is_traced = is_dynamo_compiling() or is_dispatcher_watched()
+        buffers = (self.pattern, self.dense_shape) if is_traced else ()
+        return _forward(x, self.weight, self.bias, self.layout, *buffers)
 
     def extra_repr(self) -> str:
         return f"{self.layout}, bias={self.bias is not None}"
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Only with this does FSDP2 set the weight through `register_parameter`."""
+        super().__setattr__(name, value)
+
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        old = self._parameters.get(name)
         super().register_parameter(name, param)
         if name == "weight" and param is not None and "pattern" in self._buffers:
             self._move_buffers_to(param)
+            _ranks.compare_shards(self, old, param)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -186,12 +195,19 @@ class BlockSparseLinear(nn.Module):
             self._make_buffers(layout, self.pattern.device)
         return self
 
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """An alias of the pattern would count as an export, and have each call compare it."""
+        super()._save_to_state_dict(state, prefix, keep_vars)
+        state[prefix + "pattern"], state[prefix + "dense_shape"] = self.pattern, self.dense_shape
+
     def _load_from_state_dict(
         self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *others: Any
     ) -> None:
         self._upgrade_state(state, prefix)
         layout = self._check_state(state, prefix)
+        _ranks.forget_agreement(self)
         if self._is_resized_by(state, prefix):
+            _ranks.retire_wrappers(self.weight)
             blocks = self.weight.new_empty(layout.compressed_shape)
             if metadata.get("assign_to_params_buffers"):
                 self.weight = nn.Parameter(blocks, self.weight.requires_grad)
@@ -200,6 +216,8 @@ class BlockSparseLinear(nn.Module):
         given = state.get(prefix + "pattern")
         if isinstance(given, Tensor) and has_values(given):  # In memory of its own.
             state[prefix + "pattern"] = _pattern_buffers.new_buffer(layout, given.device)
+            if isinstance(state.get(prefix + "dense_shape"), Tensor):  # Nobody else may hold it.
+                state[prefix + "dense_shape"] = given.new_empty(self.dense_shape.shape)
         if not _pattern_buffers.fits(self.pattern, layout):
             self.layout = layout
         elif metadata.get("assign_to_params_buffers") and layout != self._layout:
@@ -266,12 +284,12 @@ def blocks_of(matrix: Tensor, layout: Layout) -> Tensor:
 
 @replayed
 def _forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, layout: Layout, pattern: Tensor | None
+    x: Tensor, weight: Tensor, bias: Tensor | None, layout: Layout, *buffers: Tensor
 ) -> Tensor:
     _, out_features, in_features = layout.shape
     compressed("weight", weight, "layout", layout, layout.block_size, FLOATS, any_block=True)
     if x.dim() == 0 or x.shape[-1] != in_features:
         raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {in_features} features")
     rows = x.reshape(math.prod(x.shape[:-1]), in_features)
-    y = _linear.linear(rows, weight, bias, None, layout, None, pattern)
+    y = _linear.linear(rows, weight, bias, None, layout, None, buffers)
     return y.view(*x.shape[:-1], out_features)

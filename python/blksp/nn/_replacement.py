@@ -1,14 +1,24 @@
 """Which of a model's layers a BlockSparseLinear may stand in for, and the exchange."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import cache
+from typing import Any
 
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from blksp import _dense_layers
 from blksp._runtime.torch_internals import has_values
+from blksp.nn import _ranks
 from blksp.nn._layer import BlockSparseLinear
 from blksp.nn._weight_readers import read_layers
+
+_successors = WeakTensorKeyDictionary()  # For each replaced weight, a weak reference to the new.
 
 
 def linear_layers(model: nn.Module) -> dict[nn.Module, list[str]]:
@@ -74,6 +84,39 @@ def put(model: nn.Module, names: list[str], layer: nn.Module) -> None:
     for name in names:
         parent, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(parent), attribute, layer)
+
+
+def retire(old: nn.Module, new: nn.Module) -> None:
+    """Whatever still trains `old` in the place of `new` fails from now on."""
+    _watch_optimizers()
+    for parameter in old.parameters():
+        if parameter is not new.bias:
+            _ranks.retire_wrappers(parameter)
+            _successors[parameter] = weakref.ref(new.weight)
+
+
+@cache
+def _watch_optimizers() -> None:
+    register_optimizer_step_pre_hook(_check_optimizer)
+
+
+def _check_optimizer(optimizer: Optimizer, *_: Any) -> None:
+    if is_dynamo_compiling() or not _successors:
+        return
+    held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    for old, successor in list(_successors.items()):
+        new = successor()
+        is_left_out = id(old) in held and id(new) not in held
+        # The old layer may still be trained in another model.
+        if is_left_out and not _has_gradient(old) and _has_gradient(new):
+            raise RuntimeError(
+                "this optimizer has a weight that a sparse one has replaced, and would not train "
+                "the new one: pass it to sparsify, or make it afterwards"
+            )
+
+
+def _has_gradient(weight: Tensor | None) -> bool:
+    return weight is not None and weight.grad is not None and bool(weight.grad.any())
 
 
 def turn_off_fused_paths(model: nn.Module) -> None:

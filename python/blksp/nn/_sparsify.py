@@ -60,7 +60,9 @@ def sparsify(
         if isinstance(layer, BlockSparseLinear):
             layer.prune(density, optimizer)
         else:
-            _replacement.put(model, names, _pruned_copy(layer, size, density, optimizer))
+            new = _pruned_copy(layer, size, density, optimizer)
+            _replacement.put(model, names, new)
+            _replacement.retire(layer, new)
     _replacement.turn_off_fused_paths(model)
     return pruned
 

@@ -29,13 +29,14 @@ def _linear(
     layout_weight: Layout | None,
     layout_y: Layout | None,
     pattern: Tensor | None,
+    twin: Tensor | None,
 ) -> Tensor:
     """A tensor without a layout is a dense matrix, of rank 2.
 
-    `pattern` is a layer's buffer, which traced code must check against `layout_weight` as it runs.
+    The last two are a layer's buffers, which traced code checks against `layout_weight` as it runs.
     """
-    if pattern is not None and layout_weight and device.computes:
-        check_compiled(pattern, layout_weight)
+    if pattern is not None and twin is not None and layout_weight and device.computes:
+        check_compiled(pattern, twin, layout_weight)
     features = layout_weight.shape[1] if layout_weight else weight.shape[0]
     y = x.new_empty(layout_y.compressed_shape if layout_y else (x.shape[0], features))
     device.call(
@@ -109,8 +110,10 @@ def _linear_backward_gradient(
         pairs = [(of_x, call.weight), (call.x, of_weight)]
         pairs = [(x, weight) for x, weight in pairs if x is not None and weight is not None]
         first, *others = pairs or [(torch.zeros_like(call.x), call.weight)]
-        total = _linear(*first, of_bias, *layouts, None)
-        found["grad_y"] = sum((_linear(*pair, None, *layouts, None) for pair in others), total)
+        total = _linear(*first, of_bias, *layouts, None, None)
+        found["grad_y"] = sum(
+            (_linear(*pair, None, *layouts, None, None) for pair in others), total
+        )
     return found
 
 
@@ -121,7 +124,7 @@ def linear(
     layout_x: Layout | None,
     layout_weight: Layout | None,
     layout_y: Layout | None,
-    pattern: Tensor | None = None,
+    buffers: Sequence[Tensor] = (),
 ) -> Tensor:
     """x @ weight.T + bias, under autocast. The caller has checked x and the weight."""
     x, weight = autocast(x), autocast(weight)
@@ -130,5 +133,7 @@ def linear(
         bias = autocast(bias)
         check_tensor("bias", bias, FLOATS, rank=1)
         check_same_dtype("bias", bias, "x", x)
-    y: Tensor = _linear(x, weight, bias, layout_x, layout_weight, layout_y, pattern)
+    y: Tensor = _linear(
+        x, weight, bias, layout_x, layout_weight, layout_y, *(buffers or (None, None))
+    )
     return y

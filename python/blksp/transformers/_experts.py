@@ -27,13 +27,17 @@ def _projection(module: Any, name: str) -> Projection:
     return weight.mT if module.is_transposed else weight, bias
 
 
+def _has_norm(module: Any) -> bool:
+    return getattr(module, "has_post_expert_norm", False)
+
+
 def _fused_activation(module: Any) -> str | None:
     """None if the model has code of its own between or after the two products."""
     has_own_gate = module.has_gate and not (
         module.is_concatenated
         and getattr(module._apply_gate, "__name__", None) == "_default_apply_gate"
     )
-    if has_own_gate or module.has_post_expert_norm:
+    if has_own_gate or _has_norm(module):
         return None
     return _FUSED_ACTIVATIONS.get(type(module.act_fn))
 
@@ -55,7 +59,7 @@ def _by_grouped_products(
 
     z = project(x[order // index.shape[1]], *first)
     y = project(module._apply_gate(z) if module.has_gate else module.act_fn(z), *second)
-    if module.has_post_expert_norm:
+    if _has_norm(module):
         y = module._apply_post_expert_norm(y, chosen)
     by_token: Tensor = torch.empty_like(y).index_copy_(0, order, y).unflatten(0, index.shape)
     return (by_token * weights.masked_fill(is_skipped, 0)[..., None]).sum(1)

@@ -1,0 +1,103 @@
+"""What DistributedDataParallel and FSDP2 do not know of a layer, and would get wrong in silence.
+
+A wrapper reduces only the weights that it was made with. And the ranks combine blocks by their
+place in the weight, which has one meaning only if all have one pattern.
+"""
+
+import gc
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from blksp import _pattern_buffers
+from blksp._layout import Layout
+from blksp._runtime.torch_internals import has_values, is_held_by_autograd, reduced_by, untraced
+
+_wrappers: WeakSet[nn.Module] = WeakSet()
+_compared: WeakSet[nn.Module] = WeakSet()  # The wrappers whose ranks agree.
+_agreed: WeakKeyDictionary[nn.Module, Layout] = WeakKeyDictionary()  # By a sharded layer's ranks.
+
+
+def _watch(module: nn.Module, name: str, child: nn.Module | None) -> None:
+    """PyTorch calls it whenever a module gets a child."""
+    if isinstance(module, DistributedDataParallel) and child is not None:
+        _wrappers.add(module)
+        if any(layer in _pattern_buffers.layers for layer in child.modules()):
+            module.register_forward_pre_hook(_compare_replicas)
+
+
+nn.modules.module.register_module_module_registration_hook(_watch)
+
+
+def retire_wrappers(weight: Tensor) -> None:
+    """For a weight that is about to be resized or replaced: its wrappers can train no more."""
+    if not (
+        distributed.is_available() and distributed.is_initialized() and is_held_by_autograd(weight)
+    ):
+        return
+    # The search is slow. It finds a wrapper that was unpickled, or made before blksp's import.
+    for wrapper in _wrappers_of(weight, _wrappers) or _wrappers_of(weight, gc.get_objects()):
+        _wrappers.add(wrapper)
+        if _refuse_to_train not in wrapper._forward_pre_hooks.values():
+            wrapper.register_forward_pre_hook(_refuse_to_train, prepend=True)
+
+
+def _wrappers_of(weight: Tensor, items: Iterable[Any]) -> list[nn.Module]:
+    wrappers = (item for item in items if issubclass(type(item), DistributedDataParallel))
+    return [item for item in wrappers if any(own is weight for own in reduced_by(item))]
+
+
+def _refuse_to_train(wrapper: nn.Module, inputs: Any) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "this DistributedDataParallel was made before a weight was pruned or loaded with "
+            "other blocks, and would not reduce its gradient: wrap the model anew"
+        )
+
+
+@untraced
+def _compare_replicas(wrapper: Any, inputs: Any) -> None:
+    if wrapper.broadcast_buffers or wrapper in _compared or not torch.is_grad_enabled():
+        return
+    layers = [layer for layer in wrapper.modules() if layer in _pattern_buffers.layers]
+    numbers = [layer.layout.number for layer in layers]
+    _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
+    _compared.add(wrapper)
+
+
+def compare_shards(layer: Any, old: Tensor | None, new: Any) -> None:
+    """For each weight that a layer is given. FSDP2 sets a shard and a gathered one in turn."""
+    if hasattr(new, "device_mesh"):
+        if layer not in _agreed and not hasattr(old, "device_mesh"):
+            # The first gather would mix sizes. The patterns may still be loaded until then.
+            _require_equal("numbers of blocks", [len(new)], *_ranks_of(new))
+    elif hasattr(old, "device_mesh") and _agreed.get(layer) != (layout := layer.layout):
+        _require_equal("patterns", [layout.number], *_ranks_of(old))
+        _agreed[layer] = layout
+
+
+def forget_agreement(layer: nn.Module) -> None:
+    """After a load all ranks compare again, also those whose pattern is as it was."""
+    _agreed.pop(layer, None)
+
+
+def _ranks_of(shard: Any) -> tuple[list[Any], str]:
+    return shard.device_mesh.get_all_groups(), shard.device_mesh.device_type
+
+
+def _require_equal(
+    what: str, numbers: Sequence[int], groups: Sequence[Any], device: torch.device | str
+) -> None:
+    own = [*numbers, *(-number for number in numbers)]
+    most = torch.tensor(own, device=device)
+    for group in groups:
+        distributed.all_reduce(most, distributed.ReduceOp.MAX, group)
+    if has_values(most) and most.tolist() != own:
+        raise RuntimeError(
+            f"the ranks have different {what} in a BlockSparseLinear, but must have the same: "
+            "prune equal weights, or load one state on all"
+        )
