@@ -59,7 +59,8 @@ FUNCTIONS = [
     lambda s, d, k, t: s * (d > 0).float()
     + s.to(torch.int32)
     + d.to(s.dtype) / 2
-    + d.bool().long(),
+    + d.bool().long()
+    + k.type(torch.float32) / 4,
     lambda s, d, k, t: s * torch.tensor(2.5)
     + d.new_ones(())
     + s.new_full((), 4)

@@ -81,7 +81,7 @@ def _is_stateless(item: Any) -> bool:
         return False
     module = item.__module__ or ""
     if module.partition(".")[0] == "torch":
-        return item.__name__ in TORCH_FUNCTIONS
+        return item.__name__ in TORCH_FUNCTIONS or item in (torch.finfo, torch.iinfo)
     return module in ("math", "_operator") or id(item) in _STATELESS
 
 

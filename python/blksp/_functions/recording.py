@@ -159,7 +159,8 @@ class _Recording(TorchFunctionMode):
             return self._index(operands[0], operands[1])
         if name in _CASTS:
             return cast(self.read(operands[0]), _CASTS[name])
-        if name in ("to", "type_as", *_OF_NUMBERS):
+        is_cast = name == "type" and isinstance(operands[-1], torch.dtype)
+        if is_cast or name in ("to", "type_as", *_OF_NUMBERS):
             return self._convert([*operands, *keywords.values()])
         if (kind := name.replace("new_", "").replace("_like", "")) in _FILLS and kind != name:
             return self._fill(name, kind, operands, keywords)
