@@ -19,6 +19,7 @@ from blksp._runtime.torch_internals import (
     is_any_autocast_on,
     is_dispatcher_watched,
     is_forward_ad_on,
+    tensor_guards,
 )
 from blksp._switches import allows_tf32, switches
 
@@ -31,7 +32,15 @@ containers: set[type] = set()  # Classes whose attributes are arguments.
 
 _SCALARS = frozenset({bool, int, float, str})
 _known: dict[tuple[Any, ...], Replay | bool] = {}  # True if its next call is to be recorded.
-os.register_at_fork(after_in_child=_known.clear)  # Their devices stay behind.
+_latest: dict[tuple[Any, ...], tuple[Callable[..., bool], bool, Replay]] = {}  # For `run_layer`.
+
+
+def _forget() -> None:
+    _known.clear()
+    _latest.clear()
+
+
+os.register_at_fork(after_in_child=_forget)  # Their devices stay behind.
 
 
 def _sign(
@@ -82,6 +91,7 @@ def run(function: Prepared[R], arguments: tuple[Any, ...], keywords: dict[str, A
     signature += map(addresses.index, addresses)
     known = _known.get(key := tuple(signature))
     if type(known) is Replay:
+        current.replay = known
         result: R | None = known.device.repeat(known, tensors)
         if result is not None:
             return result
@@ -95,6 +105,29 @@ def run(function: Prepared[R], arguments: tuple[Any, ...], keywords: dict[str, A
         return result
     elif known is None:
         if len(_known) >= MOST_SIGNATURES:
-            _known.clear()
+            _forget()
         _known[key] = True
     return function(arguments, keywords)
+
+
+def run_layer(function: Callable[..., Tensor], layout: Layout, *tensors: Tensor) -> Tensor:
+    """function(layout, *tensors), which is `replayed`. No tracer may be active.
+
+    A small layer's kernel takes less time than a signature. So the layout's latest replay is tried
+    first, behind the guards of PyTorch's compiler, which check all tensors in one step.
+    """
+    modes = torch.is_grad_enabled(), is_forward_ad_on(), switches.validation, switches.contiguous
+    key = function, layout.number, layout.handle.pointer, len(tensors), modes
+    if latest := _latest.get(key):
+        are_alike, tf32, replay = latest
+        if are_alike(*tensors) and allows_tf32(tensors[0]) == tf32:
+            result: Tensor | None = replay.device.repeat(replay, tensors)
+            if result is not None:
+                return result
+    current.replay = None
+    result = function(layout, *tensors)
+    made = current.replay
+    # A record of tensors that shared an address does not serve for others.
+    if made and len({position for _, position, _ in made.inputs}) == len(tensors):
+        _latest[key] = tensor_guards(tensors), allows_tf32(tensors[0]), made
+    return result

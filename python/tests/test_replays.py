@@ -3,9 +3,11 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import blksp as bs
 from blksp import _replays
@@ -21,16 +23,14 @@ def replays(monkeypatch):
     """Has an entry for each call that was replayed."""
     made, repeat = [], Device.repeat
     monkeypatch.setattr(_replays, "_known", {})
+    monkeypatch.setattr(_replays, "_latest", {})
     monkeypatch.setattr(Device, "repeat", lambda *given: made.append(None) or repeat(*given))
     return made
 
 
 def first_call(function, *arguments, **keywords):
-    known, _replays._known = _replays._known, {}
-    try:
+    with patch.multiple(_replays, _known={}, _latest={}):
         return function(*arguments, **keywords)
-    finally:
-        _replays._known = known
 
 
 def tokens(count=3):
@@ -152,6 +152,36 @@ def test_a_recorded_layer_follows_its_pattern(device, replays):
     module.pattern.copy_(bs.nn.BlockSparseLinear(TRIANGLE.transpose()).pattern)
     assert_equal(module(x), first_call(module, x))
     assert not torch.equal(module(x), before)
+
+
+def test_a_warm_layer_notices_each_change(device, replays):
+    module = bs.nn.BlockSparseLinear(TRIANGLE, True, device).requires_grad_(False)
+    x = torch.randn(2 * S, 2 * S, device=device)
+
+    def warm():
+        for _ in range(4):
+            module(x)
+        return module
+
+    for other in (x[:3], x.T, x._neg_view(), x[None], x + 1):
+        assert_equal(warm()(other), first_call(module, other))
+    with pytest.raises(ValueError, match="same dtype"):
+        warm()(x.half())
+    assert warm()(x.clone().requires_grad_()).requires_grad
+    warm()
+    with torch.autocast(device.type, torch.bfloat16):
+        assert module(x).dtype == torch.bfloat16
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        module(forward_ad.make_dual(x, x))
+    warm().bias = None
+    assert_equal(module(x), first_call(module, x))
+    with torch.no_grad():
+        module.requires_grad_()
+        before = warm()(x)
+    assert module(x).requires_grad
+    with torch.no_grad():
+        torch.nn.utils.parametrize.register_parametrization(module, "weight", torch.nn.Tanh())
+        assert not torch.equal(module(x), before)
 
 
 def test_a_record_keeps_nothing_alive(device, replays, monkeypatch):

@@ -64,7 +64,7 @@ class Device:
                 warnings.warn(f"blksp: {notice.decode(errors='replace')}", stacklevel=2)
         return result
 
-    def repeat(self, replay: Replay, tensors: list[Tensor]) -> Any:
+    def repeat(self, replay: Replay, tensors: Sequence[Tensor]) -> Any:
         """Makes the call on these tensors. Under capture it gives None: layouts must be pinned."""
         _, function, arguments, inputs, outputs, pick = replay
         with self._lock:

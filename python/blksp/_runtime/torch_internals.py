@@ -105,6 +105,15 @@ def count_holders(tensor: torch.Tensor) -> tuple[int, int, int]:
     return sys.getrefcount(tensor), _use_count(tensor), of_storage
 
 
+def tensor_guards(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Tells whether as many others differ only in address and values, and autocast is as it was."""
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    check: Callable[..., bool] = guards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    return check
+
+
 def is_forward_ad_on() -> bool:
     return forward_ad._current_level >= 0
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from blksp import _blocks, _dense_layers, _pattern_buffers
+from blksp import _blocks, _dense_layers, _pattern_buffers, _replays
 from blksp._blocks import BlockSize
 from blksp._layout import Layout, read_mask
 from blksp._operands import FLOATS, compressed, replayed
@@ -150,9 +150,16 @@ class BlockSparseLinear(nn.Module):
         return to_dense(self.weight, layout, layout.block_size)[0]
 
     def forward(self, x: Tensor) -> Tensor:
-        is_traced = is_dynamo_compiling() or is_dispatcher_watched()
-        buffers = (self.pattern, self.dense_shape) if is_traced else ()
-        return _forward(x, self.weight, self.bias, self.layout, *buffers)
+        if is_dynamo_compiling() or is_dispatcher_watched():
+            return _forward(self.layout, x, self.weight, self.bias, self.pattern, self.dense_shape)
+        own: Any = self._parameters
+        try:  # As attributes they would take a microsecond each.
+            weight, bias = own["weight"], own["bias"]
+        except KeyError:  # One is computed, as by a parametrization.
+            weight, bias = self.weight, self.bias
+        if bias is None:
+            return _replays.run_layer(_forward, self.layout, x, weight)
+        return _replays.run_layer(_forward, self.layout, x, weight, bias)
 
     def extra_repr(self) -> str:
         return f"{self.layout}, bias={self.bias is not None}"
@@ -284,7 +291,7 @@ def blocks_of(matrix: Tensor, layout: Layout) -> Tensor:
 
 @replayed
 def _forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, layout: Layout, *buffers: Tensor
+    layout: Layout, x: Tensor, weight: Tensor, bias: Tensor | None = None, *buffers: Tensor
 ) -> Tensor:
     _, out_features, in_features = layout.shape
     compressed("weight", weight, "layout", layout, layout.block_size, FLOATS, any_block=True)
