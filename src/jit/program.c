@@ -60,6 +60,11 @@ static void destroy_cache(bsp_device *device) {
 
 const bsp_layer_hooks bsp_jit_hooks = {.open_device = create_cache, .close_device = destroy_cache};
 
+static bucket *bucket_of(bsp_program_cache *cache, const bsp_kernel_spec *spec) {
+    uint64_t hash = bsp_hash(0, spec->entry, strlen(spec->entry));
+    return &cache->buckets[bsp_hash(hash, spec->defines, strlen(spec->defines)) % BUCKETS];
+}
+
 static const bsp_kernel *find(bucket *head, const bsp_kernel_spec *spec) {
     for (const bsp_kernel *kernel = atomic_load(head); kernel != NULL; kernel = kernel->next)
         if (kernel->pool_bytes == spec->pool_bytes && strcmp(kernel->defines, spec->defines) == 0 &&
@@ -104,8 +109,7 @@ static blksp_status create_kernel(const bsp_device *device, const bsp_kernel_spe
 static blksp_status find_or_create(const bsp_device *device, const bsp_kernel_spec *spec,
                                    const bsp_kernel **out) {
     bsp_program_cache *cache = device->programs;
-    uint64_t hash = bsp_hash(0, spec->entry, strlen(spec->entry));
-    bucket *head = &cache->buckets[bsp_hash(hash, spec->defines, strlen(spec->defines)) % BUCKETS];
+    bucket *head = bucket_of(cache, spec);
     *out = find(head, spec);
     if (*out != NULL)
         return BLKSP_OK;
@@ -134,6 +138,10 @@ blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
     gpu_form.serial_on_cpu = false;
     bsp_define(&gpu_form, "EMULATED", 1);
     return find_or_create(context->device, &gpu_form, out);
+}
+
+bool bsp_kernel_is_loaded(const blksp_context *context, const bsp_kernel_spec *spec) {
+    return find(bucket_of(context->device->programs, spec), spec) != NULL;
 }
 
 static blksp_status enqueue(const blksp_context *context, const bsp_kernel *kernel,

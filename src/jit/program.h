@@ -34,6 +34,9 @@ typedef struct bsp_kernel bsp_kernel;
 blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
                             const bsp_kernel **out);
 
+// Whether bsp_kernel_get() has it already, on a device that is not emulated.
+bool bsp_kernel_is_loaded(const blksp_context *context, const bsp_kernel_spec *spec);
+
 // Does nothing if there are no groups, and refuses more than 2^31 - 1. A SERIAL kernel gets one
 // work-item for the threads of a group.
 blksp_status bsp_kernel_launch(blksp_context *context, const bsp_kernel *kernel,

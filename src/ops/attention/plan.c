@@ -29,12 +29,8 @@ static blksp_status choose_family(const bsp_planner *planner, const bsp_traits *
     return bsp_choose_family(traits, &planner->request, &out->family);
 }
 
-blksp_status bsp_attention_emit(bsp_planner *planner) {
+static blksp_status plan_commands(bsp_planner *planner) {
     const bsp_attention_call *call = planner->call;
-    bsp_state_of(planner->plan)->features = bsp_attention_features(call);
-    bsp_choice choice;
-    const bsp_kernel *none;
-    BSP_TRY(bsp_plan_choose(planner, choose_family, BSP_EVERY_PASS, false, &choice, &none));
     BSP_TRY(bsp_plan_function_tensors(planner));
     BSP_TRY(bsp_reserve_lists(planner));
     BSP_TRY(bsp_plan_dense_inputs(planner));
@@ -48,6 +44,17 @@ blksp_status bsp_attention_emit(bsp_planner *planner) {
     }
     BSP_TRY(bsp_plan_bounds_check(planner));
     return bsp_plan_dense_outputs(planner);
+}
+
+blksp_status bsp_attention_emit(bsp_planner *planner) {
+    bsp_state_of(planner->plan)->features = bsp_attention_features(planner->call);
+    bsp_choice choice;
+    const bsp_kernel *none;
+    BSP_TRY(bsp_plan_choose(planner, choose_family, BSP_EVERY_PASS, false, &choice, &none));
+    bsp_ahead ahead[2] = {0};
+    bsp_start_repairs(planner, ahead);
+    blksp_status status = plan_commands(planner);
+    return bsp_ahead_finish(&ahead[1], bsp_ahead_finish(&ahead[0], status));
 }
 
 blksp_status bsp_attention_bind(bsp_run *run) {

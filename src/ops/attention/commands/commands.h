@@ -2,6 +2,7 @@
 #ifndef BSP_ATTENTION_COMMANDS_H
 #define BSP_ATTENTION_COMMANDS_H
 
+#include "jit/ahead.h"
 #include "ops/attention/plan.h"
 
 // This needs the integer types of the above.
@@ -88,6 +89,8 @@ bsp_kernel_spec bsp_combine_spec(int pass, blksp_dtype dtype);
 blksp_status bsp_reserve_alarm(bsp_planner *planner);
 // A `dtype` of 0 gives one program for all.
 bsp_kernel_spec bsp_repair_spec(const bsp_attention_problem *problem, int pass, int dtype);
+// Each pair of functions has its own programs, so those of its repair compile beside the others.
+void bsp_start_repairs(bsp_planner *planner, bsp_ahead ahead[2]);
 blksp_status bsp_plan_repair(bsp_planner *planner, int pass);
 
 // bounds.c

@@ -36,6 +36,24 @@ bsp_kernel_spec bsp_repair_spec(const bsp_attention_problem *problem, int pass, 
     return spec;
 }
 
+static bsp_kernel_spec planned_spec(const bsp_planner *planner, int pass) {
+    const bsp_attention_problem *problem = bsp_problem_of(planner);
+    bool is_gpu = planner->context->traits.info.is_gpu;
+    return bsp_repair_spec(problem, pass, is_gpu ? problem->passes[pass].dtype : 0);
+}
+
+void bsp_start_repairs(bsp_planner *planner, bsp_ahead ahead[2]) {
+    const bsp_attention_call *call = planner->call;
+    if (!bsp_problem_of(planner)->source || !needs_repair(planner))
+        return;
+    bsp_kernel_spec spec = planned_spec(planner, call->is_backward ? PASS_GRAD_Q : PASS_FORWARD);
+    bsp_ahead_start(planner->context, &spec, &ahead[0]);
+    if (planner->request.passes >> PASS_GRAD_KV & 1) {
+        spec = planned_spec(planner, PASS_GRAD_KV);
+        bsp_ahead_start(planner->context, &spec, &ahead[1]);
+    }
+}
+
 static blksp_status enqueue_repair(bsp_run *run, const bsp_command *command) {
     return bsp_launch_pass(run, command, &bsp_state_of(run->plan)->repairs[command->subject], NULL);
 }
@@ -71,7 +89,6 @@ blksp_status bsp_plan_repair(bsp_planner *planner, int pass) {
                                  .groups = each * bsp_ceil_div(rows, rows_per_launch),
                                  .groups_per_launch = each, .subject = pass};
     shape->items = (i32)command.groups;
-    const bsp_kernel_spec spec =
-        bsp_repair_spec(bsp_problem_of(planner), pass, traits->info.is_gpu ? shape->dtype : 0);
+    const bsp_kernel_spec spec = planned_spec(planner, pass);
     return bsp_plan_add(planner, &spec, command);
 }
