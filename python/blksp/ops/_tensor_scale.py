@@ -14,7 +14,9 @@ class _Scale(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
         ctx.save_for_backward(x, scale)
-        return (x * scale).to(dtype)
+        product = x * scale
+        # PyTorch 2.11's compiler loses the gradient of a result that is an alias.
+        return product if product.dtype == dtype else product.to(dtype)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
