@@ -10,7 +10,12 @@ static void *get_kernel(void *user) {
 
 void bsp_ahead_start(blksp_context *context, const bsp_kernel_spec *spec, bsp_ahead *ahead) {
     // OpenCL's compilers mostly take turns, and the kernel would then be compiled twice.
-    if (context->traits.info.backend != BLKSP_BACKEND_CUDA || bsp_kernel_is_loaded(context, spec))
+    if (context->traits.info.backend != BLKSP_BACKEND_CUDA)
+        return;
+    bool is_cached;
+    ahead->status = bsp_kernel_is_cached(context, spec, &is_cached);
+    bsp_save_error(&ahead->message);
+    if (ahead->status != BLKSP_OK || is_cached)
         return;
     ahead->context = context;
     ahead->spec = *spec;

@@ -167,3 +167,16 @@ blksp_status bsp_kernel_build(const bsp_device *device, const bsp_kernel_spec *s
     free(job.source.data);
     return status;
 }
+
+blksp_status bsp_kernel_is_on_disk(const bsp_device *device, const bsp_kernel_spec *spec,
+                                   bool *out) {
+    compilation job = {.backend = device->backend, .traits = device->traits, .spec = spec};
+    blksp_status status = prepare(&job);
+    void *binary;
+    size_t bytes;
+    *out = status == BLKSP_OK && bsp_disk_cache_read(job.source.data, &binary, &bytes);
+    if (*out)
+        free(binary);
+    free(job.source.data);
+    return status;
+}

@@ -10,6 +10,9 @@
 // Gives the backend's kernel.
 blksp_status bsp_kernel_build(const bsp_device *device, const bsp_kernel_spec *spec, void **kernel);
 
+blksp_status bsp_kernel_is_on_disk(const bsp_device *device, const bsp_kernel_spec *spec,
+                                   bool *out);
+
 // Whether the kernel is compiled for groups of one work-item. `traits` are the device's own.
 bool bsp_is_serial(const bsp_traits *traits, const bsp_kernel_spec *spec);
 

@@ -140,8 +140,10 @@ blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
     return find_or_create(context->device, &gpu_form, out);
 }
 
-bool bsp_kernel_is_loaded(const blksp_context *context, const bsp_kernel_spec *spec) {
-    return find(bucket_of(context->device->programs, spec), spec) != NULL;
+blksp_status bsp_kernel_is_cached(const blksp_context *context, const bsp_kernel_spec *spec,
+                                  bool *out) {
+    *out = find(bucket_of(context->device->programs, spec), spec) != NULL;
+    return *out ? BLKSP_OK : bsp_kernel_is_on_disk(context->device, spec, out);
 }
 
 static blksp_status enqueue(const blksp_context *context, const bsp_kernel *kernel,

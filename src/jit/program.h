@@ -34,8 +34,9 @@ typedef struct bsp_kernel bsp_kernel;
 blksp_status bsp_kernel_get(blksp_context *context, const bsp_kernel_spec *spec,
                             const bsp_kernel **out);
 
-// Whether bsp_kernel_get() has it already, on a device that is not emulated.
-bool bsp_kernel_is_loaded(const blksp_context *context, const bsp_kernel_spec *spec);
+// Whether bsp_kernel_get() need not compile it, on a device that is not emulated.
+blksp_status bsp_kernel_is_cached(const blksp_context *context, const bsp_kernel_spec *spec,
+                                  bool *out);
 
 // Does nothing if there are no groups, and refuses more than 2^31 - 1. A SERIAL kernel gets one
 // work-item for the threads of a group.
