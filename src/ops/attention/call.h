@@ -82,6 +82,11 @@ static inline bool bsp_is_varlen(const bsp_attention_call *call) {
     return call->given[BSP_PAGE_TABLE] && call->given[BSP_QUERY_DOCUMENTS];
 }
 
+// They say where the masks are skipped, and so mean nothing without one.
+static inline bool bsp_uses_full_blocks(const bsp_attention_call *call) {
+    return call->given[BSP_FULL_BLOCKS] && (call->given[BSP_MASK] || call->functions.mask);
+}
+
 // Whether these lengths are pairs, with a first valid token.
 static inline bool bsp_has_first_tokens(const bsp_attention_call *call, bsp_role lengths) {
     return call->arrays[lengths].rank == 2;

@@ -108,7 +108,8 @@ attention_arguments bsp_attention_common_shape(const bsp_attention_call *call) {
         .sink_tokens = options->window ? (i32)bsp_min(options->sink_tokens, call->keys) : 0,
         .hides_pairs = (options->causal && call->queries > 1) || options->window ||
                        call->given[BSP_QUERY_DOCUMENTS] || call->given[BSP_MASK] ||
-                       call->given[BSP_BIAS] || first_tokens || call->source,
+                       call->given[BSP_BIAS] || first_tokens || call->functions.mask ||
+                       call->functions.score,
         .documents = (i32)bsp_max(call->arrays[BSP_QUERY_DOCUMENTS].shape[3] - 1, 0),
         .sinks_map = map_of(call, call->arrays[BSP_SINKS].shape[3], false),
         .page_shift = is_paged ? bsp_log2(call->arrays[BSP_K].shape[2]) : 0,
@@ -193,8 +194,7 @@ unsigned bsp_attention_tensor_gradients(const bsp_attention_call *call) {
 
 void bsp_attention_describe(const bsp_attention_call *call, bsp_attention_problem *out) {
     const blksp_attention_functions *functions = &call->functions;
-    bool has_full_blocks =
-        call->given[BSP_FULL_BLOCKS] && (call->given[BSP_MASK] || functions->mask);
+    bool has_full_blocks = bsp_uses_full_blocks(call);
     int by_queries = call->is_backward ? PASS_GRAD_Q : PASS_FORWARD;
     *out = (bsp_attention_problem){
         .dtype = call->arrays[BSP_Q].matrix.dtype,
@@ -254,7 +254,7 @@ score_arguments bsp_attention_features(const bsp_attention_call *call) {
         .widths = (i32)call->widths,
         .flags = (call->given[BSP_QUERY_VALIDITY] ? WITH_VALIDITY : 0) |
                  (call->options.mask_allows ? WITH_ALLOWING_MASK : 0) |
-                 (call->given[BSP_FULL_BLOCKS] ? WITH_FULL_BLOCKS : 0),
+                 (bsp_uses_full_blocks(call) ? WITH_FULL_BLOCKS : 0),
         .bias_dtype = call->arrays[BSP_BIAS].matrix.dtype,
         .dropout_threshold = (i32)lround(call->options.dropout * DRAWS),
         .dropout_scale = (float)(1 / (1 - call->options.dropout)),

@@ -12,30 +12,45 @@ struct blksp_attention_plan {
     blksp_attention_options options; // Without the tile.
     bsp_pair_sharing sharing;
     int query_block, key_block;
-    char source[]; // Of the functions.
+    char bodies[]; // Of the functions, one after the other, each with its null character.
 };
+
+enum {
+    BODIES = 4
+};
+
+// Empty if the call does not use it.
+static const char *body_of(const bsp_attention_call *call, int index) {
+    const blksp_attention_functions *functions = &call->functions;
+    bool derives = call->is_backward && functions->score;
+    const char *const bodies[BODIES] = {functions->mask, functions->score,
+                                        derives ? functions->derivative : NULL,
+                                        derives ? functions->gradients : NULL};
+    return bsp_or_empty(bodies[index]);
+}
 
 static blksp_status hold(blksp_context *context, bsp_attention_call *checked,
                          blksp_attention_plan **out) {
     bsp_call call;
     bsp_attention_as_call(checked, &call);
-    const char *source = bsp_or_empty(checked->source);
-    size_t source_bytes = strlen(source) + 1;
+    size_t bytes = sizeof **out;
+    for (int i = 0; i < BODIES; i++)
+        bytes += strlen(body_of(checked, i)) + 1;
     bsp_held_plan *held;
-    BSP_TRY(bsp_held_plan_create(context, &call, sizeof **out + source_bytes, &held));
+    BSP_TRY(bsp_held_plan_create(context, &call, bytes, &held));
     *out = (blksp_attention_plan *)held;
-    memcpy((*out)->source, source, source_bytes);
+    char *copy = (*out)->bodies;
+    for (int i = 0; i < BODIES; i++, copy += strlen(copy) + 1)
+        memcpy(copy, body_of(checked, i), strlen(body_of(checked, i)) + 1);
     return BLKSP_OK;
 }
 
-static blksp_status check_source(const blksp_attention_plan *plan, bsp_attention_call *checked) {
-    bsp_text source = {0};
-    blksp_status status = bsp_attention_add_source(checked, &source);
-    if (status == BLKSP_OK && strcmp(bsp_or_empty(source.data), plan->source) != 0)
-        status = BSP_INVALID("functions differs from the planned one in its text");
-    free(source.data);
-    checked->source = plan->source[0] ? plan->source : NULL;
-    return status;
+static blksp_status check_bodies(const blksp_attention_plan *plan, const bsp_attention_call *call) {
+    const char *planned = plan->bodies;
+    for (int i = 0; i < BODIES; i++, planned += strlen(planned) + 1)
+        if (strcmp(body_of(call, i), planned) != 0)
+            return BSP_INVALID("functions differs from the planned one in its text");
+    return BLKSP_OK;
 }
 
 blksp_status blksp_attention_plan_create(blksp_context *context,
@@ -93,7 +108,7 @@ blksp_status blksp_attention_plan_run(blksp_attention_plan *plan,
     bsp_attention_as_call(&checked, &call);
     BSP_TRY(bsp_held_plan_check(held, &call));
     BSP_TRY(bsp_attention_check(&plan->options, &checked));
-    BSP_TRY(check_source(plan, &checked));
+    BSP_TRY(check_bodies(plan, &checked));
     if (memcmp(&checked.sharing, &plan->sharing, sizeof checked.sharing) != 0)
         return BSP_INVALID("a layout differs from the planned one in its heads");
     // The tables of the planned layouts are on the device, and live as long as the plan.

@@ -25,7 +25,8 @@ blksp_status bsp_place_function_tensors(const bsp_attention_call *call, bsp_func
     *out = (bsp_function_tensors){0};
     for (int record = 0; record < TENSOR_RECORDS; record++) {
         const bsp_array *array = &call->arrays[role_of(record)];
-        if (!call->given[role_of(record)])
+        if (record == FULL_BLOCKS_RECORD ? !bsp_uses_full_blocks(call)
+                                         : !call->given[role_of(record)])
             continue;
         copy_arguments *copy = &out->copies[record];
         double elements = 1;
