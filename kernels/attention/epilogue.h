@@ -1,10 +1,11 @@
 // The epilogue of attention, which ends a query's softmax: the sink, the log-sum-exp, and where its
-// row of o goes.
+// row of o goes. A kernel may define FAST_DIVISION before it includes this file.
 #ifndef ATTENTION_EPILOGUE_H
 #define ATTENTION_EPILOGUE_H
 
 #include "kernels/attention/alarm.h"
 #include "kernels/attention/items.h"
+#include "kernels/common/native_math.h"
 
 // Something to subtract from scores of at most `most`, which may all be -infinity.
 FUNCTION float shift_for(float most) {
@@ -26,8 +27,18 @@ typedef struct row_end {
     float factor;      // Normalises the row's sums. If it is 0, so is the row, whatever they hold.
 } row_end;
 
+// A full division calls a subroutine, which no wgmma may outlast. A total is at least about 1.
+FUNCTION float over_total(float share, float total) {
+#ifdef FAST_DIVISION
+    return share * reciprocal(total);
+#else
+    return share / total;
+#endif
+}
+
 FUNCTION row_end end_split(float most, float total) {
-    row_end end = {total == 0 ? MINUS_INFINITY : most, total, total == 0 ? 0 : 1 / total};
+    row_end end = {total == 0 ? MINUS_INFINITY : most, total,
+                   total == 0 ? 0 : over_total(1, total)};
     return end;
 }
 
@@ -45,7 +56,7 @@ FUNCTION row_end end_row(attention_arguments shape, GLOBAL const float *sinks, i
         return end;
     float larger = fmax(sink, end.most), share = exp(end.most - larger);
     float joined = total * share + exp(sink - larger);
-    row_end with_sink = {larger, joined, share / joined};
+    row_end with_sink = {larger, joined, over_total(share, joined)};
     return with_sink;
 }
 

@@ -39,13 +39,13 @@ FUNCTION void warpgroup_barrier(int warpgroup) {
     asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
-// A named barrier between two warpgroups, at which one may arrive without waiting.
-FUNCTION void named_barrier_sync(int barrier) {
-    asm volatile("bar.sync %0, 256;" ::"r"(barrier) : "memory");
+// A named barrier, by default between two warpgroups, at which one may arrive without waiting.
+template <int threads = 256> FUNCTION void named_barrier_sync(int barrier) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(threads) : "memory");
 }
 
-FUNCTION void named_barrier_arrive(int barrier) {
-    asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
+template <int threads = 256> FUNCTION void named_barrier_arrive(int barrier) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(threads) : "memory");
 }
 
 // A warpgroup gives registers up, or takes those that others have given up.

@@ -94,31 +94,32 @@ template <int count> FUNCTION void pin(float (&sums)[count]) {
     else                              \
         WGMMA(n, "bf16", __VA_ARGS__)
 
-// The other four parameters are the numbers of the operands that follow the sums. The functions are
+// The other six parameters are the numbers of the operands that follow the sums. The functions are
 // templates, since the flags must be immediates.
-#define WGMMA_FUNCTIONS(n, first, second, third, fourth)                                          \
+#define WGMMA_FUNCTIONS(n, first, second, third, fourth, fifth, sixth)                            \
     template <bool is_f16, bool a_depth_major, bool b_depth_major, bool adds = true>              \
     FUNCTION void wgmma(float(&sums)[(n) / 2], u64 a, u64 b) {                                    \
         WGMMA_EITHER_TYPE(n, "%0, %1, %" #first ", 1, 1, %" #second ", %" #third, "n"((int)adds), \
                           "n"((int)!a_depth_major), "n"((int)!b_depth_major));                    \
     }                                                                                             \
-    template <bool is_f16>                                                                        \
+    template <bool is_f16, bool b_depth_major = false, bool adds = true>                          \
     FUNCTION void wgmma_from_registers(float(&sums)[(n) / 2], const u32 *pairs, u64 b) {          \
         u64 a = 0;                                                                                \
-        WGMMA_EITHER_TYPE(                                                                        \
-            n, "{%" #first ", %" #second ", %" #third ", %" #fourth "}, %1, 1, 1, 1, 1",          \
-            "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]));                          \
+        WGMMA_EITHER_TYPE(n,                                                                      \
+                          "{%" #first ", %" #second ", %" #third ", %" #fourth "}, %1, %" #fifth  \
+                          ", 1, 1, %" #sixth,                                                     \
+                          "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]),             \
+                          "n"((int)adds), "n"((int)!b_depth_major));                              \
     }
 
 // wgmma: sums = a·b, plus the old sums if `adds`, with n taken from the array.
-// wgmma_from_registers: sums += a·b, where a is 8 sums of an earlier product, narrowed in pairs,
-// and b is contiguous along n.
-WGMMA_FUNCTIONS(16, 10, 11, 12, 13)
-WGMMA_FUNCTIONS(32, 18, 19, 20, 21)
-WGMMA_FUNCTIONS(64, 34, 35, 36, 37)
-WGMMA_FUNCTIONS(128, 66, 67, 68, 69)
-WGMMA_FUNCTIONS(192, 98, 99, 100, 101)
-WGMMA_FUNCTIONS(256, 130, 131, 132, 133)
+// wgmma_from_registers: the same, where a is four pairs of elements, in the order of the sums.
+WGMMA_FUNCTIONS(16, 10, 11, 12, 13, 14, 15)
+WGMMA_FUNCTIONS(32, 18, 19, 20, 21, 22, 23)
+WGMMA_FUNCTIONS(64, 34, 35, 36, 37, 38, 39)
+WGMMA_FUNCTIONS(128, 66, 67, 68, 69, 70, 71)
+WGMMA_FUNCTIONS(192, 98, 99, 100, 101, 102, 103)
+WGMMA_FUNCTIONS(256, 130, 131, 132, 133, 134, 135)
 
 // Four 8 x 8 matrices of 16-bit elements, in wgmma's order of sums. Lane l names row l % 8 of
 // matrix l / 8 in memory, which is a column in the registers if `transposed`.

@@ -1,6 +1,6 @@
 // Attention on Hopper, warp-specialised, with one program for each pass. A persistent work-group
-// takes one work item after another. In its last warpgroup, one producer warp fills shared memory
-// with TMA. That warpgroup gives its registers to the one or two consumer warpgroups, which each
+// takes one work item after another. In its last warpgroup, producer warps fill shared memory with
+// TMA. That warpgroup gives its registers to the one or two consumer warpgroups, which each
 // multiply 64 of the tile's own tokens with wgmma.
 //
 // Options: those of score.h and sequence.h, but for HAS_RELATIVE, and
@@ -8,6 +8,8 @@
 //   DTYPE                     The dtype of q, k and v: f16 or bf16.
 //   FEATURES, VALUE_FEATURES  Head dimensions of q and k, and of v, rounded up to 16.
 //   SCALES_FIRST              1 if the forward must scale scores before it finds their maximum.
+//   HAS_BOUNDS                0 if there are no lengths, documents or sink tokens.
+//   HOLDS_QUERIES             1 if the forward keeps q in registers.
 //   HEIGHT, WIDTH             Own tokens of a tile, and other tokens of a step.
 //   GRANULE                   Tokens of a step that are neighbours.
 //   STAGES                    Stages of the two rings together.
@@ -24,11 +26,8 @@
 #include "kernels/attention/sm90/backward.cuh"
 #endif
 
-// A lone consumer on a multiprocessor has all the registers that it can address.
-#define SHARES_REGISTERS (CONSUMERS * OCCUPANCY > 1)
-
 FUNCTION void consume(const job &work, int warpgroup) {
-    consumer self = {work, warpgroup, {0, 0}, {0, 0}, 0, 0};
+    consumer self = {work, warpgroup};
     if (warpgroup == 1)
         end_turn(self);
     for (item_note note = receive_item(self); note.steps >= 0; note = receive_item(self)) {
@@ -36,8 +35,9 @@ FUNCTION void consume(const job &work, int warpgroup) {
             release_item(self);
         consume_item(self, note);
     }
-    if (FUSED && elect_one())
-        WAIT_FOR_BULK_STORES(0);
+#if FUSED
+    end_dq_tiles(self);
+#endif
 }
 
 // The outputs are also written by TMA and atomics.
@@ -64,13 +64,21 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
         mbarrier_init(shared_address(&pair->empty), (by_threads ? 128 : 4) * CONSUMERS);
         fence_async_proxy();
     }
+#if FUSED
+    if (local_id() == 0)
+        mbarrier_init(shared_address(&mail(work).ds_full), 4 * CONSUMERS);
+#endif
     group_barrier();
     int warp = from_lane(local_id() / 32, 0);
     if (warp >= 4 * CONSUMERS) {
         if (SHARES_REGISTERS)
             SHRINK_REGISTERS(PRODUCER_REGISTERS);
-        if (SCATTERED || warp == 4 * CONSUMERS)
-            produce(work, maps);
+        if (SCATTERED || warp < 4 * CONSUMERS + PRODUCERS)
+            produce(work, maps, PRODUCERS > 1 ? warp % 4 : 0);
+#if FUSED
+        else
+            add_dq_tiles(work, warp % 2);
+#endif
     } else {
         if (SHARES_REGISTERS)
             GROW_REGISTERS(CONSUMER_REGISTERS);

@@ -59,7 +59,7 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
         start_scores(self, self.first, scores);
         start_scores(self, self.second, dp);
         end_turn(self);
-        pairs allowed = find_pairs(self, masked, note.item.first_token);
+        pairs allowed = find_pairs(self, masked, note.item);
         WGMMA_WAIT(1);
         pin(scores);
         if (OVERLAPS && left < note.steps)
@@ -129,6 +129,13 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
 // Whether they also allow a step's last product to run on into the next step.
 #define OVERLAPS (VALUES_EARLY && !HAS_OWN_WEIGHTS && !FUSED)
 
+// Whether a step reads its statistics all at once, and dp starts as -delta. That takes a quarter of
+// the loads, but more registers, and another warpgroup to keep the matrix unit busy meanwhile.
+#define PRELOADS (!HAS_OWN_WEIGHTS && !HAS_BIAS && WIDTH <= 64 && SHARES_REGISTERS)
+
+// Whether finding a step's pairs takes too many registers to be done beside its first products.
+#define FINDS_PAIRS_FIRST (HAS_MASK || HAS_BIAS || HAS_DROPOUT || HAS_BOUNDS)
+
 struct key_sums {
     float k[K_CHUNKS * 32], v[V_CHUNKS * 32];
     int k_chunk, v_chunk;
@@ -144,15 +151,28 @@ FUNCTION float4 column_statistics(const consumer &self, int i) {
     return ((const float4 *)stage)[i / 4 * 4 + local_id() % 4];
 }
 
+FUNCTION void preload(const consumer &self, float (&log_totals)[SCORES / 2], float (&dp)[SCORES]) {
+    if (!PRELOADS)
+        return;
+    UNROLL
+    for (int i = 0; i < SCORES; i++) {
+        float4 statistics = column_statistics(self, i);
+        log_totals[bit_of(i)] = i % 2 ? statistics.z : statistics.x;
+        dp[i] = -(i % 2 ? statistics.w : statistics.y);
+    }
+    pin(dp);
+}
+
 FUNCTION void find_probabilities(const consumer &self, float (&scores)[SCORES],
-                                 const pairs &allowed, u32 (&weights)[SCORES / 2]) {
+                                 const pairs &allowed, const float (&log_totals)[SCORES / 2],
+                                 u32 (&weights)[SCORES / 2]) {
     float p[SCORES], slopes[SCORES];
     adjust_scores(self.work, allowed, scores, slopes);
     UNROLL
     for (int i = 0; i < SCORES; i++) {
         float4 statistics = column_statistics(self, i);
-        p[i] = adjusted_probability(self.work.shape, scores[i], slopes[i],
-                                    i % 2 ? statistics.z : statistics.x);
+        float log_total = PRELOADS ? log_totals[bit_of(i)] : i % 2 ? statistics.z : statistics.x;
+        p[i] = adjusted_probability(self.work.shape, scores[i], slopes[i], log_total);
     }
     if (HAS_OWN_WEIGHTS) {
         drop(allowed, p);
@@ -167,26 +187,37 @@ FUNCTION void find_probabilities(const consumer &self, float (&scores)[SCORES],
 
 FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &sums) {
     ring<true> held = self.first;
+#if FUSED
+    int late_tile = NO_DQ_TILE;
+#endif
     NO_UNROLL
     for (int left = note.steps; left > 0; left--) {
-        float scores[SCORES], dp[SCORES];
+        float scores[SCORES], dp[SCORES], log_totals[SCORES / 2];
         u32 v_weights[SCORES / 2], k_weights[SCORES / 2];
         bool masked = receive_step(self, self.second, note.item.first_token);
-        pairs allowed = find_pairs(self, masked, note.item.first_token);
+        pairs allowed;
+        if (FINDS_PAIRS_FIRST)
+            allowed = find_pairs(self, masked, note.item);
         await(self, self.second);
         if (SCATTERED)
             fence_async_proxy();
+        if (!OVERLAPS)
+            preload(self, log_totals, dp);
         begin_turn(self);
         start_scores(self, self.first, scores);
-        if (OVERLAPS)
+        if (OVERLAPS) {
             WGMMA_WAIT(1);
-        start_scores(self, self.second, dp);
+            preload(self, log_totals, dp);
+        }
+        start_scores<PRELOADS>(self, self.second, dp);
         end_turn(self);
         if (OVERLAPS && left < note.steps)
             release_stage(self, held);
+        if (!FINDS_PAIRS_FIRST)
+            allowed = find_pairs(self, masked, note.item);
         WGMMA_WAIT(1);
         pin(scores);
-        find_probabilities(self, scores, allowed, v_weights);
+        find_probabilities(self, scores, allowed, log_totals, v_weights);
         if (VALUES_EARLY) {
             start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
         } else {
@@ -200,8 +231,10 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
         UNROLL
         for (int i = 0; i < SCORES; i++) {
             float4 statistics = column_statistics(self, i);
-            dp[i] = scores[i] * (dropped_gradient(self.work, allowed, i, dp[i]) -
-                                 (i % 2 ? statistics.w : statistics.y));
+            if (!PRELOADS)
+                dp[i] = dropped_gradient(self.work, allowed, i, dp[i]) -
+                        (i % 2 ? statistics.w : statistics.y);
+            dp[i] *= scores[i];
         }
         replace_hidden(dp, allowed, 0);
         narrow_scores(dp, k_weights);
@@ -210,23 +243,27 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
             start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
         }
 #if FUSED
-        finish_fused_step(self, k_weights, sums.k, left == 1);
+        finish_fused_step(self, k_weights, sums.k, late_tile);
 #else
         start_weighted_sum(self, self.first, sums.k_chunk, k_weights, sums.k);
         WGMMA_WAIT(1);
         release_stage(self, self.second);
+#endif
         advance(self.first);
         if (!OVERLAPS) {
             WGMMA_WAIT(0);
             release_stage(self, held);
         }
-#endif
     }
     WGMMA_WAIT(0);
     if (OVERLAPS && note.steps > 0)
         release_stage(self, held);
     pin(sums.k);
     pin(sums.v);
+#if FUSED
+    if (note.steps > 0)
+        finish_fused_item(self, late_tile);
+#endif
 }
 
 template <int count>

@@ -9,7 +9,7 @@ struct consumer {
     int warpgroup;
     ring<true> first;
     ring<false> second;
-    int own_parity, ds_buffer;
+    int own_parity, ds_buffer, ds_parity;
 };
 
 // The thread's number, read anew, so that nothing made from it holds a register through the loop.
@@ -49,6 +49,13 @@ FUNCTION void keep_order(const consumer &self) {
 // Every thread has read the note, and so every thread arrives.
 FUNCTION void release_item(const consumer &self) {
     mbarrier_arrive(shared_address(&mail(self.work).own.empty));
+}
+
+// What thread `id` names to ldmatrix or stmatrix, for the k-th 16 columns of a tensor that has the
+// tile's own rows.
+FUNCTION u32 fragment_at(int id, int k) {
+    u32 first = swizzled((id / 32 * 16 + id % 16) * ROW_BYTES + id / 16 % 2 * 16, ROW_BYTES);
+    return k / 4 * OWN_ROWS * ROW_BYTES + (first ^ k % 4 * 32);
 }
 
 template <bool is_first> FUNCTION void release_stage(consumer &self, ring<is_first> &position) {
@@ -104,7 +111,7 @@ FUNCTION u32 columns_before(int column) {
 }
 
 FUNCTION u32 reached_columns(const job &work, sequence tokens, int row, const step_note &note) {
-    reach r = reach_of(work.shape, tokens, row);
+    reach r = reach_of(reach_arguments(work), tokens, row);
     u32 bits = 0;
     UNROLL
     for (int bit = 0; bit < SCATTERED * WIDTH / 4; bit++)
@@ -127,20 +134,21 @@ FUNCTION bool receive_step(const consumer &self, ring<false> second, int first_t
     await(self, self.first);
     const step_note &note = mail(self.work).steps[self.first.stage];
     int flags = read_for_warp(note.flags);
-    if (!SCATTERED && flags & STEP_PADDED)
+    if (!SCATTERED && (HAS_BOUNDS || HAS_KEY_COUNTS) && flags & STEP_PADDED)
         clear_padding(self, second, note, first_token);
     return SCATTERED ? flags != 0 : flags & STEP_NEEDS_MASK;
 }
 
 // Adds what the masks and dropout do, and where the pairs are.
-FUNCTION void find_terms(const consumer &self, int first_token, pairs &step) {
+FUNCTION void find_terms(const consumer &self, const work_item &item, pairs &step) {
     const step_note &note = mail(self.work).steps[self.first.stage];
-    step.slice = read_for_warp(note.slice);
-    step.first_token = first_token;
-    step.own = first_token + own_row(0);
+    // The compiler can take what depends on the slice alone out of the loop.
+    step.slice = OWNS_KEYS ? read_for_warp(note.slice) : item.slice;
+    step.first_token = item.first_token;
+    step.own = item.first_token + own_row(0);
     UNROLL
     for (int s = 0; s < HAS_PAIR_TERMS * SEGMENTS; s++)
-        step.others[s] = read_for_warp(note.tokens[s]) + local_id() % 4 * 2;
+        step.others[s] = read_for_warp(note.tokens[s]) + fresh_id() % 4 * 2;
     int partial = MASKS_PAIRS ? read_for_warp(note.flags) / STEP_PARTIAL : 0;
     if (partial && !step.masked)
         step.bits[0] = step.bits[1] = ~0u;
@@ -153,7 +161,8 @@ FUNCTION void find_terms(const consumer &self, int first_token, pairs &step) {
         find_undropped(self.work, step);
 }
 
-FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
+FUNCTION pairs find_pairs(const consumer &self, bool masked, const work_item &item) {
+    int first_token = item.first_token;
     pairs allowed = {masked, {0, 0}};
     if (masked) {
         const step_note &note = mail(self.work).steps[self.first.stage];
@@ -164,7 +173,7 @@ FUNCTION pairs find_pairs(const consumer &self, bool masked, int first_token) {
                 reached_columns(self.work, tokens, first_token + own_row(half), note);
     }
     if (HAS_PAIR_TERMS)
-        find_terms(self, first_token, allowed);
+        find_terms(self, item, allowed);
     return allowed;
 }
 
@@ -176,11 +185,11 @@ FUNCTION void replace_hidden(float (&values)[SCORES], const pairs &allowed, floa
         values[i] = is_visible(allowed, i) ? values[i] : replacement;
 }
 
-// Starts scores = (the warpgroup's own rows)·(the stage's rows)ᵀ.
-template <bool is_first>
+// Starts scores = (the warpgroup's own rows)·(the stage's rows)ᵀ, plus the old if `adds`.
+template <bool adds = false, bool is_first>
 FUNCTION void start_scores(const consumer &self, ring<is_first> position, float (&scores)[SCORES]) {
     u32 pool = shared_address(self.work.pool);
-    start_products<is_first ? FEATURES : VALUE_FEATURES, OWN_ROWS, WIDTH>(
+    start_products<is_first ? FEATURES : VALUE_FEATURES, OWN_ROWS, WIDTH, adds>(
         pool + (is_first ? 0 : OWN_SECOND_AT) + self.warpgroup * 64 * ROW_BYTES,
         pool + stage_at(position), scores);
 }

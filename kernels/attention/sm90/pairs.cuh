@@ -57,6 +57,13 @@ FUNCTION pair pair_at(const pairs &step, int sum) {
     return orient(step.own + 8 * half_of(sum), first_other(step, sum) + column_of(sum));
 }
 
+// The same, in a form that lets the compiler share a division by a power of two among the pairs.
+// With pages, a tile may begin at any row.
+FUNCTION pair aligned_pair_at(const pairs &step, int sum) {
+    return orient(HAS_PAGES ? step.own + 8 * half_of(sum) : step.own | 8 * half_of(sum),
+                  first_other(step, sum) | column_of(sum));
+}
+
 // A pair beyond the tile or the tensors reads the last one within, so that no load needs a branch.
 FUNCTION pair nearest_pair(const job &work, const pairs &step, int sum) {
     pair at = pair_at(step, sum), last = orient(step.first_token + HEIGHT - 1, NO_TOKEN);
@@ -77,7 +84,7 @@ FUNCTION void apply_masks(const job &work, int segment, pairs &step) {
         return;
     UNROLL
     for (int i = segment * SEGMENT_SCORES; i < (segment + 1) * SEGMENT_SCORES; i++) {
-        pair at = HAS_MASK ? nearest_pair(work, step, i) : pair_at(step, i);
+        pair at = HAS_MASK ? nearest_pair(work, step, i) : aligned_pair_at(step, i);
         if (is_hidden(scoring, blocks, at.query, at.key))
             step.bits[half_of(i)] &= ~(1u << bit_of(i));
     }

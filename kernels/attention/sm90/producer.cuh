@@ -1,18 +1,51 @@
-// One warp takes work items, walks each, and fills the two rings with TMA. It runs ahead of the
-// consumers, also from one item into the next.
+// A producer warp takes a work item, walks it, and fills the two rings with TMA, ahead of the
+// consumers. Finding a walk takes longer than the rings last, so two warps take turns: one prepares
+// the next item while the other sends its last steps.
 #ifndef ATTENTION_SM90_PRODUCER_CUH
 #define ATTENTION_SM90_PRODUCER_CUH
 
 #include "kernels/attention/sm90/rows.cuh"
 #include "kernels/attention/sm90/shape.cuh"
 
+// Biases mostly favour near keys. If those come first, the softmax seldom has to rescale its sums.
+#define DESCENDS (PASS == PASS_FORWARD && (HAS_SCORE_FUNCTION || HAS_BIAS))
+
 struct producer {
     const job &work;
     const input_maps &maps;
+    int warp;
     ring<true> first;
     ring<false> second;
     int own_parity;
+    int steps_to_call; // Until the other warp is to prepare the next item.
 };
+
+// Taking an item any earlier would keep it from a work-group that is free sooner.
+#define STEPS_TO_PREPARE 4
+
+FUNCTION void call_other_warp(const producer &self) {
+    if (PRODUCERS > 1)
+        named_barrier_arrive<64>(PREPARE_BARRIER + 1 - self.warp);
+}
+
+FUNCTION void take_baton(producer &self) {
+    if (PRODUCERS == 1)
+        return;
+    named_barrier_sync<64>(BATON_BARRIER + self.warp);
+    const baton &next = mail(self.work).next;
+    self.first = {from_lane(next.first.stage, 0), next.first.parity};
+    self.second = {from_lane(next.second.stage, 0), next.second.parity};
+    self.own_parity = next.own_parity;
+}
+
+FUNCTION void pass_baton(const producer &self) {
+    if (PRODUCERS == 1)
+        return;
+    __syncwarp();
+    if (elect_one())
+        mail(self.work).next = {self.first, self.second, self.own_parity};
+    named_barrier_arrive<64>(BATON_BARRIER + 1 - self.warp);
+}
 
 struct head_place {
     int head, batch;
@@ -96,8 +129,8 @@ FUNCTION void send_tensor(producer &self, ring<is_first> &position, const tensor
 }
 
 FUNCTION walk walk_of(const job &work, work_item item, int slice) {
-    return open_walk(work.shape, work.t, sequence_of(work, slice, item.first_token), slice,
-                     item.first_token, tile_rows(work), 31 - __clz(GRANULE));
+    return open_walk(reach_arguments(work), work.t, sequence_of(work, slice, item.first_token),
+                     slice, item.first_token, tile_rows(work), 31 - __clz(GRANULE));
 }
 
 // Where the item's share of a walk begins, or with `after` of 1 ends. Only a selection can split
@@ -185,7 +218,9 @@ FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk 
     for (int from = begin; from < end; from += 32 / SEGMENTS) {
         // Each lane looks up one granule.
         int index = from * SEGMENTS + local_id() % 32;
-        int token = index < path.count ? walk_token(shape, path, index) : NO_TOKEN;
+        if (DESCENDS)
+            index = (begin + end - 1 - index / SEGMENTS) * SEGMENTS + index % SEGMENTS;
+        int token = (u32)index < (u32)path.count ? walk_token(shape, path, index) : NO_TOKEN;
         int page = use_page(shape, self.work.t, tokens, token);
         u32 padded =
             __ballot_sync(0xffffffffu, has_padding && token != NO_TOKEN &&
@@ -199,8 +234,12 @@ FUNCTION void send_steps(producer &self, const item_note &note, int slice, walk 
                                                                         OWNS_KEYS ? token : own,
                                                                         OWNS_KEYS ? own : token))
                         : 0;
+        if (!item_sent)
+            take_baton(self);
         NO_UNROLL
         for (int i = 0; i < min(32 / SEGMENTS, end - from); i++) {
+            if (--self.steps_to_call == 0)
+                call_other_warp(self);
             u32 lanes = ((1u << SEGMENTS) - 1) << i * SEGMENTS;
             step_note step = {
                 (masked & lanes ? STEP_NEEDS_MASK : 0) | (padded & lanes ? STEP_PADDED : 0), slice};
@@ -233,6 +272,7 @@ FUNCTION void produce_item(producer &self, work_item item) {
     for (int head = local_id() % 32; head < group; head += 32)
         note.steps += steps_of(item, walk_of(work, item, item.slice * group + head));
     note.steps = __reduce_add_sync(0xffffffffu, note.steps);
+    self.steps_to_call = max(note.steps - STEPS_TO_PREPARE, 1);
     note.own_rows = sequence_of(work, item.slice * group, item.first_token).own_rows;
     for (int slice = item.slice * group; slice < (item.slice + 1) * group; slice++)
         send_steps(self, note, slice, walk_of(work, item, slice), item_sent);
@@ -240,12 +280,16 @@ FUNCTION void produce_item(producer &self, work_item item) {
     walk path = walk_of(work, item, item.slice);
     sequence tokens = sequence_of(work, item.slice, item.first_token);
     note.steps = steps_of(item, path);
+    self.steps_to_call = max(note.steps - STEPS_TO_PREPARE, 1);
     note.own_rows = tokens.own_rows;
     note.end_row = min(item.first_token + tile_rows(work), tokens.stored_rows);
     send_steps(self, note, item.slice, path, item_sent);
 #endif
-    if (!item_sent)
-        send_item(self, note);
+    if (item_sent)
+        return;
+    call_other_warp(self);
+    take_baton(self);
+    send_item(self, note);
 }
 
 FUNCTION int take_item(const job &work) {
@@ -257,14 +301,34 @@ FUNCTION int take_item(const job &work) {
     return (int)gridDim.x + from_lane(taken, 0);
 }
 
-FUNCTION void produce(const job &work, const input_maps &maps) {
-    producer self = {work, maps, {0, 0}, {0, 0}, 0};
-    for (int index = group_id(); index < item_count(work.shape, work.t); index = take_item(work)) {
+FUNCTION int next_item(const producer &self) {
+    if (PRODUCERS > 1)
+        named_barrier_sync<64>(PREPARE_BARRIER + self.warp);
+    return take_item(self.work);
+}
+
+FUNCTION void produce(const job &work, const input_maps &maps, int warp) {
+    producer self = {work, maps, warp};
+    if (warp == 1)
+        pass_baton(self);
+    int index = warp == 0 ? group_id() : next_item(self);
+    while (index < item_count(work.shape, work.t)) {
         work_item item = find_item(work.shape, work.t, index);
-        if (!is_void(item))
-            produce_item(self, item);
+        if (is_void(item)) {
+            index = take_item(work);
+            continue;
+        }
+        produce_item(self, item);
+        pass_baton(self);
+        index = next_item(self);
     }
+    take_baton(self);
+    if (self.own_parity < 0)
+        return;
     send_item(self, {{}, -1, 0, 0});
+    self.own_parity = -1;
+    call_other_warp(self);
+    pass_baton(self);
     if (SCATTERED)
         wait_for_copies();
 }

@@ -7,6 +7,7 @@
 #define ATTENTION_SM90_PRODUCTS_CUH
 
 #define FAST_SCORES 1
+#define FAST_DIVISION
 
 #include "kernels/attention/epilogue.h"
 #include "kernels/attention/score.h"
@@ -59,13 +60,14 @@ FUNCTION void narrow_scores(const float (&values)[SCORES], u32 (&weights)[SCORES
     }
 }
 
-// Starts scores = (64 rows from `own`)·(WIDTH rows from `other`)ᵀ, of tensors with so many rows.
-template <int features, int own_rows, int other_rows>
+// Starts scores = (64 rows from `own`)·(WIDTH rows from `other`)ᵀ, of tensors with so many rows,
+// plus the old scores if `adds`.
+template <int features, int own_rows, int other_rows, bool adds = false>
 FUNCTION void start_products(u32 own, u32 other, float (&scores)[SCORES]) {
     const panel left = {own_rows, features, 64, true}, right = {other_rows, features, 64, true};
     u64 a = smem_descriptor(left, own), b = smem_descriptor(right, other);
     wgmma_fence();
-    wgmma<IS_F16, true, true, false>(scores, a, b);
+    wgmma<IS_F16, true, true, adds>(scores, a, b);
     UNROLL
     for (int k = 16; k < features; k += 16)
         wgmma<IS_F16, true, true>(scores, a + panel_offset(left, 0, k) / 16,

@@ -15,6 +15,11 @@
 // Its queries may lie anywhere, one by one. Threads then copy them, and not TMA.
 #define SCATTERED (GRANULE == 1)
 
+// The warps that take turns at the work items, unless SCATTERED.
+#define PRODUCERS (SCATTERED ? 1 : 2)
+// A lone consumer on a multiprocessor has all the registers that it can address.
+#define SHARES_REGISTERS (CONSUMERS * OCCUPANCY > 1)
+
 #define FIRST_STAGES ((STAGES + 1) / 2)
 #define SECOND_STAGES (STAGES / 2)
 #define FIRST_BYTES (FIRST_CHUNKS * WIDTH * ROW_BYTES)
@@ -23,17 +28,21 @@
 #define OWN_SECOND_AT (FIRST_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define FIRST_AT (OWN_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define SECOND_AT (FIRST_AT + FIRST_STAGES * FIRST_BYTES)
-// With FUSED: two buffers for ds, and a dq tile for each consumer on its way to memory.
+// With FUSED: buffers for ds, and a dq tile for each consumer on its way to memory.
+#define DS_BUFFERS 3
 #define DS_AT (SECOND_AT + SECOND_STAGES * SECOND_BYTES)
 #define DS_BYTES (OWN_ROWS * WIDTH * 2)
-#define DQ_TILES_AT (DS_AT + FUSED * 2 * DS_BYTES)
+#define DQ_TILES_AT (DS_AT + FUSED * DS_BUFFERS * DS_BYTES)
 #define STATISTICS_AT (DQ_TILES_AT + FUSED * 2 * 64 * 64 * 4)
 #define STATISTICS_BYTES (OWNS_KEYS ? WIDTH * 8 : 0)
 #define MAILBOX_AT (STATISTICS_AT + FIRST_STAGES * STATISTICS_BYTES)
 
-// Named barriers. 1 and 2 are each warpgroup's own.
+// Named barriers, each the first of two. 1 and 2 are each warpgroup's own.
 #define TURN_BARRIER 3
-#define DS_BARRIER 5
+#define PREPARE_BARRIER 5
+#define BATON_BARRIER 7
+#define DQ_FULL_BARRIER 9
+#define DQ_EMPTY_BARRIER 11
 
 #define STEP_NEEDS_MASK 1 // Some pairs do not count.
 #define STEP_PADDED 2     // Some rows are padding that TMA did not make 0.
@@ -55,12 +64,27 @@ struct barrier_pair {
     u64 full, empty;
 };
 
+// A position in the ring of the first or of the second tensor.
+template <bool is_first> struct ring { int stage, parity; };
+
+// What one producer warp hands to the other: where the next item's tensors go.
+struct baton {
+    ring<true> first;
+    ring<false> second;
+    int own_parity; // -1 after the last item.
+};
+
 // The mbarriers, and the producer's notes to the consumers. It writes each note before the data
 // that goes with it arrives.
 struct mailbox {
     barrier_pair own, first[FIRST_STAGES], second[SECOND_STAGES];
     item_note item;
+    baton next;
     step_note steps[FIRST_STAGES];
+#if FUSED
+    u64 ds_full;
+    int dq_tiles[2]; // The number of each consumer's, or -1 after the last.
+#endif
 };
 static_assert(MAILBOX_AT + sizeof(mailbox) <= POOL_BYTES, "the host reserves too little");
 
@@ -89,8 +113,17 @@ FUNCTION mailbox &mail(const job &work) {
     return *(mailbox *)(work.pool + MAILBOX_AT);
 }
 
+// Lets the compiler drop the searches and loads that a plain sequence does not need.
+FUNCTION attention_arguments reach_arguments(const job &work) {
+    attention_arguments shape = work.shape;
+    if (!HAS_BOUNDS)
+        shape.documents = shape.sink_tokens = shape.query_bounds.map.count =
+            shape.key_bounds.map.count = 0;
+    return shape;
+}
+
 FUNCTION sequence sequence_of(const job &work, int slice, int first_token) {
-    return open_sequence(work.shape, work.t, slice, first_token, OWNS_KEYS);
+    return open_sequence(reach_arguments(work), work.t, slice, first_token, OWNS_KEYS);
 }
 
 FUNCTION int tile_rows(const job &work) {
@@ -103,9 +136,6 @@ FUNCTION int end_row_of(const job &work, const item_note &note) {
                      : min(note.item.first_token + tile_rows(work),
                            OWNS_KEYS ? work.shape.keys : work.shape.queries);
 }
-
-// A position in the ring of the first or of the second tensor.
-template <bool is_first> struct ring { int stage, parity; };
 
 template <bool is_first> FUNCTION void advance(ring<is_first> &position) {
     if (++position.stage == (is_first ? FIRST_STAGES : SECOND_STAGES)) {

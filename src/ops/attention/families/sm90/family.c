@@ -90,9 +90,9 @@ static int64_t pool_bytes(const design *d, int width, int stages) {
         (int64_t)own_chunks * consumers(d) * WGMMA_M +
         (int64_t)width * (first_stages * d->first_chunks + stages / 2 * d->second_chunks);
     int64_t statistics = d->pass == PASS_GRAD_KV ? (int64_t)first_stages * width * 8 : 0;
-    // Each consumer has two buffers of ds, and an f32 piece of the gradient of q on its way to
+    // Each consumer has three buffers of ds, and an f32 piece of the gradient of q on its way to
     // memory.
-    int64_t fused = d->tile->fused > 0 ? 2 * WGMMA_M * (2 * width * 2 + CHUNK * 4) : 0;
+    int64_t fused = d->tile->fused > 0 ? 2 * WGMMA_M * (3 * width * 2 + CHUNK * 4) : 0;
     return rows * ROW_BYTES + statistics + fused + MAILBOX_BYTES +
            (is_scattered(d->shape) ? statistics / 2 : 0);
 }
@@ -135,6 +135,14 @@ static int product_registers(const design *d, int width) {
                  : d->pass == PASS_GRAD_Q ? d->first_chunks
                                           : 2;
     return (int)bsp_max(chunks * CHUNK, width) / 2 + LOOP_REGISTERS;
+}
+
+// The loads of a mask or a bias need the spare registers more.
+static bool holds_queries(const design *d, const bsp_attention_problem *problem) {
+    int spare = consumer_registers(d, d->tile->occupancy, producer_registers(d)) -
+                needed_registers(d, d->tile->base.width);
+    return d->pass == PASS_FORWARD && !problem->has_mask && !problem->has_bias &&
+           bsp_ceil_div(d->shape->features, 16) * 4 <= spare;
 }
 
 static bool fits(const design *d, int width, int occupancy, int stages) {
@@ -220,6 +228,11 @@ static bool is_packed(const attention_arguments *shape) {
     return shape->pack > 1 || bsp_attention_block_rows(shape) < LEAST_SIDE;
 }
 
+static bool has_bounds(const attention_arguments *shape) {
+    return shape->query_bounds.map.count || shape->key_bounds.map.count || shape->documents ||
+           shape->sink_tokens;
+}
+
 void bsp_sm90_define_pass(const bsp_attention_problem *problem, int pass, const sm90_tile *tile,
                           bsp_kernel_spec *spec) {
     const attention_arguments *shape = &problem->passes[pass];
@@ -267,6 +280,8 @@ static blksp_status complete(const bsp_query *query, bsp_choice *choice) {
     bsp_define(spec, "GRANULE", granule(shape, tile));
     bsp_define(spec, "STAGES", tile->stages);
     bsp_define(spec, "PING_PONG", tile->turns);
+    bsp_define(spec, "HAS_BOUNDS", has_bounds(shape));
+    bsp_define(spec, "HOLDS_QUERIES", holds_queries(&d, problem));
     bsp_define(spec, "FUSED", tile->fused > 0);
     bsp_define(spec, "PRODUCER_REGISTERS", producer_registers(&d));
     bsp_define(spec, "CONSUMER_REGISTERS",
