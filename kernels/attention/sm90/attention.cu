@@ -67,6 +67,10 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
 #if FUSED
     if (local_id() == 0)
         mbarrier_init(shared_address(&mail(work).ds_full), 4 * CONSUMERS);
+    if (local_id() < CONSUMERS) {
+        mbarrier_init(shared_address(&mail(work).dq[local_id()].full), 128);
+        mbarrier_init(shared_address(&mail(work).dq[local_id()].empty), 32);
+    }
 #endif
     group_barrier();
     int warp = from_lane(local_id() / 32, 0);

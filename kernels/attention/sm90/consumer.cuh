@@ -9,7 +9,7 @@ struct consumer {
     int warpgroup;
     ring<true> first;
     ring<false> second;
-    int own_parity, ds_buffer, ds_parity;
+    int own_parity, ds_buffer, ds_parity, dq_parity;
 };
 
 // The thread's number, read anew, so that nothing made from it holds a register through the loop.

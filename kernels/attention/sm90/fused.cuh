@@ -14,7 +14,6 @@
 // features.
 #define DQ_SUMS 32
 #define NO_DQ_TILE (-1)
-#define DQ_BARRIER_THREADS (128 + 32)
 static_assert(SEGMENTS == 1 && CONSUMERS == 2 && WIDTH * FIRST_CHUNKS == 128,
               "this tile cannot be fused");
 
@@ -74,33 +73,32 @@ FUNCTION float4 *dq_buffer(const job &work, int warpgroup) {
     return (float4 *)(work.pool + DQ_TILES_AT) + warpgroup * DQ_TILE_FLOAT4S;
 }
 
-FUNCTION void claim_dq_buffer(const consumer &self, int number) {
-    named_barrier_sync<DQ_BARRIER_THREADS>(DQ_EMPTY_BARRIER + self.warpgroup);
+FUNCTION void claim_dq_buffer(consumer &self, int number) {
+    mbarrier_wait(shared_address(&mail(self.work).dq[self.warpgroup].empty), self.dq_parity ^= 1);
     if (fresh_id() % 128 == 0)
         mail(self.work).dq_tiles[self.warpgroup] = number;
 }
 
-FUNCTION void send_dq_tile(const consumer &self, int number, const float (&dq)[DQ_SUMS]) {
+FUNCTION void send_dq_tile(consumer &self, int number, const float (&dq)[DQ_SUMS]) {
     claim_dq_buffer(self, number);
     float4 *buffer = dq_buffer(self.work, self.warpgroup) + dq_index(fresh_id() % 128, 0);
     UNROLL
     for (int i = 0; i < DQ_SUMS; i += 4)
         buffer[dq_index(0, i)] = make_float4(dq[i], dq[i + 1], dq[i + 2], dq[i + 3]);
     fence_async_proxy();
-    named_barrier_arrive<DQ_BARRIER_THREADS>(DQ_FULL_BARRIER + self.warpgroup);
+    mbarrier_arrive(shared_address(&mail(self.work).dq[self.warpgroup].full));
 }
 
-FUNCTION void end_dq_tiles(const consumer &self) {
+FUNCTION void end_dq_tiles(consumer &self) {
     claim_dq_buffer(self, NO_DQ_TILE);
-    named_barrier_arrive<DQ_BARRIER_THREADS>(DQ_FULL_BARRIER + self.warpgroup);
+    mbarrier_arrive(shared_address(&mail(self.work).dq[self.warpgroup].full));
 }
 
 // One spare warp serves each consumer, whose next products would otherwise be held up.
 FUNCTION void add_dq_tiles(const job &work, int warpgroup) {
     float4 *sums = (float4 *)(work.scratch + work.shape.grad_q_sums_at);
-    for (;;) {
-        named_barrier_arrive<DQ_BARRIER_THREADS>(DQ_EMPTY_BARRIER + warpgroup);
-        named_barrier_sync<DQ_BARRIER_THREADS>(DQ_FULL_BARRIER + warpgroup);
+    for (int parity = 0;; parity ^= 1) {
+        mbarrier_wait(shared_address(&mail(work).dq[warpgroup].full), parity);
         int number = mail(work).dq_tiles[warpgroup];
         if (number == NO_DQ_TILE)
             return;
@@ -112,6 +110,7 @@ FUNCTION void add_dq_tiles(const job &work, int warpgroup) {
             WAIT_FOR_BULK_STORES(0);
         }
         __syncwarp();
+        mbarrier_arrive(shared_address(&mail(work).dq[warpgroup].empty));
     }
 }
 

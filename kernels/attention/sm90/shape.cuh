@@ -41,8 +41,6 @@
 #define TURN_BARRIER 3
 #define PREPARE_BARRIER 5
 #define BATON_BARRIER 7
-#define DQ_FULL_BARRIER 9
-#define DQ_EMPTY_BARRIER 11
 
 #define STEP_NEEDS_MASK 1 // Some pairs do not count.
 #define STEP_PADDED 2     // Some rows are padding that TMA did not make 0.
@@ -78,11 +76,12 @@ struct baton {
 // that goes with it arrives.
 struct mailbox {
     barrier_pair own, first[FIRST_STAGES], second[SECOND_STAGES];
+    baton next; // Aligned, so that no load of it takes in its neighbour.
     item_note item;
-    baton next;
     step_note steps[FIRST_STAGES];
 #if FUSED
     u64 ds_full;
+    barrier_pair dq[2];
     int dq_tiles[2]; // The number of each consumer's, or -1 after the last.
 #endif
 };
