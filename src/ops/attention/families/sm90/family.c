@@ -137,12 +137,13 @@ static int product_registers(const design *d, int width) {
     return (int)bsp_max(chunks * CHUNK, width) / 2 + LOOP_REGISTERS;
 }
 
-// The loads of a mask or a bias need the spare registers more.
+// The loads of a mask or a bias need the spare registers more. A user's function could upset the
+// order that start_held_scores() relies on.
 static bool holds_queries(const design *d, const bsp_attention_problem *problem) {
     int spare = consumer_registers(d, d->tile->occupancy, producer_registers(d)) -
                 needed_registers(d, d->tile->base.width);
     return d->pass == PASS_FORWARD && !problem->has_mask && !problem->has_bias &&
-           bsp_ceil_div(d->shape->features, 16) * 4 <= spare;
+           !problem->source && bsp_ceil_div(d->shape->features, 16) * 4 <= spare;
 }
 
 static bool fits(const design *d, int width, int occupancy, int stages) {
