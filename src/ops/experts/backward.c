@@ -164,7 +164,6 @@ blksp_status blksp_experts_input_backward(blksp_context *context,
     BSP_REQUIRE(grad_preactivation);
     blksp_experts_tensors given;
     BSP_TRY(bsp_read_struct("tensors", tensors, &given, sizeof given));
-    given.struct_size = sizeof given;
     given.preactivation = grad_preactivation;
     const blksp_experts_gradients gradients = {.x = grad_x, .w_in = grad_w_in};
     bsp_layer layer = {.context = context};
