@@ -264,6 +264,16 @@ def test_each_custom_op_keeps_its_schema_and_its_fake_form(device):
         torch.library.opcheck(op, detached, test_utils=("test_schema", "test_faketensor"))
 
 
+def test_compiled_autograd_after_an_eager_forward(device):
+    torch.compiler.reset()
+    layer = bs.nn.BlockSparseLinear(as_layout(torch.ones(1, 2, 2).tril()), device=device)
+    loss = layer(torch.randn(4, 2 * S, device=device)).sin().sum()
+    (expected,) = torch.autograd.grad(loss, layer.weight, retain_graph=True)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="eager")()
+    assert_close(layer.weight.grad, expected)
+
+
 def test_meta_tensors():
     layout = as_layout(random_layout("cpu", 2, 3, 4))
     x = torch.empty(2, 48, 64, device="meta", requires_grad=True)

@@ -171,7 +171,10 @@ class Primitive:
             self._save(ctx, arguments, results)
             return results
 
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(self._backward)}
+        def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+            return self._backward(ctx, *gradients)  # Compiled autograd takes no bound method.
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         name = "Blksp" + self._name.title().replace("_", "")
         return type(name, (torch.autograd.Function,), methods)
 
