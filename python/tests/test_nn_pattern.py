@@ -434,6 +434,11 @@ def run_as_a_rank(device):
     apart = nn.parallel.DistributedDataParallel(layer_of(rank, device), broadcast_buffers=False)
     with pytest.raises(RuntimeError, match="the ranks have different patterns"):
         apart(torch.ones(4, 40, device=device))
+    model[2] = layer_of(rank, device)
+    type(apart)._set_params_and_buffers_to_ignore_for_model(model, ["2.weight", "2.bias"])
+    apart = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+    apart(torch.ones(4, 40, device=device)).sum().backward()
+    assert_computes_with(rank, model[2])
 
     # A collective of the program's own, which no version counter records.
     layer, mask = layer_of(rank, device), MASKS[rank].to(device)

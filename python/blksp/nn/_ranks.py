@@ -63,9 +63,14 @@ def _refuse_to_train(wrapper: nn.Module, inputs: Any) -> None:
 def _compare_replicas(wrapper: Any, inputs: Any) -> None:
     if wrapper.broadcast_buffers or wrapper in _compared or not torch.is_grad_enabled():
         return
-    layers = [layer for layer in wrapper.modules() if layer in _pattern_buffers.layers]
-    numbers = [layer.layout.number for layer in layers]
-    _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
+    shared = {*map(id, reduced_by(wrapper))}  # A layer that it ignores is each rank's own.
+    numbers = [
+        layer.layout.number
+        for layer in filter(_pattern_buffers.layers.__contains__, wrapper.modules())
+        if all(id(x) in shared for x in layer.parameters() if x is not layer.bias)
+    ]
+    if numbers:
+        _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
     _compared.add(wrapper)
 
 
