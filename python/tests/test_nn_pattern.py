@@ -440,6 +440,11 @@ def run_as_a_rank(device):
     apart(torch.ones(4, 40, device=device)).sum().backward()
     assert_computes_with(rank, model[2])
 
+    uneven = nn.parallel.DistributedDataParallel(layer_of(0, device), broadcast_buffers=False)
+    with uneven.join():
+        for _ in range(rank):
+            uneven(torch.ones(4, 40, device=device)).sum().backward()
+
     # A collective of the program's own, which no version counter records.
     layer, mask = layer_of(rank, device), MASKS[rank].to(device)
     for source in (rank, 1):

@@ -102,6 +102,11 @@ def reduced_by(wrapper: torch.nn.Module) -> Sequence[torch.Tensor]:
     return getattr(wrapper, "_module_parameters", ())
 
 
+def may_lack_ranks(wrapper: Any) -> bool:
+    """Under `join`, a rank without inputs answers the wrapper's own collectives and no others."""
+    return bool(wrapper._join_config.enable)
+
+
 def is_held_by_autograd(parameter: torch.Tensor) -> bool:
     """As it is by a DistributedDataParallel that reduces it, and by a live graph."""
     return _use_count(parameter) > 1

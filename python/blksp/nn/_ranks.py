@@ -15,7 +15,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from blksp import _pattern_buffers
 from blksp._layout import Layout
-from blksp._runtime.torch_internals import has_values, is_held_by_autograd, reduced_by, untraced
+from blksp._runtime.torch_internals import (
+    has_values,
+    is_held_by_autograd,
+    may_lack_ranks,
+    reduced_by,
+    untraced,
+)
 
 _wrappers: WeakSet[nn.Module] = WeakSet()
 _compared: WeakSet[nn.Module] = WeakSet()  # The wrappers whose ranks agree.
@@ -62,6 +68,8 @@ def _refuse_to_train(wrapper: nn.Module, inputs: Any) -> None:
 @untraced
 def _compare_replicas(wrapper: Any, inputs: Any) -> None:
     if wrapper.broadcast_buffers or wrapper in _compared or not torch.is_grad_enabled():
+        return
+    if may_lack_ranks(wrapper):
         return
     shared = {*map(id, reduced_by(wrapper))}  # A layer that it ignores is each rank's own.
     numbers = [
