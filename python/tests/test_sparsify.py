@@ -333,7 +333,7 @@ def test_a_wrapper_from_before_a_pruning_cannot_train(device, way):
     sparsify(other, S, 0.25)
     if way not in ("sparsify", "load_sparse"):
         sparsify(model, S, 0.5)
-    stale = nn.parallel.DistributedDataParallel(model)
+    stale = type("Wrapper", (nn.parallel.DistributedDataParallel,), {})(model)
     if way == "unpickled":
         stale = copy.deepcopy(stale)
         model = stale.module

@@ -46,10 +46,18 @@ def retire_wrappers(weight: Tensor) -> None:
     ):
         return
     # The search is slow. It finds a wrapper that was unpickled, or made before blksp's import.
-    for wrapper in _wrappers_of(weight, _wrappers) or _wrappers_of(weight, gc.get_objects()):
+    for wrapper in _wrappers_of(weight, _wrappers) or _wrappers_of(weight, _search()):
         _wrappers.add(wrapper)
         if _refuse_to_train not in wrapper._forward_pre_hooks.values():
             wrapper.register_forward_pre_hook(_refuse_to_train, prepend=True)
+
+
+def _search() -> list[Any]:
+    """All wrappers, among other objects: each refers to its class."""
+    kinds: list[type] = [DistributedDataParallel]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return gc.get_referrers(*kinds)
 
 
 def _wrappers_of(weight: Tensor, items: Iterable[Any]) -> list[nn.Module]:
