@@ -369,6 +369,22 @@ def test_an_optimizer_that_lacks_the_new_weights_cannot_step(device, way):
     optimizer.step()
 
 
+@pytest.mark.usefixtures("_one_rank")
+@pytest.mark.parametrize("shape", [(4, 40), (2, 2, 40)])
+def test_a_sharded_layer_may_have_its_result_changed_in_place(shape):
+    from torch.distributed.fsdp import fully_shard
+
+    model, x = mlp("cpu"), torch.randn(shape, requires_grad=True)
+    model[1] = nn.ReLU(inplace=True)
+    sparsify(model, S, 0.5)
+    twin, mesh = copy.deepcopy(model), distributed.device_mesh.init_device_mesh("cpu", (1,))
+    for module in (model[0], model):
+        fully_shard(module, mesh=mesh)
+    for module in (model, twin):
+        module(x).sin().sum().backward()
+    assert_close(model[0].weight.grad.full_tensor(), twin[0].weight.grad)
+
+
 def test_fsdp2_on_two_ranks(tmp_path):
     command = [sys.executable, __file__, str(tmp_path / "store")]
     ranks = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]

@@ -127,6 +127,12 @@ def tensor_guards(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     return check
 
 
+def reshape_result(result: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """A view that autograd takes for a new tensor. Nothing else may hold `result`."""
+    reshaped: torch.Tensor = torch.ops.aten._unsafe_view.default(result, shape)
+    return reshaped
+
+
 def is_forward_ad_on() -> bool:
     return forward_ad._current_level >= 0
 

@@ -16,6 +16,7 @@ from blksp._operands import FLOATS, compressed, replayed
 from blksp._runtime.torch_internals import (
     has_values,
     is_dispatcher_watched,
+    reshape_result,
 )
 from blksp._traced_layouts import as_data
 from blksp.layouting._from_data import block_mask
@@ -299,4 +300,5 @@ def _forward(
         raise ValueError(f"x has shape {tuple(x.shape)}, but must end in {in_features} features")
     rows = x.reshape(math.prod(x.shape[:-1]), in_features)
     y = _linear.linear(rows, weight, bias, None, layout, None, buffers)
-    return y.view(*x.shape[:-1], out_features)
+    # An operation in place on a view would drop the hook by which FSDP2 gathers the weight again.
+    return y if x.dim() == 2 else reshape_result(y, (*x.shape[:-1], out_features))
