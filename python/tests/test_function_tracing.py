@@ -200,7 +200,7 @@ FACTOR = 2
 def test_a_trace_follows_whatever_its_function_reads(monkeypatch):
     bias, numbers, named, first = Bias(), [1], {"a": 1}, torch.rand(5)
     number, second, flag, opaque, turn = 1, first, torch.tensor(1), Bias(), [0]
-    first.offset = 1
+    first.offset, zero = 1, 0.0
 
     def by_default(s, b, h, q, k, factor=2):
         return s * factor
@@ -214,6 +214,7 @@ def test_a_trace_follows_whatever_its_function_reads(monkeypatch):
         by_default,
         lambda s, *_: s * FACTOR,
         lambda s, *_: s + number,
+        lambda s, *_: s + math.copysign(1, zero),
         lambda s, *_: s + sum(n * FACTOR for n in numbers),
         lambda s, *_: s + named.get("a"),
         lambda s, b, h, q, k: s + first[h] * second[q],
@@ -229,7 +230,7 @@ def test_a_trace_follows_whatever_its_function_reads(monkeypatch):
     monkeypatch.setitem(globals(), "FACTOR", 3)
     by_default.__defaults__ = (3,)
     bias.settings.factor = opaque.settings.factor = numbers[0] = named["a"] = first.offset = 3
-    number, second = 2.5, torch.rand(6)
+    number, second, zero = 2.5, torch.rand(6), -0.0
     flag.data.fill_(3)
     with torch.no_grad():
         after = [traced(function) for function in functions]

@@ -53,7 +53,7 @@ def _describe(item: Any, parts: list[Any], tensors: list[Tensor]) -> None:
     parts.append(kind)
     inner: Any = ()
     if kind in _ATOMS:
-        parts.append(item)
+        parts.append(item.hex() if kind is float else item)  # -0.0 equals 0.0, and NaN nothing.
     elif kind in PLAIN_TYPES:
         parts += item.dtype, item.shape, item.device, item.requires_grad
         tensors.append(item)
