@@ -241,6 +241,18 @@ def test_a_trace_follows_whatever_its_function_reads(monkeypatch):
     assert turns[0] == turns[2] != turns[1] == turns[3]
 
 
+def test_a_trace_follows_the_default_dtype():
+    def function(s, *_):
+        return s + torch.finfo().eps
+
+    single = traced(function)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert traced(function) != single
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_masks_of_captured_tensors_on_the_device(device):
     """With blocks of one pair, the search gives the mask itself."""
     kinds = torch.int8, torch.uint8, torch.int16, torch.float16, torch.bfloat16, torch.float64

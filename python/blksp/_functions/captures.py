@@ -41,7 +41,7 @@ def find_captures(*functions: Any) -> Captures | None:
     parts: list[Any] = []
     tensors: list[Tensor] = []
     try:
-        _describe(functions, parts, tensors)
+        _describe((*functions, torch.get_default_dtype()), parts, tensors)  # As finfo() reads it.
     except (AttributeError, LookupError, RuntimeError, ValueError):  # Also for an unbound name.
         return None
     identities = [*map(id, tensors)]
