@@ -19,6 +19,7 @@ from blksp._runtime.torch_internals import (
     has_values,
     is_held_by_autograd,
     may_lack_ranks,
+    never_compiled_alone,
     reduced_by,
     untraced,
 )
@@ -28,8 +29,9 @@ _compared: WeakSet[nn.Module] = WeakSet()  # The wrappers whose ranks agree.
 _agreed: WeakKeyDictionary[nn.Module, Layout] = WeakKeyDictionary()  # By a sharded layer's ranks.
 
 
+@never_compiled_alone
 def _watch(module: nn.Module, name: str, child: nn.Module | None) -> None:
-    """PyTorch calls it whenever a module gets a child."""
+    """PyTorch calls it whenever a module gets a child, also one that is only half built."""
     if isinstance(module, DistributedDataParallel) and child is not None:
         _wrappers.add(module)
         if any(layer in _pattern_buffers.layers for layer in child.modules()):
