@@ -41,7 +41,7 @@ def find_captures(*functions: Any) -> Captures | None:
     parts: list[Any] = []
     tensors: list[Tensor] = []
     try:
-        _describe(functions, parts, tensors)
+        _describe((*functions, torch.get_default_dtype()), parts, tensors)  # As finfo() reads it.
     except (AttributeError, LookupError, RuntimeError, ValueError):  # Also for an unbound name.
         return None
     identities = [*map(id, tensors)]
@@ -53,7 +53,7 @@ def _describe(item: Any, parts: list[Any], tensors: list[Tensor]) -> None:
     parts.append(kind)
     inner: Any = ()
     if kind in _ATOMS:
-        parts.append(item)
+        parts.append(item.hex() if kind is float else item)  # -0.0 equals 0.0, and NaN nothing.
     elif kind in PLAIN_TYPES:
         parts += item.dtype, item.shape, item.device, item.requires_grad
         tensors.append(item)

@@ -15,15 +15,23 @@ from torch.nn.parallel import DistributedDataParallel
 
 from blksp import _pattern_buffers
 from blksp._layout import Layout
-from blksp._runtime.torch_internals import has_values, is_held_by_autograd, reduced_by, untraced
+from blksp._runtime.torch_internals import (
+    has_values,
+    is_held_by_autograd,
+    may_lack_ranks,
+    never_compiled_alone,
+    reduced_by,
+    untraced,
+)
 
 _wrappers: WeakSet[nn.Module] = WeakSet()
 _compared: WeakSet[nn.Module] = WeakSet()  # The wrappers whose ranks agree.
 _agreed: WeakKeyDictionary[nn.Module, Layout] = WeakKeyDictionary()  # By a sharded layer's ranks.
 
 
+@never_compiled_alone
 def _watch(module: nn.Module, name: str, child: nn.Module | None) -> None:
-    """PyTorch calls it whenever a module gets a child."""
+    """PyTorch calls it whenever a module gets a child, also one that is only half built."""
     if isinstance(module, DistributedDataParallel) and child is not None:
         _wrappers.add(module)
         if any(layer in _pattern_buffers.layers for layer in child.modules()):
@@ -40,10 +48,18 @@ def retire_wrappers(weight: Tensor) -> None:
     ):
         return
     # The search is slow. It finds a wrapper that was unpickled, or made before blksp's import.
-    for wrapper in _wrappers_of(weight, _wrappers) or _wrappers_of(weight, gc.get_objects()):
+    for wrapper in _wrappers_of(weight, _wrappers) or _wrappers_of(weight, _search()):
         _wrappers.add(wrapper)
         if _refuse_to_train not in wrapper._forward_pre_hooks.values():
             wrapper.register_forward_pre_hook(_refuse_to_train, prepend=True)
+
+
+def _search() -> list[Any]:
+    """All wrappers, among other objects: each refers to its class."""
+    kinds: list[type] = [DistributedDataParallel]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return gc.get_referrers(*kinds)
 
 
 def _wrappers_of(weight: Tensor, items: Iterable[Any]) -> list[nn.Module]:
@@ -63,9 +79,16 @@ def _refuse_to_train(wrapper: nn.Module, inputs: Any) -> None:
 def _compare_replicas(wrapper: Any, inputs: Any) -> None:
     if wrapper.broadcast_buffers or wrapper in _compared or not torch.is_grad_enabled():
         return
-    layers = [layer for layer in wrapper.modules() if layer in _pattern_buffers.layers]
-    numbers = [layer.layout.number for layer in layers]
-    _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
+    if may_lack_ranks(wrapper):
+        return
+    shared = {*map(id, reduced_by(wrapper))}  # A layer that it ignores is each rank's own.
+    numbers = [
+        layer.layout.number
+        for layer in filter(_pattern_buffers.layers.__contains__, wrapper.modules())
+        if all(id(x) in shared for x in layer.parameters() if x is not layer.bias)
+    ]
+    if numbers:
+        _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
     _compared.add(wrapper)
 
 
