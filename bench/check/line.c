@@ -5,6 +5,7 @@
 #include "reference/rows.h"
 
 #include <math.h>
+#include <string.h>
 
 bool line_open(blksp_layout_shape shape, line *out) {
     size_t length = (size_t)larger(shape.rows, shape.columns);
@@ -32,8 +33,10 @@ void line_select(line *l, const operand *x, position at, int axis) {
         }
     }
     l->pattern.columns = length;
-    l->pattern.block = (int)(l->count ? l->count : length);
-    l->pattern.mask[0] = l->count > 0;
+    // One block is quickest for the reference, but its side must fit the bits that a block has.
+    l->pattern.block = l->count > 0 && BLKSP_BLOCK_WIDTH(l->count) == l->count ? (int)l->count : 1;
+    memset(l->pattern.mask, 0, (size_t)length);
+    memset(l->pattern.mask, 1, (size_t)(l->count / l->pattern.block));
 }
 
 double *line_read(line *l, const operand *x, int array) {

@@ -9,7 +9,7 @@ enum {
 };
 
 typedef struct line {
-    // One row of the line's logical length, whose first block is its stored elements, closed up.
+    // One row of the line's logical length, which begins with its stored elements, closed up.
     ref_pattern pattern;
     int64_t count;
     int64_t own;                 // Which of them the line was selected through, or -1.
