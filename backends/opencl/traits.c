@@ -104,6 +104,9 @@ static void describe_nvidia(cl_device_id id, bsp_traits *traits) {
         return;
     bsp_traits_set_nvidia(traits, sm);
     traits->chip_local_bytes = nvidia_local_bytes(sm, traits->local_bytes);
+    answer reply;
+    traits->is_before_ptx_8_1 =
+        strtol(query_text(id, BSP_CL_DRIVER_VERSION, &reply), NULL, 10) < 530;
 }
 
 static void set_matrix_unit(bsp_traits *traits, bsp_matrix_unit unit) {

@@ -73,7 +73,7 @@ BLKSP_API blksp_status blksp_scatter(blksp_context *context, const blksp_tensor 
                                      const blksp_index_options *options);
 
 // The gradient of blksp_scatter(): blksp_gather() of grad_y for the elements that won, and
-// 0 for the others. Takes 4 bytes of scratch for each stored element of grad_y.
+// 0 for the others. May take 4 bytes of scratch for each stored element of grad_y.
 BLKSP_API blksp_status blksp_scatter_backward(blksp_context *context, const blksp_tensor *grad_y,
                                               int axis, const blksp_tensor *index,
                                               const blksp_tensor *grad_x,

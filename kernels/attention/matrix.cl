@@ -12,10 +12,13 @@
 //   HEIGHT, WIDTH             Own tokens of a tile, and other tokens of a step.
 //   GRANULE_SHIFT             2^this tokens of a step are neighbours.
 //   LISTED                    Granules of the walk that local memory lists at once.
-//   DOWN                      Waves of a work-group.
+//   DOWN, ACROSS              Waves that share the own tokens, and steps that are taken at once.
+//                             ACROSS is 1, or in PASS_GRAD_KV 2: see matrix/sharing.h.
+//   FUSED                     1 if PASS_GRAD_KV also gives the gradient of q.
+//   BEFORE_PTX_8_1            1 under an OpenCL driver of NVIDIA's that is so old.
 //   HELD                      How many of the own tensors stay in registers, from 0 to 2.
 //   PARTS                     2 if separate work-groups give the gradients of k and v, else 1.
-//   STAGES                    Steps that the ring in local memory holds.
+//   STAGES                    The ring in local memory holds so many times ACROSS steps.
 //   POOL_BYTES                Local memory of a work-group.
 //   OCCUPANCY                 Work-groups that must fit a compute unit.
 #include "kernels/attention/matrix/load.h"
@@ -26,20 +29,38 @@
 #include "kernels/attention/matrix/backward.h"
 #endif
 
+FUNCTION void copy_steps(const job *work, const leg *listed, int index, int stage) {
+    UNROLL
+    for (int c = 0; c < ACROSS; c++)
+        copy_step(work, listed, index + c, stage + c);
+}
+
 FUNCTION void take_leg(const job *work, const held_rows *held, const leg *listed,
                        pass_state *state) {
     NO_UNROLL
-    for (int ahead = 0; ahead < STAGES - 1; ahead++)
+    for (int ahead = 0; ahead < (STAGES - 1) * ACROSS; ahead++)
         copy_step(work, listed, ahead, ahead);
+    const int last = (STAGES - 1) * ACROSS;
     int i = 0, stage = 0;
     NO_UNROLL
     do {
-        WAIT_FOR_COPIES(STAGES - 2);
-        group_barrier(); // This stage has arrived, and the one before it has been read.
-        copy_step(work, listed, i + STAGES - 1, stage == 0 ? STAGES - 1 : stage - 1);
-        take_step(work, held, find_step(work, i, stage), state);
-        stage = stage + 1 == STAGES ? 0 : stage + 1;
-    } while (++i < listed->steps);
+        WAIT_FOR_COPIES((STAGES - 2) * ACROSS);
+        group_barrier(); // These stages have arrived, and those before them have been read.
+        step_data now = find_step(work, i + wave_column(), stage + wave_column());
+        int free_stage = stage == 0 ? last : stage - ACROSS;
+#if FUSED || ACROSS == 2
+        // These are up to 2% faster if the copies do not hold up their first products.
+        float p[SCORES] = {0}, gradients[SCORES] = {0};
+        find_weights(work, held, now, state, p, gradients);
+        copy_steps(work, listed, i + last, free_stage);
+        use_weights(work, now, state, p, gradients);
+#else
+        copy_steps(work, listed, i + last, free_stage);
+        take_step(work, held, now, state);
+#endif
+        stage = stage == last ? 0 : stage + ACROSS;
+        i += ACROSS;
+    } while (i < listed->steps);
 }
 
 FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {
@@ -73,7 +94,7 @@ FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {
 
 MATRIX_KERNEL(THREADS, OCCUPANCY) attention_matrix(ATTENTION_PARAMETERS) {
     LOCAL_POOL(pool, POOL_BYTES);
-    WAVE_EXCHANGE(exchange, THREADS, OWN_FRAGMENTS + 1);
+    WAVE_EXCHANGE(exchange, THREADS, LARGER(OWN_FRAGMENTS, 2 * FUSED) + 1);
     job work = OPEN_JOB;
     work.item = find_item(shape, work.t, group_id());
     if (is_void(work.item))

@@ -6,10 +6,10 @@
 // Options:
 //   INDEX_BYTES, INDEX_IS_SIGNED  The dtype of the indices.
 //   VALUE_BYTES                   Bytes of an element.
-//   MAP_COLUMNS                   The most block columns that the map in local memory covers.
 //   IN_FLIGHT                     Quads that a thread loads before it uses any.
 //   THREADS                       Threads in a work-group.
 //   OCCUPANCY                     Work-groups that must fit a compute unit.
+#define AXIS 2
 #include "kernels/index/strips.h"
 
 FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL const u8 *source,
@@ -19,7 +19,7 @@ FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL con
     for (int i = 0; i < QUAD; i++) {
         u32 block = map_index(call, map, indices[i]);
         u32 distance =
-            (block << 2 * call.block_shift) + row + (indices[i] & ((1 << call.block_shift) - 1));
+            (block << 2 * call.block_shift) + row + low_bits(indices[i], call.block_shift);
         u64 bits =
             block == ABSENT ? 0 : load_bits(source + (u64)distance * VALUE_BYTES, VALUE_BYTES);
         set_quad_element(&values, VALUE_BYTES, i, bits);
@@ -29,10 +29,10 @@ FUNCTION quad_bits gather_quad(index_call call, LOCAL const u16 *map, GLOBAL con
 
 OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 gather_strips(INDEX_PARAMETERS) {
-    LOCAL_ARRAY(u16, map, MAP_ENTRIES);
+    LOCAL_ARRAY(u16, map, 1 + MAP_BLOCKS);
     strip own = find_strip(call, call.index, call.index, index_table);
     strip indexed = find_strip(call, call.index, call.indexed, indexed_table);
-    build_map(call, indexed, map);
+    build_map(call, indexed, 0, map);
     group_barrier();
 
     i64 start = strip_start(call, own);
@@ -59,11 +59,12 @@ gather_strips(INDEX_PARAMETERS) {
             check_index_quad(call, report, own, quads[i], at[i], indices[i]);
         UNROLL
         for (int i = 0; i < IN_FLIGHT; i++)
-            values[i] = gather_quad(call, map, source, row_distance(call, own, at[i]), indices[i]);
+            values[i] = gather_quad(call, map, source,
+                                    line_of(call, own, at[i]) << call.block_shift, indices[i]);
         UNROLL
         for (int i = 0; i < IN_FLIGHT; i++)
             if (first + i * step < elements)
-                store_quad(output + (u64)strip_distance(call, own, at[i]) * VALUE_BYTES,
-                           VALUE_BYTES, values[i]);
+                store_quad(output + strip_distance(call, own, at[i]) * VALUE_BYTES, VALUE_BYTES,
+                           values[i]);
     }
 }

@@ -8,7 +8,7 @@
 #include "kernels/common/report.h"
 #include "kernels/index/arguments.h"
 
-// Every kernel takes these; those that it has no use for are null. `index_table` holds the rows of
+// Every kernel takes these; those that it has no use for are null. `index_table` holds the lines of
 // the index's layout for a kernel that works on strips, else its coordinates.
 #define INDEX_PARAMETERS                                                                  \
     index_call call, GLOBAL const u8 *RESTRICT index_memory,                              \

@@ -9,6 +9,7 @@
 //   VALUE_BYTES                       Bytes of an element.
 //   DTYPE, UNIT_BYTES                 To add floating elements: their dtype, and their bytes again.
 //   COMBINE, CELL_WORDS, LOCAL_CELLS  How elements are combined, and where: see cells.h.
+//   PASSES                            How often each element is deposited: 1 or 2.
 //   THREADS                           Threads in a work-group.
 #include "kernels/index/bands.h"
 #include "kernels/index/cells.h"
@@ -49,9 +50,10 @@ scatter(INDEX_PARAMETERS) {
         if (targets[i] < 0)
             continue;
         cell_pointer cell = cells + targets[i] * CELL_WORDS;
+        u32 largest = PASSES == 2 && call.pass > 0 ? cell[0] : 0;
         if (COMBINE != KEEP_LAST || call.pass == 0)
-            deposit(cell, call.pass, values[i], rank_of(call, own, i));
-        else if (cell[0] == rank_of(call, own, i))
+            deposit(cell, call.pass, values[i], rank_of(call, own, i), largest);
+        else if (largest == rank_of(call, own, i))
             store_bits(output + targets[i] * VALUE_BYTES, VALUE_BYTES, values[i]);
     }
 }

@@ -1,44 +1,59 @@
-// The walk for indices along the last axis, which stay within their row.
+// The walk for indices that stay within their line: a row if AXIS is 2, a column if it is 1.
 //
-// A work-group owns a strip: a few neighbouring rows, across all the blocks of their block row. So
-// it alone touches those rows of the indexed tensor, and one map in local memory finds their
-// blocks. The work-items take the quads of the strip in turn, IN_FLIGHT at a time.
+// A work-group owns a strip: a few neighbouring lines, through all the blocks that they cross. So
+// it alone touches those lines of the indexed tensor, and one map in local memory finds their
+// blocks. The work-items take the quads of the strip in turn, IN_FLIGHT at a time. A quad always
+// lies along a row, so a strip of columns has at least four.
 #ifndef INDEX_STRIPS_H
 #define INDEX_STRIPS_H
 
 #include "kernels/index/indices.h"
 
+#define OF_ROWS (AXIS == 2)
+#define LEAST_LINES_SHIFT (OF_ROWS ? 0 : 2)
+
 // In one tensor.
 typedef struct strip {
-    i32 batch, row;   // The first row.
-    i32 height_shift; // It has 2^this rows.
-    i32 first_block, blocks;
-    GLOBAL const i32 *columns; // Of those blocks.
+    i32 batch, line; // The first line.
+    i32 lines_shift; // It has 2^this lines.
+    i32 first, blocks;
+    // From entry `first` on, these have each block's place along the axis, and for columns its
+    // number.
+    GLOBAL const i32 *places, *numbers;
 } strip;
+
+FUNCTION i32 block_lines(blocked_shape shape) {
+    return OF_ROWS ? shape.block_rows : shape.block_columns;
+}
 
 // The work-group's strip in a tensor of `shape`, when the work-groups cover one of shape `covered`.
 // It has no blocks if it lies outside the tensor.
 FUNCTION strip find_strip(index_call call, blocked_shape covered, blocked_shape shape,
-                          GLOBAL const i32 *rows) {
-    u32 per_batch = (u32)covered.block_rows << (call.block_shift - call.height_shift);
+                          GLOBAL const i32 *table) {
+    u32 per_batch = (u32)block_lines(covered) << (call.block_shift - call.lines_shift);
     strip own;
     own.batch = (i32)((u32)group_id() / per_batch);
-    own.row = (i32)((u32)group_id() % per_batch) << call.height_shift;
-    own.height_shift = call.height_shift;
-    own.first_block = own.blocks = 0;
-    i32 block_row = own.row >> call.block_shift;
-    if (own.batch < shape.batch && block_row < shape.block_rows) {
-        GLOBAL const i32 *offsets = rows + own.batch * shape.block_rows + block_row;
-        own.first_block = offsets[0];
+    own.line = (i32)((u32)group_id() % per_batch) << call.lines_shift;
+    own.lines_shift = call.lines_shift;
+    own.first = own.blocks = 0;
+    i32 block_line = own.line >> call.block_shift;
+    if (own.batch < shape.batch && block_line < block_lines(shape)) {
+        GLOBAL const i32 *offsets = table + own.batch * block_lines(shape) + block_line;
+        own.first = offsets[0];
         own.blocks = offsets[1] - offsets[0];
     }
-    own.columns = rows + shape.batch * shape.block_rows + 1 + own.first_block;
+    own.places = table + shape.batch * block_lines(shape) + 1;
+    own.numbers = own.places + shape.block_count;
     return own;
 }
 
-// The strip's elements in one block, which are neighbours in storage, number 2^this.
+FUNCTION i32 low_bits(i32 value, i32 count) {
+    return value & ((1 << count) - 1);
+}
+
+// The strip's elements in one block number 2^this.
 FUNCTION i32 run_shift(index_call call, strip own) {
-    return own.height_shift + call.block_shift;
+    return own.lines_shift + call.block_shift;
 }
 
 // A strip's elements are numbered in the order of storage.
@@ -46,60 +61,62 @@ FUNCTION i32 strip_elements(index_call call, strip own) {
     return own.blocks << run_shift(call, own);
 }
 
-// Where the strip's first element is stored.
+// An element's line within the strip.
+FUNCTION i32 line_of(index_call call, strip own, i32 element) {
+    return low_bits(OF_ROWS ? element >> call.block_shift : element, own.lines_shift);
+}
+
+// Its place along the axis, within its block.
+FUNCTION i32 step_of(index_call call, strip own, i32 element) {
+    return low_bits(OF_ROWS ? element : element >> own.lines_shift, call.block_shift);
+}
+
+// An element is stored at the sum of this and its distance.
 FUNCTION i64 strip_start(index_call call, strip own) {
-    i32 shift = call.block_shift;
-    return ((i64)own.first_block << 2 * shift) + ((own.row & ((1 << shift) - 1)) << shift);
+    i32 shift = call.block_shift, line = low_bits(own.line, shift);
+    return OF_ROWS ? ((i64)own.first << 2 * shift) + (line << shift) : line;
 }
 
-// How far on from there an element is stored.
-FUNCTION u32 strip_distance(index_call call, strip own, i32 element) {
-    i32 shift = run_shift(call, own);
-    return ((u32)(element >> shift) << 2 * call.block_shift) + (element & ((1 << shift) - 1));
-}
-
-// The distance from the strip's first row to an element's, within one block.
-FUNCTION i32 row_distance(index_call call, strip own, i32 element) {
-    return element & ((1 << run_shift(call, own)) - (1 << call.block_shift));
+FUNCTION u64 strip_distance(index_call call, strip own, i32 element) {
+    i32 shift = call.block_shift, block = element >> run_shift(call, own);
+    if (OF_ROWS)
+        return ((u32)block << 2 * shift) + (u32)low_bits(element, run_shift(call, own));
+    return ((u64)(u32)own.numbers[own.first + block] << 2 * shift) +
+           (u32)((step_of(call, own, element) << shift) + line_of(call, own, element));
 }
 
 #define ABSENT 0xffffu
 
-#define MAP_ENTRIES (1 + MAP_COLUMNS)
-
-// For NOWHERE and then each block column, which of the strip's blocks lies there, or ABSENT. A
-// barrier must follow.
-FUNCTION void build_map(index_call call, strip indexed, LOCAL u16 *map) {
+// For NOWHERE and then each block along the axis, which of the strip's blocks lies there, shifted
+// left by `shift`, or ABSENT. A barrier must follow.
+FUNCTION void build_map(index_call call, strip indexed, i32 shift, LOCAL u16 *map) {
+    i32 places = OF_ROWS ? call.indexed.block_columns : call.indexed.block_rows;
     NO_UNROLL
-    for (i32 i = local_id(); i <= call.indexed.block_columns; i += WORK_ITEMS(THREADS))
+    for (i32 i = local_id(); i <= places; i += WORK_ITEMS(THREADS))
         map[i] = ABSENT;
     group_barrier();
     NO_UNROLL
     for (i32 i = local_id(); i < indexed.blocks; i += WORK_ITEMS(THREADS))
-        map[1 + indexed.columns[i]] = (u16)i;
+        map[1 + indexed.places[indexed.first + i]] = (u16)(i << shift);
 }
 
 FUNCTION u32 map_index(index_call call, LOCAL const u16 *map, i32 index) {
     return map[1 + (index >> call.block_shift)];
 }
 
-// A quad of indices as it was loaded, with the column of its block.
+// A quad of indices as it was loaded, with the place of its block.
 typedef struct index_quad {
     quad_bits bits;
-    i32 block_column;
+    i32 place;
 } index_quad;
 
-// `start` is the strip's first index.
+// `start` is the index at strip_start().
 FUNCTION index_quad load_index_quad(index_call call, strip own, GLOBAL const u8 *start,
                                     i32 element) {
     index_quad quad = {
-        load_quad(start + (u64)strip_distance(call, own, element) * INDEX_BYTES, INDEX_BYTES),
-        own.columns[element >> run_shift(call, own)]};
+        load_quad(start + strip_distance(call, own, element) * INDEX_BYTES, INDEX_BYTES),
+        own.places[own.first + (element >> run_shift(call, own))]};
     return quad;
-}
-
-FUNCTION i32 quad_column(index_call call, index_quad quad, i32 element) {
-    return (quad.block_column << call.block_shift) + (element & ((1 << call.block_shift) - 1));
 }
 
 FUNCTION void check_index_quad(index_call call, GLOBAL bad_index_record *report, strip own,
@@ -108,8 +125,9 @@ FUNCTION void check_index_quad(index_call call, GLOBAL bad_index_record *report,
     UNROLL
     for (int i = 0; i < QUAD; i++)
         bits[i] = quad_element(quad.bits, INDEX_BYTES, i);
-    element_place at = {own.batch, own.row + (row_distance(call, own, element) >> call.block_shift),
-                        quad_column(call, quad, element)};
+    i32 line = own.line + line_of(call, own, element);
+    i32 step = (quad.place << call.block_shift) + step_of(call, own, element);
+    element_place at = {own.batch, OF_ROWS ? line : step, OF_ROWS ? step : line};
     check_indices(call, report, bits, at, 0, 1, indices);
 }
 

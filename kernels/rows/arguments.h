@@ -59,7 +59,16 @@ typedef struct row_arguments {
     column_values_view weight, bias;
     i64 scalars[2]; // The bits of two reals, which each kernel explains.
     i32 has_first, has_output, phase, zero_masked_rows;
+    i32 split_pieces;       // Those that are parts of split rows, which come first.
+    i32 most_meeting_parts; // A row with more is read twice. Parts also prefetch so far ahead.
+    i32 part_groups, group_parts; // The first so many work-groups take so many parts each.
 } row_arguments;
+
+// Of each part, for meeting.h. They start as 0.
+typedef struct part_marks {
+    i32 arrivals; // The summaries that have been stored. Only a row's first part counts them.
+    i32 has_finished;
+} part_marks;
 
 // What the backward of a norm keeps of each row for the weight's gradient, in reals.
 #define MOMENT_REALS 3

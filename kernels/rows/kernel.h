@@ -1,6 +1,6 @@
 // The body of every kernel that works along rows: load a piece (piece.h), find each row's centre
 // (its maximum or mean), take sums about it, and write the results from what is held. A split row
-// is read twice: a first launch leaves a summary of each part, and the second merges them. A thread
+// takes two launches: the first leaves a summary of each part, and the second merges them. A thread
 // owns every 2^team.shift-th unit of its row, and reads all of them before it writes any, so an
 // output may replace an input.
 //
@@ -17,6 +17,7 @@
 //   DTYPE                       The floating dtype of the elements.
 //   UNIT_BYTES                  Bytes that one load or store moves.
 //   RAGGED_UNITS                1 if a row may end within a unit.
+//   PARTS_MEET                  1 if parts try to finish in the first launch: see meeting.h.
 //   IN_FLIGHT, IN_FLIGHT_SHIFT  The most units that a thread holds, and the log2 of that.
 //   THREADS                     The most threads in a work-group.
 //   OCCUPANCY                   Work-groups that must fit a compute unit.
@@ -33,6 +34,10 @@
 #include "kernels/rows/cpu.h"
 #else
 #include "kernels/rows/registers.h"
+#endif
+
+#if PARTS_MEET
+#include "kernels/rows/meeting.h"
 #endif
 
 #if CENTRE
@@ -71,6 +76,53 @@ FUNCTION void find_sums(const row_call *call, const row_piece *piece, const held
 }
 #endif
 
+// Of the piece, or if it `merges`, of the whole row from the summaries of its parts.
+FUNCTION row_summary summarise(const row_call *call, const row_piece *piece, const held_units *held,
+                               bool merges, LOCAL real *exchange) {
+    row_summary summary = {0, {0, 0, 0, 0}};
+#if CENTRE
+    summary.centre = find_centre(call, piece, held, merges, exchange);
+#endif
+#if SUMS
+    find_sums(call, piece, held, merges, &summary, exchange);
+#endif
+    return summary;
+}
+
+FUNCTION void run_piece(const row_call *call, i32 number, LOCAL real *exchange,
+                        LOCAL i32 *verdict) {
+    row_piece piece = find_piece(call, number);
+    bool merges = piece.parts > 1 && call->is.phase == FINISH_ROWS;
+    if (!WRITES_ROWS && merges && piece.part > 0)
+        return;
+
+    held_units held;
+    i32 loads = call->is.has_first && (WRITES_ROWS || !merges) ? piece.valid_units : 0;
+    load_units(call, &piece, call->first, call->is.first, loads, held.first);
+    if (INPUTS == 2)
+        load_units(call, &piece, call->second, call->is.second, loads, held.second);
+#if SERIAL && WEIGHTED
+    load_weights(call, &piece, &held);
+#endif
+    row_summary summary = summarise(call, &piece, &held, merges, exchange);
+    if (call->is.phase == SUMMARISE_PARTS) {
+        if (local_id() == 0)
+            call->parts[number] = summary;
+#if PARTS_MEET
+        if (!meet_other_parts(call, &piece, verdict))
+            return;
+        summary = summarise(call, &piece, &held, true, exchange);
+#else
+        return;
+#endif
+    }
+#if WRITES_ROWS
+    write_piece(call, &piece, &held, conclude(call, &piece, summary));
+#else
+    conclude(call, &piece, summary);
+#endif
+}
+
 FLEXIBLE_KERNEL(THREADS, OCCUPANCY)
 ENTRY(row_arguments arguments, GLOBAL const u8 *first, GLOBAL const u8 *second,
       GLOBAL const u8 *RESTRICT weight, GLOBAL const u8 *RESTRICT bias, GLOBAL u8 *output,
@@ -81,38 +133,25 @@ ENTRY(row_arguments arguments, GLOBAL const u8 *first, GLOBAL const u8 *second,
     LOCAL_ARRAY(real, exchange, SUMS * EXCHANGE_REALS);
 #elif CENTRE
     LOCAL_ARRAY(real, exchange, EXCHANGE_REALS);
+#else
+    LOCAL real *exchange = 0;
 #endif
     const row_call call = {arguments, first,       second, weight,   bias, output,
                            values,    row_offsets, ranks,  schedule, parts};
-    row_piece piece = find_piece(&call);
-    bool merges = piece.parts > 1 && arguments.phase == FINISH_ROWS;
-    if (!WRITES_ROWS && merges && piece.part > 0)
-        return;
-
-    held_units held;
-    i32 loads = arguments.has_first && (WRITES_ROWS || !merges) ? piece.valid_units : 0;
-    load_units(&call, &piece, first, arguments.first, loads, held.first);
-    if (INPUTS == 2)
-        load_units(&call, &piece, second, arguments.second, loads, held.second);
-#if SERIAL && WEIGHTED
-    load_weights(&call, &piece, &held);
-#endif
-    row_summary summary = {0, {0, 0, 0, 0}};
-#if CENTRE
-    summary.centre = find_centre(&call, &piece, &held, merges, exchange);
-#endif
-#if SUMS
-    find_sums(&call, &piece, &held, merges, &summary, exchange);
-#endif
-    if (arguments.phase == FINISH_ROWS) {
-#if WRITES_ROWS
-        write_piece(&call, &piece, &held, conclude(&call, &piece, summary));
+#if PARTS_MEET
+    // Few parts are left for the second launch, so there a work-group looks after several.
+    LOCAL_ARRAY(i32, verdict, 1);
+    i32 beyond = group_id() - arguments.part_groups;
+    i32 number = beyond < 0 ? group_id() * arguments.group_parts : arguments.split_pieces + beyond;
+    i32 end = min(number + arguments.group_parts, arguments.split_pieces);
+    NO_UNROLL
+    do {
+        if (!has_finished(&call, number))
+            run_piece(&call, number, exchange, verdict);
+    } while (++number < end);
 #else
-        conclude(&call, &piece, summary);
+    run_piece(&call, group_id(), exchange, 0);
 #endif
-    } else if (local_id() == 0) {
-        parts[group_id()] = summary;
-    }
 }
 
 #endif

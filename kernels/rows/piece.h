@@ -11,6 +11,7 @@
 
 // A piece, as one thread sees it.
 typedef struct row_piece {
+    i32 number;
     row_team team;
     i32 batch, row;
     i32 outer, inner; // What multiplies a view's batch and row stride.
@@ -32,7 +33,7 @@ FUNCTION i32 part_length(row_geometry geometry, const row_piece *piece, i32 part
 }
 
 FUNCTION row_summary part_summary(const row_call *call, const row_piece *piece, i32 part) {
-    return call->parts[group_id() - piece->part + part];
+    return call->parts[piece->number - piece->part + part];
 }
 
 // Where the thread's unit lies within the part.
@@ -46,11 +47,11 @@ FUNCTION i32 thread_share(row_team team, i32 units) {
 
 // Returns the units of the part.
 FUNCTION i32 find_dense_piece(row_geometry geometry, row_piece *piece) {
-    u32 band = (u32)group_id();
+    u32 band = (u32)piece->number;
     piece->parts = geometry.dense_parts;
     if (piece->parts > 1)
         band /= (u32)piece->parts;
-    piece->part = group_id() - (i32)band * piece->parts;
+    piece->part = piece->number - (i32)band * piece->parts;
     piece->team = make_team(geometry.dense_team_shift, 0, 0);
     u32 row = (band << (geometry.group_shift - piece->team.shift)) + piece->team.number;
     piece->outer = piece->batch = (i32)(row / (u32)geometry.rows);
@@ -74,11 +75,12 @@ FUNCTION i32 find_compressed_piece(row_geometry geometry, scheduled_piece entry,
     return entry.units;
 }
 
-FUNCTION row_piece find_piece(const row_call *call) {
+FUNCTION row_piece find_piece(const row_call *call, i32 number) {
     row_geometry geometry = call->is.geometry;
     row_piece piece;
+    piece.number = number;
     i32 units = geometry.block_rows
-                    ? find_compressed_piece(geometry, call->schedule[group_id()], &piece)
+                    ? find_compressed_piece(geometry, call->schedule[number], &piece)
                     : find_dense_piece(geometry, &piece);
     u32 length = (u32)part_length(geometry, &piece, piece.part);
     piece.held_units = (i32)opaque(thread_share(piece.team, units));

@@ -33,6 +33,7 @@ typedef struct bsp_traits {
     bool unit_flushes_f16;     // Its matrix unit takes subnormal f16 for 0, as MI200's does.
     bool has_tma;              // The backend can encode tensor maps, and the chip reads them.
     bool has_few_registers;    // 128 words for a lane, as on Intel's GPUs.
+    bool is_before_ptx_8_1;    // NVIDIA's OpenCL before driver 530, which lacks vector atomics.
     bool miscompiles_barriers; // So it cannot emulate a GPU.
     bool emulated;             // A GPU's tile shapes and a software matrix unit, set per context.
     int nvidia_sm;             // 90 for sm_90, under either backend; 0 for other vendors.

@@ -10,6 +10,7 @@
 #include "jit/pool_fallback.h"
 #include "matmul_problems.h"
 #include "ops/attention/commands/commands.h"
+#include "ops/attention/families/families.h"
 #include "ops/broadcast/broadcast.h"
 #include "ops/common/any_block.h"
 #include "ops/common/overhang.h"
@@ -85,7 +86,6 @@ static void write_small_kernels(writer *out) {
         bsp_gather_spec(dtype, BLKSP_I64, false),
         bsp_gather_strips_spec(dtype, BLKSP_I64),
         bsp_scatter_spec(BLKSP_F32, BLKSP_I64, ADD_FLOATS),
-        bsp_scatter_strips_spec(BLKSP_F32, BLKSP_I64, ADD_FLOATS),
         bsp_distribution_spec(BLKSP_I64),
         bsp_broadcast_outer_spec(dtype),
         bsp_broadcast_tile_sums_spec(dtype, true),
@@ -107,6 +107,7 @@ static void write_small_kernels(writer *out) {
         BSP_HELPER_SPEC(reduce),
         BSP_TEAM_SPEC(product),
         BSP_HELPER_SPEC(sum),
+        bsp_attention_matrix_grad_q_spec(&out->traits, dtype, 128),
         bsp_list_spec(32),
         BSP_SELECTION_SPEC(transpose, false),
         BSP_SELECTION_SPEC(order, true),
@@ -116,13 +117,23 @@ static void write_small_kernels(writer *out) {
     for (size_t i = 0; i < BSP_COUNT(specs); i++)
         write_kernel(out, &specs[i], "");
     for (bsp_row_kernel kernel = 0; kernel < BSP_ROW_KERNELS; kernel++) {
-        bsp_kernel_spec spec = bsp_row_spec(&out->traits, kernel, dtype, BSP_WIDEST_UNIT, false);
+        bsp_kernel_spec spec = bsp_row_spec(
+            &out->traits, kernel, dtype, BSP_WIDEST_UNIT, false,
+            out->traits.nvidia_sm && kernel == BSP_ROW_SOFTMAX ? BSP_PARTS_MEET : BSP_PARTS_APART);
         write_kernel(out, &spec, "");
     }
     for (int pass = PASS_FORWARD; pass <= PASS_GRAD_KV; pass++) {
         bsp_kernel_spec spec = bsp_repair_spec(&(bsp_attention_problem){0}, pass, dtype);
         write_kernel(out, &spec, passes[pass]);
     }
+}
+
+static void write_scatter(writer *out, const char *variant, blksp_dtype index, int combine,
+                          int axis, bool is_backward) {
+    bsp_kernel_spec spec =
+        bsp_scatter_strips_spec((bsp_strip_form){BLKSP_F32, index, combine, axis, is_backward, true,
+                                                 .is_large = axis == 1 && out->traits.nvidia_sm});
+    write_kernel(out, &spec, variant);
 }
 
 static void write_select_kernels(writer *out) {
@@ -256,6 +267,10 @@ int main(int argc, char **argv) {
     if (argc == 3 && find_traits(argv[1], &out.traits)) {
         out.folder = argv[2];
         printf("%zu\t%d\n", out.traits.local_bytes, out.traits.max_threads);
+        write_scatter(&out, "columns", BLKSP_I64, ADD_FLOATS, 1, false);
+        write_scatter(&out, "", BLKSP_I64, KEEP_LAST, 2, false);
+        write_scatter(&out, "backward", BLKSP_I32, KEEP_LAST, 2, true);
+        write_scatter(&out, "deterministic", BLKSP_I32, ADD_FIXED_POINT, 2, false);
         write_select_kernels(&out);
         write_small_kernels(&out);
         write_tiered_kernels(&out);

@@ -8,9 +8,11 @@
 #include "kernels/attention/matrix/output.h"
 #include "kernels/attention/matrix/pairs.h"
 #include "kernels/attention/matrix/products.h"
+#include "kernels/attention/matrix/sharing.h"
 
 typedef struct pass_state {
-    float first[SUMS_OF(FEATURES)], second[OWNS_KEYS ? SUMS_OF(VALUE_FEATURES) : 1];
+    // With ACROSS = 2, `first` is whichever gradient the wave has.
+    float first[SUMS_OF(FEATURES)], second[OWNS_KEYS && ACROSS == 1 ? SUMS_OF(VALUE_FEATURES) : 1];
     float2 statistics[SLOTS]; // Of own queries.
 #if TENSOR_GRADIENTS
     gradient_runs runs;
@@ -48,8 +50,10 @@ FUNCTION void pass_gradients_on(const job *work, step_data now, const float *gra
         add_relative_gradients(work, now, gradients);
 }
 
-FUNCTION void take_step(const job *work, const held_rows *held, step_data now, pass_state *state) {
-    float p[SCORES] = {0}, gradients[SCORES] = {0}, slopes[SCORES];
+// Gives a step's p and ds, which start as zeros.
+FUNCTION void find_weights(const job *work, const held_rows *held, step_data now, pass_state *state,
+                           float *p, float *gradients) {
+    float slopes[SCORES];
     pair_bits bits;
     multiply_rows(work, held, now, true, p);
 #if TENSOR_GRADIENTS
@@ -88,29 +92,44 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
     UNROLL
     for (int i = 0; i < HAS_SLOPE * SCORES; i++)
         gradients[i] *= slopes[i];
+}
+
+FUNCTION void use_weights(const job *work, step_data now, pass_state *state, float *p,
+                          const float *gradients) {
+#if ACROSS == 2
+    add_own_step(work, now, p, gradients, state->first);
+    group_barrier();
+    add_other_step(work, now, state->first);
+#else
+    if (FUSED)
+        share(work, 0, gradients);
     if (work->gives_second)
         add_weighted_rows(work, p, now, false, state->second);
     if (work->gives_first)
         add_weighted_rows(work, gradients, now, true, state->first);
+    if (FUSED)
+        group_barrier();
+#endif
+#if FUSED
+    add_query_gradients(work, now);
+#endif
 }
 
-// The keys that are not padding for some query head that shares them.
-FUNCTION int used_keys(const job *work) {
-    int most = 0;
-    NO_UNROLL
-    for (int head = 0; head < work->shape.group; head++)
-        most = max(most, sequence_of(work, first_slice(work) + head).own_rows);
-    return most;
+FUNCTION void take_step(const job *work, const held_rows *held, step_data now, pass_state *state) {
+    float p[SCORES] = {0}, gradients[SCORES] = {0};
+    find_weights(work, held, now, state, p, gradients);
+    use_weights(work, now, state, p, gradients);
 }
 
 FUNCTION void store_gradient(const job *work, const float *sums, const float *factors, bool first) {
     attention_view view = first ? work->shape.out : work->shape.second_out;
     bool is_partial = OWNS_KEYS && has_slot(work->item);
-    if (is_partial)
+    bool has_sums = ACROSS == 1 || wave_column() == first;
+    if (is_partial && has_sums)
         store_partial(work, sums, factors, features_of(first),
                       partial_keys_target(work->shape, work->scratch, work->item, !first));
     store_rows(work, sums, factors, features_of(first), first ? work->out : work->second_out, view,
-               view.present && !is_partial);
+               view.present && !is_partial, has_sums);
 }
 
 // A token without pairs gets 0 even if its weights of 0 have met a NaN.
@@ -130,7 +149,7 @@ FUNCTION void close_pass(const job *work, pass_state *state) {
     if (work->gives_first)
         store_gradient(work, state->first, first_factors, true);
     if (work->gives_second)
-        store_gradient(work, state->second, second_factors, false);
+        store_gradient(work, ACROSS == 1 ? state->second : state->first, second_factors, false);
 }
 
 #endif

@@ -135,14 +135,24 @@ FUNCTION int first_slice(const job *work) {
     return work->item.slice * (OWNS_KEYS ? work->shape.group : 1);
 }
 
+// The keys that are not padding for some query head that shares them.
+FUNCTION int used_keys(const job *work) {
+    int most = 0;
+    NO_UNROLL
+    for (int head = 0; head < work->shape.group; head++)
+        most = max(most, sequence_of(work, first_slice(work) + head).own_rows);
+    return most;
+}
+
+// With FUSED, the rows of k are summed over, so its padding must be zeros too.
 FUNCTION void copy_own_tensor(const job *work, bool first) {
     source from = open_source(work, true, first, first_slice(work));
     int at = (first ? OWN_FIRST_AT : OWN_AT) + own_buffer(work);
     if (GATHERS_OWN)
         gather_rows(work, from, 0, end_row_of(work), at, row_panel(HEIGHT, features_of(first)));
     else
-        copy_rows(work, from, own_row(work, own_extent(work), 0), HEIGHT, at,
-                  row_panel(HEIGHT, features_of(first)), 0);
+        copy_rows(work, from, own_row(work, FUSED && first ? used_keys(work) : own_extent(work), 0),
+                  HEIGHT, at, row_panel(HEIGHT, features_of(first)), 0);
 }
 
 // As one batch.

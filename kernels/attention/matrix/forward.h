@@ -138,7 +138,7 @@ FUNCTION void close_pass(const job *work, const pass_state *state) {
         store_partial(work, state->o, factors, VALUE_FEATURES,
                       partial_o_target(shape, work->scratch, work->item));
     store_rows(work, state->o, factors, VALUE_FEATURES, work->out, shape.out,
-               GATHERS || shape.splits == 1);
+               GATHERS || shape.splits == 1, true);
 }
 
 #endif

@@ -99,7 +99,8 @@ FUNCTION leg list_leg(job *work, cursor at) {
         end = split_start(work->item, end, work->item.split + 1);
     }
     // An empty walk takes one step without tokens, so that no barrier depends on a condition.
-    int steps = clamp_between(end - begin, 1, LISTED / SEGMENTS);
+    int steps =
+        ACROSS * clamp_between((end - begin + ACROSS - 1) / ACROSS, 1, LISTED / SEGMENTS / ACROSS);
     path.count = min(path.count, end * SEGMENTS);
     bool ends_head = begin + steps >= end;
     bookmark mark = {work->item, {at.head + ends_head, ends_head ? 0 : at.step + steps}};

@@ -36,14 +36,14 @@ FUNCTION void store_gathered_rows(const job *work, LOCAL const u8 *buffer, int f
     }
 }
 
-// Each row is its sums times the factor of its slot.
+// Each row is its sums times the factor of its slot. Only waves that `have_sums` give theirs.
 FUNCTION void store_rows(const job *work, const float *sums, const float *factors, int features,
-                         GLOBAL u8 *memory, attention_view view, bool wanted) {
+                         GLOBAL u8 *memory, attention_view view, bool wanted, bool have_sums) {
     attention_arguments shape = work->shape;
     int at = OWN_AT + own_buffer(work);
     LOCAL u8 *buffer = work->pool + at;
     group_barrier();
-    float probe = buffer_rows(sums, factors, features, work->pool, at);
+    float probe = have_sums ? buffer_rows(sums, factors, features, work->pool, at) : 0;
     group_barrier();
     if (GATHERS) {
         store_gathered_rows(work, buffer, features);

@@ -54,23 +54,29 @@ FUNCTION void multiply_rows(const job *work, const held_rows *held, step_data no
     }
 }
 
+// sums += left·(strip k of the step's rows, of the first or the second tensor).
+FUNCTION void add_strip_of_rows(const job *work, const fragment *left, step_data now, bool first,
+                                int k, float *sums) {
+    const panel other = feature_panel(WIDTH, features_of(first));
+    UNROLL
+    for (int j = 0; j < FRAGMENTS_OF(features_of(first)); j++) {
+        fragment right = load_right(now.stage + (first ? 0 : SECOND_AT), other,
+                                    place_fragment(0, j * 16, k * 16));
+        multiply_fragments(other, left, OWN_FRAGMENTS, &right, 1, sums + j * STRIP_SUMS,
+                           work->exchange);
+    }
+}
+
 // sums += weights·(the step's rows of the first or the second tensor).
 FUNCTION void add_weighted_rows(const job *work, const float *weights, step_data now, bool first,
                                 float *sums) {
-    const panel other = feature_panel(WIDTH, features_of(first));
     UNROLL
     for (int k = 0; k < WIDTH / 16; k++) {
         fragment left[OWN_FRAGMENTS];
         UNROLL
         for (int i = 0; i < OWN_FRAGMENTS; i++)
             left[i] = sums_as_left(DTYPE, weights + k * STRIP_SUMS + i * LANE_SUMS, work->exchange);
-        UNROLL
-        for (int j = 0; j < FRAGMENTS_OF(features_of(first)); j++) {
-            fragment right = load_right(now.stage + (first ? 0 : SECOND_AT), other,
-                                        place_fragment(0, j * 16, k * 16));
-            multiply_fragments(other, left, OWN_FRAGMENTS, &right, 1, sums + j * STRIP_SUMS,
-                               work->exchange);
-        }
+        add_strip_of_rows(work, left, now, first, k, sums);
     }
 }
 

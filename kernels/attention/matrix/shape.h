@@ -18,7 +18,7 @@
 #include "kernels/tile/tile.h"
 
 #define OWNS_KEYS (PASS == PASS_GRAD_KV)
-#define THREADS (WAVE * DOWN)
+#define THREADS (WAVE * DOWN * ACROSS)
 
 // For loops over a panel's rows whose addresses the compilers of AMD and Intel would otherwise find
 // once for all tiles or steps, and spill.
@@ -47,8 +47,9 @@
 #define SUMS_OF(columns) (FRAGMENTS_OF(columns) * STRIP_SUMS)
 #define SCORES SUMS_OF(WIDTH)
 
-// Local memory, in order: the list of a leg (load.h), the own tensors and the ring. The first HELD
-// of the own tensors move to registers, and the ring then takes their place.
+// Local memory, in order: the list of a leg (load.h), the panels of sharing.h, the own tensors and
+// the ring. The first HELD of the own tensors move to registers, and the ring then takes their
+// place.
 #define HAS_PAIR_BLOCKS (MASKS_PAIRS || HAS_BIAS)
 #define BOOKMARK_AT (LISTED * 4)
 #define REACHES_AT (BOOKMARK_AT + 32)
@@ -61,7 +62,8 @@
 #define GRADIENTS_BYTES (HAS_RELATIVE && PASS == PASS_GRAD_Q ? HEIGHT * GRADIENTS_PITCH * 4 : 0)
 #define STORED(features) (((features) + 31) / 32 * 32)
 #define PANEL_BYTES(rows, features) (STORED(features) * 2 * (rows))
-#define OWN_AT (GRADIENTS_AT + GRADIENTS_BYTES)
+#define SHARED_AT (GRADIENTS_AT + GRADIENTS_BYTES)
+#define OWN_AT (SHARED_AT + (2 * (ACROSS - 1) + FUSED) * PANEL_BYTES(HEIGHT, WIDTH))
 #define OWN_FIRST_AT (OWN_AT + (PASS == PASS_FORWARD ? 0 : PANEL_BYTES(HEIGHT, VALUE_FEATURES)))
 #define OWN_END (OWN_FIRST_AT + PANEL_BYTES(HEIGHT, FEATURES))
 // With GATHERS there are two buffers for the own tensors.
@@ -76,7 +78,7 @@
 #if OWN_AT % 128
 #error "the panels would not start at the first bank"
 #endif
-#if RING_AT + STAGES * STAGE_BYTES > POOL_BYTES || OWN_END > POOL_BYTES || \
+#if RING_AT + STAGES * ACROSS * STAGE_BYTES > POOL_BYTES || OWN_END > POOL_BYTES || \
     OWN_AT + PANEL_BYTES(HEIGHT, VALUE_FEATURES) > POOL_BYTES
 #error "the host reserves too little local memory"
 #endif
@@ -175,7 +177,12 @@ FUNCTION u32 own_id(void) {
 }
 
 FUNCTION int wave_row(void) {
-    return (int)(own_id() / WAVE * (HEIGHT / DOWN));
+    return (int)(own_id() / WAVE % DOWN * (HEIGHT / DOWN));
+}
+
+// Which of the ACROSS steps that are taken at once is the wave's.
+FUNCTION int wave_column(void) {
+    return (int)(own_id() / WAVE / DOWN);
 }
 
 // Sum i of a lane lies in row lane_row() + row_of(slot_of(i)) of the tile, and in column

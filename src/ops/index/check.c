@@ -15,7 +15,9 @@ blksp_status bsp_index_call_begin(blksp_context *context, int axis, const blksp_
     BSP_REQUIRE(context);
     blksp_index_options settings;
     BSP_TRY(bsp_read_struct("options", options, &settings, sizeof settings));
-    *call = (bsp_index_call){.context = context, .deterministic = settings.deterministic};
+    *call = (bsp_index_call){.context = context,
+                             .threads = BSP_MOVEMENT_THREADS,
+                             .deterministic = settings.deterministic};
     BSP_TRY(bsp_index_report_memory(context, settings.report, &call->report));
     BSP_TRY(bsp_read_axis(&axis));
     BSP_TRY(bsp_compressed_from_tensor(context, index, "index", BSP_INPUT, &call->index));

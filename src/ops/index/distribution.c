@@ -7,7 +7,8 @@
 #include "ops/index/call.h"
 
 bsp_kernel_spec bsp_distribution_spec(blksp_dtype index) {
-    return bsp_index_spec("kernels/index/distribution.cl", "distribution", index, 1);
+    return bsp_index_spec("kernels/index/distribution.cl", "distribution", index,
+                          BSP_MOVEMENT_THREADS, 1);
 }
 
 // Runs for an empty grid too, where every index is bad.

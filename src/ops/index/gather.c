@@ -10,15 +10,16 @@ enum {
 };
 
 bsp_kernel_spec bsp_gather_spec(blksp_dtype dtype, blksp_dtype index, bool only_winners) {
-    bsp_kernel_spec spec = bsp_index_spec("kernels/index/gather.cl", "gather", index, 1);
+    bsp_kernel_spec spec =
+        bsp_index_spec("kernels/index/gather.cl", "gather", index, BSP_MOVEMENT_THREADS, 1);
     bsp_define(&spec, "VALUE_BYTES", (int64_t)blksp_dtype_size(dtype));
     bsp_define(&spec, "ONLY_WINNERS", only_winners);
     return spec;
 }
 
 bsp_kernel_spec bsp_gather_strips_spec(blksp_dtype dtype, blksp_dtype index) {
-    bsp_kernel_spec spec =
-        bsp_index_spec("kernels/index/gather_strips.cl", "gather_strips", index, QUADS_IN_FLIGHT);
+    bsp_kernel_spec spec = bsp_index_spec("kernels/index/gather_strips.cl", "gather_strips", index,
+                                          BSP_MOVEMENT_THREADS, QUADS_IN_FLIGHT);
     bool wide = blksp_dtype_size(dtype) == 8 || index == BLKSP_I64;
     bsp_define(&spec, "VALUE_BYTES", (int64_t)blksp_dtype_size(dtype));
     bsp_define(&spec, "OCCUPANCY", wide ? WIDE_OCCUPANCY : OCCUPANCY);
@@ -32,7 +33,9 @@ blksp_status blksp_gather(blksp_context *context, const blksp_tensor *x, int axi
     bsp_index_call call;
     bsp_index_operands operands = {x, y, "x", "y", false};
     BSP_TRY(bsp_index_call_check(context, operands, axis, index, options, &call));
-    if (bsp_index_choose_strips(&call, STRIP_BYTES / (int64_t)blksp_dtype_size(x->dtype), false)) {
+    if (call.arguments.axis == 2 &&
+        bsp_index_choose_strips(&call, STRIP_BYTES / (int64_t)blksp_dtype_size(x->dtype), false,
+                                0)) {
         bsp_kernel_spec spec = bsp_gather_strips_spec(x->dtype, index->dtype);
         return bsp_index_launch_strips(&call, &spec);
     }

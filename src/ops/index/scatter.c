@@ -1,13 +1,15 @@
 // Writing through an index: in local memory where strips suit, else through global memory.
 #include "base/error.h"
+#include "jit/pool_fallback.h"
 #include "ops/index/call.h"
 
 enum {
-    LOCAL_WORDS = 6144, // Of cells. With the map that makes 28 KB.
-    QUADS_IN_FLIGHT = 2,
-    OCCUPANCY = 5,
-    WIDE_OCCUPANCY = 4, // With 8-byte elements or indices.
-    WORD_BYTES = 4
+    WORD_BYTES = 4,
+    SHORT_MAP_BLOCKS = 256,
+    // Narrower strips are bound by the cache's requests. With two passes, they still beat atomics
+    // in global memory.
+    LEAST_COLUMNS = 16,
+    LEAST_COLUMNS_OF_TWO_PASSES = 8
 };
 
 // See cells.h.
@@ -21,10 +23,6 @@ static int cell_words(blksp_dtype dtype, int combine, bool local) {
     default:
         return value_words;
     }
-}
-
-static int local_cells(blksp_dtype dtype, int combine) {
-    return LOCAL_WORDS / cell_words(dtype, combine, true);
 }
 
 static int passes(int combine) {
@@ -43,20 +41,89 @@ static void define_cells(bsp_kernel_spec *spec, blksp_dtype dtype, int combine, 
 }
 
 bsp_kernel_spec bsp_scatter_spec(blksp_dtype dtype, blksp_dtype index, int combine) {
-    bsp_kernel_spec spec = bsp_index_spec("kernels/index/scatter.cl", "scatter", index, 1);
+    bsp_kernel_spec spec =
+        bsp_index_spec("kernels/index/scatter.cl", "scatter", index, BSP_MOVEMENT_THREADS, 1);
     define_cells(&spec, dtype, combine, false);
     return spec;
 }
 
-bsp_kernel_spec bsp_scatter_strips_spec(blksp_dtype dtype, blksp_dtype index, int combine) {
-    bsp_kernel_spec spec =
-        bsp_index_spec("kernels/index/scatter_strips.cl", "scatter_strips", index, QUADS_IN_FLIGHT);
-    bool wide = blksp_dtype_size(dtype) == 8 || index == BLKSP_I64;
-    define_cells(&spec, dtype, combine, true);
-    bsp_define(&spec, "CELLS", local_cells(dtype, combine));
-    bsp_define(&spec, "OCCUPANCY", wide ? WIDE_OCCUPANCY : OCCUPANCY);
+typedef struct strip_group {
+    int threads, words; // The latter of cells.
+    int quads_in_flight;
+    int occupancy, wide_occupancy; // The latter with 8-byte elements or indices.
+} strip_group;
+
+// Tuned on an H200 with the benchmark's scatters. With the map, 6144 words make up to 29 KB.
+static strip_group group_for(bsp_strip_form form) {
+    if (form.is_large)
+        return (strip_group){512, 21504, 1, 2, 2};
+    if (form.axis == 1 || passes(form.combine) == 1)
+        return (strip_group){256, 6144, 1, 6, 4};
+    return form.combine == KEEP_LAST ? (strip_group){256, 6144, 2, 6, 4}
+                                     : (strip_group){128, 6144, 3, 8, 5};
+}
+
+static int local_cells(bsp_strip_form form) {
+    return group_for(form).words / cell_words(form.dtype, form.combine, true);
+}
+
+bsp_kernel_spec bsp_scatter_strips_spec(bsp_strip_form form) {
+    strip_group group = group_for(form);
+    bsp_kernel_spec spec = bsp_index_spec("kernels/index/scatter_strips.cl", "scatter_strips",
+                                          form.index, group.threads, group.quads_in_flight);
+    bool wide = blksp_dtype_size(form.dtype) == 8 || form.index == BLKSP_I64;
+    int words = group.words + SPARE_CELLS * cell_words(form.dtype, form.combine, true);
+    // One more entry than blocks, rounded up to 16 bytes.
+    size_t map_entries = (form.has_short_map ? SHORT_MAP_BLOCKS : MAP_BLOCKS) + 8;
+    spec.pool_bytes = (size_t)words * WORD_BYTES + map_entries * sizeof(uint16_t);
+    define_cells(&spec, form.dtype, form.combine, true);
+    bsp_define(&spec, "CELLS", local_cells(form));
+    bsp_define(&spec, "POOL_BYTES", (int64_t)spec.pool_bytes);
+    bsp_define(&spec, "AXIS", form.axis);
+    bsp_define(&spec, "BACKWARD", form.is_backward);
+    bsp_define(&spec, "OCCUPANCY", wide ? group.wide_occupancy : group.occupancy);
     spec.serial_on_cpu = true;
     return spec;
+}
+
+typedef struct strip_choice {
+    bsp_index_call *call;
+    bsp_strip_form form;
+    bsp_kernel_spec spec;
+    bool is_chosen;
+} strip_choice;
+
+static bool suits_strips(bsp_index_call *call, bsp_strip_form form) {
+    int columns = passes(form.combine) == 1 ? LEAST_COLUMNS : LEAST_COLUMNS_OF_TWO_PASSES;
+    return bsp_index_choose_strips(call, local_cells(form), true, columns);
+}
+
+static blksp_status choose_strips(const bsp_traits *traits, void *user,
+                                  const bsp_kernel_spec **spec) {
+    strip_choice *choice = user;
+    bsp_strip_form form = choice->form;
+    choice->is_chosen = suits_strips(choice->call, form);
+    form.is_large = !choice->is_chosen && form.axis == 1 && traits->nvidia_sm;
+    choice->spec = bsp_scatter_strips_spec(form);
+    if (form.is_large && choice->spec.pool_bytes <= traits->chip_local_bytes)
+        choice->is_chosen = suits_strips(choice->call, form);
+    choice->call->threads = group_for(form).threads;
+    *spec = choice->is_chosen ? &choice->spec : NULL;
+    return BLKSP_OK;
+}
+
+// Does nothing unless strips suit the call.
+static blksp_status try_strips(bsp_index_call *call, int combine, bool is_backward, bool *is_done) {
+    int axis = call->arguments.axis;
+    i32 blocks =
+        axis == 1 ? call->arguments.indexed.block_rows : call->arguments.indexed.block_columns;
+    strip_choice choice = {call,
+                           .form = {call->output.dtype, call->index.dtype, combine, axis,
+                                    is_backward, .has_short_map = blocks <= SHORT_MAP_BLOCKS}};
+    const bsp_kernel *kernel;
+    BSP_TRY(bsp_kernel_choose(call->context, choose_strips, &choice, &kernel));
+    *is_done = choice.is_chosen;
+    return *is_done ? bsp_index_launch_strips(call, &choice.spec) : BLKSP_OK;
 }
 
 static size_t global_cell_bytes(const bsp_matrix *indexed, int combine) {
@@ -89,10 +156,10 @@ static blksp_status scatter(bsp_index_call *call, int combine) {
     blksp_dtype dtype = output->dtype;
     if (call->index.bytes == 0)
         return bsp_clear(call->context, output->memory, output->offset, output->bytes);
-    if (bsp_index_choose_strips(call, local_cells(dtype, combine), true)) {
-        bsp_kernel_spec spec = bsp_scatter_strips_spec(dtype, call->index.dtype, combine);
-        return bsp_index_launch_strips(call, &spec);
-    }
+    bool is_done;
+    BSP_TRY(try_strips(call, combine, false, &is_done));
+    if (is_done)
+        return BLKSP_OK;
 
     bsp_kernel_spec spec = bsp_scatter_spec(dtype, call->index.dtype, combine);
     if (combine == ADD_INTEGERS || (combine == ADD_FLOATS && dtype == BLKSP_F32)) {
@@ -145,6 +212,11 @@ blksp_status blksp_scatter_backward(blksp_context *context, const blksp_tensor *
     BSP_TRY(bsp_index_call_check(context, operands, axis, index, options, &call));
     if (call.index.bytes == 0)
         return BLKSP_OK;
+    bool is_done;
+    BSP_TRY(try_strips(&call, KEEP_LAST, true, &is_done));
+    if (is_done)
+        return BLKSP_OK;
+
     size_t cell_bytes = global_cell_bytes(&call.source, KEEP_LAST);
     bsp_scratch scratch;
     BSP_TRY(bsp_scratch_acquire(context, cell_bytes, false, &scratch));

@@ -16,9 +16,18 @@ typedef enum bsp_row_kernel {
     BSP_ROW_KERNELS
 } bsp_row_kernel;
 
+// How the parts of a split row work: see kernels/rows/meeting.h.
+typedef enum bsp_row_parts {
+    BSP_PARTS_APART,
+    BSP_PARTS_MEET,
+    BSP_LARGE_PARTS_MEET // Twice the size, which hides their waiting better. Only for a softmax.
+} bsp_row_parts;
+
+bool bsp_row_parts_can_meet(const bsp_traits *traits, bsp_row_kernel kernel);
+
 // With `ragged_units`, the edge of the matrix may lie within a unit.
 bsp_kernel_spec bsp_row_spec(const bsp_traits *traits, bsp_row_kernel kernel, blksp_dtype dtype,
-                             int unit_bytes, bool ragged_units);
+                             int unit_bytes, bool ragged_units, bsp_row_parts form);
 bsp_kernel_spec bsp_norm_columns_spec(blksp_dtype dtype, int unit_bytes);
 bsp_kernel_spec bsp_norm_reduce_spec(blksp_dtype dtype);
 

@@ -2,6 +2,8 @@
 #include "attention/scenario.h"
 #include "harness/planning.h"
 
+#include <string.h>
+
 static void empty_layout(attention_recipe *recipe, generator *random) {
     (void)random;
     recipe->layout_pattern = PATTERN_EMPTY;
@@ -92,6 +94,19 @@ static void empty_splits(attention_recipe *recipe, generator *random) {
 static void force_splits(attention_recipe *recipe, generator *random) {
     static const char *const tiles[] = {"split=2", "split=3", "split=7"};
     recipe->options.tile = RANDOM_CHOICE(random, tiles);
+}
+
+// A GPU does this by default, in heads that are too slow to emulate.
+static void force_sharing(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->options.tile = "grad_kv.across=2,grad_kv.fused=1";
+    recipe->options.deterministic = false;
+}
+
+static void check_on_nvidia(test_trial *trial, const void *problem) {
+    if (strcmp(trial->target->unit, "nvidia") != 0)
+        trial_skip(trial, "only NVIDIA's unit shares weights between waves");
+    check_attention(trial, problem);
 }
 
 static void plant_two_documents(attention_problem *problem, generator *random) {
@@ -387,6 +402,10 @@ void add_attention_edge_cases(case_registry *registry) {
         {"far-tokens", .changes = {spread_tokens}, .group = FAR_GROUP},
     };
     ADD_SCENARIOS(registry, far, PLAIN_FORM, ON_DEVICES);
+    static const attention_scenario shared[] = {
+        {"paired-and-fused", {force_sharing}, BACKWARD_ONLY, .check = check_on_nvidia},
+    };
+    ADD_SCENARIOS(registry, shared, PLAIN_FORM, ON_EMULATED_MATRIX);
     static const attention_scenario pool[] = {
         {"no-keys", .changes = {remove_keys, attention_add_sinks}},
         {"no-queries", {remove_queries}, .check = check_on_poisoned_scratch},

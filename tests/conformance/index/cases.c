@@ -1,4 +1,4 @@
-// Gather and scatter on random shapes, and on rows that take the last axis through its every path.
+// Gather and scatter on random shapes, and on rows and columns that take strips through every path.
 #include "index/problem.h"
 #include "operations.h"
 
@@ -50,6 +50,7 @@ static const row_shape row_shapes[] = {
 typedef struct row_case {
     index_form form;
     const row_shape *shape;
+    int axis; // 1 transposes the shape.
 } row_case;
 
 static const void *prepare_rows(arena *owner, generator *random, const void *data) {
@@ -57,8 +58,13 @@ static const void *prepare_rows(arena *owner, generator *random, const void *dat
     const row_shape *shape = parameters->shape;
     ref_pattern index = random_pattern(owner, random, shape->index, shape->index_kind);
     ref_pattern indexed = random_pattern(owner, random, shape->indexed, shape->indexed_kind);
-    return index_problem_evaluate(
-        owner, index_problem_create(owner, random, parameters->form, 2, index, indexed, true));
+    if (parameters->axis == 1) {
+        index = transposed_pattern(owner, &index);
+        indexed = transposed_pattern(owner, &indexed);
+    }
+    return index_problem_evaluate(owner,
+                                  index_problem_create(owner, random, parameters->form,
+                                                       parameters->axis, index, indexed, true));
 }
 
 // Each form takes two programs, so a CPU gets every kind of cell and every size once.
@@ -98,13 +104,15 @@ static void add_form(case_registry *registry, index_form form) {
         }
     test.prepare = prepare_rows;
     // A GPU's work-items share these rows.
-    if (runs_on_cpu(form) && form.index_dtype == BLKSP_I32 && form.operation != SCATTER_BACKWARD)
+    if (runs_on_cpu(form) && form.index_dtype == BLKSP_I32)
         test.scope |= ON_EMULATOR;
-    for (int i = 0; i < COUNT_OF(row_shapes); i++) {
-        row_case parameters = {form, &row_shapes[i]};
-        test.parameters = arena_copy(&registry->arena, &parameters, sizeof parameters);
-        registry_add(registry, test, "%s/rows/%s", name, row_shapes[i].name);
-    }
+    for (int axis = form.operation == GATHER ? 2 : 1; axis <= 2; axis++)
+        for (int i = 0; i < COUNT_OF(row_shapes); i++) {
+            row_case parameters = {form, &row_shapes[i], axis};
+            test.parameters = arena_copy(&registry->arena, &parameters, sizeof parameters);
+            registry_add(registry, test, "%s/%s/%s", name, axis == 1 ? "columns" : "rows",
+                         row_shapes[i].name);
+        }
 }
 
 void add_index_cases(case_registry *registry) {

@@ -7,6 +7,7 @@
 typedef struct value_case {
     index_form form;
     int axis;
+    bool is_aligned; // If not, the elements are combined in global memory.
 } value_case;
 
 // Full layouts, with `length` indices along the axis and 16 on the other of the last two.
@@ -18,7 +19,7 @@ static index_problem *create_lines(arena *owner, generator *random, const value_
     index = random_pattern(owner, random, index, PATTERN_FULL);
     indexed = random_pattern(owner, random, indexed, PATTERN_FULL);
     return index_problem_create(owner, random, parameters->form, parameters->axis, index, indexed,
-                                true);
+                                parameters->is_aligned);
 }
 
 // A sum in bf16 would stop at 256. These partial sums are exact, so nothing else will do.
@@ -76,7 +77,7 @@ static const void *prepare_one_bad(arena *owner, generator *random, const void *
     for (int64_t column = 0; column < shape.columns; column++)
         indexed.mask[ref_mask_index(&indexed, 1, 31, column)] = 0;
     index_problem *problem = index_problem_create(owner, random, parameters->form, parameters->axis,
-                                                  index, indexed, true);
+                                                  index, indexed, parameters->is_aligned);
     for (tensor_cursor at = {0}; host_tensor_next(problem->index, &at);)
         index_problem_set(problem, &at, at.batch == 1 && at.row == 29 && at.column == 302 ? -7 : 3);
     return index_problem_evaluate(owner, problem);
@@ -98,7 +99,7 @@ static const void *prepare_thin_grid(arena *owner, generator *random, const void
         }
     }
     index_problem *problem = index_problem_create(owner, random, parameters->form, parameters->axis,
-                                                  index, indexed, true);
+                                                  index, indexed, parameters->is_aligned);
     for (tensor_cursor at = {0}; parameters->axis == 2 && host_tensor_next(problem->index, &at);) {
         int64_t corner = 4 * RANDOM_CHOICE(random, chosen);
         index_problem_set(problem, &at, corner + random_between(random, -1, 4));
@@ -129,15 +130,16 @@ void add_index_value_cases(case_registry *registry) {
         {"one-bad", prepare_one_bad, {SCATTER_SUM, BLKSP_BF16, BLKSP_I32}, ON_DEVICES},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
-        for (int axis = 1; axis <= 2; axis++) {
-            value_case parameters = {cases[i].form, axis};
+        for (int variant = 0; variant < 3; variant++) {
+            value_case parameters = {cases[i].form, variant < 2 ? 1 : 2, variant > 0};
             const char *operation = index_operation_names[parameters.form.operation];
             registry_add(registry,
                          (test_case){registry->full ? ON_DEVICES : cases[i].scope, cases[i].prepare,
                                      check_index_problem,
                                      arena_copy(&registry->arena, &parameters, sizeof parameters),
                                      operation},
-                         "index/%s/%s/%s/axis-%d", operation, cases[i].name,
-                         blksp_dtype_name(parameters.form.dtype), axis);
+                         "index/%s/%s/%s/axis-%d%s", operation, cases[i].name,
+                         blksp_dtype_name(parameters.form.dtype), parameters.axis,
+                         parameters.is_aligned ? "" : "-unaligned");
         }
 }

@@ -27,7 +27,12 @@ static void gathers_compile(void **state) {
 static void assert_scatters_compile(blksp_dtype dtype, int combine) {
     for (blksp_dtype index = BLKSP_I32; index <= BLKSP_I64; index++) {
         assert_compiles(bsp_scatter_spec(dtype, index, combine));
-        assert_compiles(bsp_scatter_strips_spec(dtype, index, combine));
+        bsp_strip_form form = {dtype, index, combine, .axis = index == BLKSP_I32 ? 1 : 2};
+        form.is_large = form.axis == 1;
+        assert_compiles(bsp_scatter_strips_spec(form));
+        form.is_backward = true;
+        if (combine == KEEP_LAST)
+            assert_compiles(bsp_scatter_strips_spec(form));
     }
 }
 

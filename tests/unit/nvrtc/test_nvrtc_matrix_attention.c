@@ -3,6 +3,7 @@
 #include "attention_problems.h"
 #include "base/host.h"
 #include "nvrtc_check.h"
+#include "ops/attention/families/families.h"
 
 static bsp_attention_problem large(blksp_dtype dtype, int features, int block, int pass) {
     bsp_attention_problem problem =
@@ -80,12 +81,48 @@ static void overrides_are_kept_or_refused(void **state) {
     }
 }
 
+static void assert_shares(const bsp_traits *traits, const bsp_attention_problem *problem,
+                          const char *tile, int across, int fused) {
+    bsp_choice choice = choose(traits, problem, PASS_GRAD_KV, tile);
+    assert_int_equal(parameter_of(&choice, "across"), across);
+    assert_int_equal(parameter_of(&choice, "fused"), fused);
+}
+
+static void waves_share_only_where_they_may(void **state) {
+    (void)state;
+    bsp_traits traits = nvrtc_traits(90);
+    bsp_attention_problem problem = large(BLKSP_BF16, 64, 64, PASS_GRAD_KV);
+    assert_shares(&traits, &problem, NULL, 1, 1);
+    problem = large(BLKSP_BF16, 128, 32, PASS_GRAD_KV);
+    assert_shares(&traits, &problem, NULL, 1, 0);
+    problem = large(BLKSP_BF16, 128, 64, PASS_GRAD_KV);
+    assert_shares(&traits, &problem, NULL, 2, 1);
+    assert_shares(&traits, &problem, "fused=0", 2, 0);
+    assert_shares(&traits, &problem, "held=1", 1, 0);
+    assert_shares(&traits, &problem, "parts=2", 1, 0);
+
+    problem.deterministic = true;
+    assert_shares(&traits, &problem, NULL, 2, 0);
+    bsp_choice choice;
+    assert_int_equal(choose_attention(&traits, &problem, BLKSP_TIER_MATRIX, PASS_GRAD_KV,
+                                      "grad_kv.fused=1", &choice),
+                     BLKSP_ERROR_UNSUPPORTED);
+    problem.deterministic = false;
+    traits.matrix_unit = BSP_MATRIX_UNIT_CDNA;
+    assert_shares(&traits, &problem, NULL, 1, 0);
+}
+
 // The targets take turns, so that each meets every pass.
 static void compile(const bsp_attention_problem *problem, int pass, int turn) {
     int sm = nvrtc_targets[(size_t)(turn + pass) % BSP_COUNT(nvrtc_targets)];
     bsp_traits traits = nvrtc_traits(sm);
     bsp_choice choice = choose(&traits, problem, pass, NULL);
     assert_nvrtc_compiles(&choice.spec, sm);
+    if (pass == PASS_GRAD_KV && parameter_of(&choice, "fused")) {
+        bsp_kernel_spec grad_q = bsp_attention_matrix_grad_q_spec(&traits, problem->dtype,
+                                                                  problem->passes[pass].features);
+        assert_nvrtc_compiles(&grad_q, sm);
+    }
 }
 
 static void the_default_kernels_compile(void **state) {
@@ -114,6 +151,7 @@ int main(void) {
         return absence;
     const struct CMUnitTest tests[] = {cmocka_unit_test(every_head_size_and_block_has_a_tile),
                                        cmocka_unit_test(overrides_are_kept_or_refused),
+                                       cmocka_unit_test(waves_share_only_where_they_may),
                                        cmocka_unit_test(the_default_kernels_compile),
                                        cmocka_unit_test(every_feature_compiles)};
     return cmocka_run_group_tests(tests, NULL, NULL);

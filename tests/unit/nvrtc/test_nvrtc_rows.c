@@ -22,8 +22,13 @@ static void row_kernels_compile(void **state) {
     for (size_t i = 0; i < BSP_COUNT(variants); i++) {
         for (bsp_row_kernel kernel = 0; kernel < BSP_ROW_KERNELS; kernel++) {
             bsp_traits traits = nvrtc_traits(next_target());
-            bsp_kernel_spec spec = bsp_row_spec(&traits, kernel, variants[i].dtype,
-                                                variants[i].unit_bytes, variants[i].ragged_units);
+            bsp_row_parts parts =
+                i % 2 && bsp_row_parts_can_meet(&traits, kernel) ? BSP_PARTS_MEET : BSP_PARTS_APART;
+            if (kernel == BSP_ROW_SOFTMAX && i == 0)
+                parts = BSP_LARGE_PARTS_MEET;
+            bsp_kernel_spec spec =
+                bsp_row_spec(&traits, kernel, variants[i].dtype, variants[i].unit_bytes,
+                             variants[i].ragged_units, parts);
             assert_nvrtc_compiles(&spec, traits.nvidia_sm);
         }
     }

@@ -50,6 +50,9 @@ attention_arguments bsp_placed_shape(const bsp_run *run, const bsp_attention_pas
 blksp_status bsp_launch_pass(const bsp_run *run, const bsp_command *command,
                              const bsp_attention_pass *planned, const bsp_argument *extra);
 
+// Launches a kernel that turns the sums of a fused pass into the gradient of q.
+blksp_status bsp_enqueue_grad_q(bsp_run *run, const bsp_command *command);
+
 // An upper bound.
 double bsp_rough_flops(const bsp_attention_problem *problem, int pass);
 

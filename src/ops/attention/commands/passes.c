@@ -87,6 +87,16 @@ static blksp_status enqueue_pass(bsp_run *run, const bsp_command *command) {
     return bsp_launch_pass(run, command, &bsp_state_of(run->plan)->passes[command->subject], NULL);
 }
 
+blksp_status bsp_enqueue_grad_q(bsp_run *run, const bsp_command *command) {
+    attention_arguments shape =
+        bsp_placed_shape(run, &bsp_state_of(run->plan)->passes[PASS_GRAD_KV], PASS_GRAD_KV);
+    shape.out = bsp_placed_view(run, BSP_GRAD_Q);
+    const bsp_argument arguments[] = {
+        BSP_ARGUMENT(shape), BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(run->call, false)]),
+        BSP_ARGUMENT(run->scratch), BSP_ARGUMENT(run->memory[BSP_GRAD_Q])};
+    return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
+}
+
 static blksp_status enqueue_reduction(bsp_run *run, const bsp_command *command) {
     attention_arguments shape =
         bsp_placed_shape(run, &bsp_state_of(run->plan)->passes[PASS_FORWARD], PASS_FORWARD);

@@ -75,5 +75,8 @@ double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rat
 
 // The kernel that writes out the gradient of q after a fused pass on sm_90.
 bsp_kernel_spec bsp_attention_grad_q_spec(blksp_dtype dtype);
+// The same on matrix units.
+bsp_kernel_spec bsp_attention_matrix_grad_q_spec(const bsp_traits *traits, blksp_dtype dtype,
+                                                 int features);
 
 #endif

@@ -334,16 +334,6 @@ bsp_kernel_spec bsp_attention_grad_q_spec(blksp_dtype dtype) {
     return spec;
 }
 
-static blksp_status enqueue_grad_q(bsp_run *run, const bsp_command *command) {
-    attention_arguments shape =
-        bsp_placed_shape(run, &bsp_state_of(run->plan)->passes[PASS_GRAD_KV], PASS_GRAD_KV);
-    shape.out = bsp_placed_view(run, BSP_GRAD_Q);
-    const bsp_argument arguments[] = {
-        BSP_ARGUMENT(shape), BSP_ARGUMENT(run->memory[bsp_attention_bounds_role(run->call, false)]),
-        BSP_ARGUMENT(run->scratch), BSP_ARGUMENT(run->memory[BSP_GRAD_Q])};
-    return bsp_command_launch(run, command, arguments, BSP_COUNT(arguments));
-}
-
 static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp_choice *choice,
                          const bsp_command *given) {
     const sm90_tile *tile = (const sm90_tile *)&choice->tile;
@@ -366,7 +356,7 @@ static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp
         return BLKSP_OK;
     const bsp_kernel_spec spec = bsp_attention_grad_q_spec(shape->dtype);
     return bsp_plan_add(planner, &spec,
-                        (bsp_command){enqueue_grad_q, .threads = WARPGROUP, .groups = squares});
+                        (bsp_command){bsp_enqueue_grad_q, .threads = WARPGROUP, .groups = squares});
 }
 
 const bsp_family bsp_attention_sm90 = {
