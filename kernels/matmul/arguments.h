@@ -57,6 +57,8 @@
 #define HEADER_TILES (-1)
 #define HEADER_REDUCTIONS (-2)
 #define HEADER_IS_BAD (-3) // The ends are out of order, so all of C becomes NaN.
+// The entries that the reduction works on at once. There may be many, but usually there are none.
+#define GROUPED_REDUCTIONS 32
 
 // What schedule.cl is told.
 typedef struct grouping_task {
@@ -78,9 +80,9 @@ typedef struct grouping_task {
 #define READ_SKEWED 2   // In runs that do not start on 16 bytes.
 #define READ_GAPPED 3   // The same, where what lies between two rows may not be read.
 
-// What a work-group of transpose.cl moves.
-#define TRANSPOSE_LINES 16
-#define TRANSPOSE_DEPTH 64
+// What a work-group of pack.cl moves.
+#define PACK_LINES 16
+#define PACK_DEPTH 64
 
 // Strides in elements. Each axis has one stride between blocks (outer) and one within them (inner),
 // so that one formula serves dense and compressed storage. A sparse operand has no outer strides.

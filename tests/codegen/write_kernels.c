@@ -75,7 +75,6 @@ static void write_small_kernels(writer *out) {
         bsp_block_mask_any_spec(4),
         bsp_map_any_spec(dtype),
         bsp_bsr_reduction_spec(dtype),
-        bsp_matmul_transpose_spec(dtype),
         bsp_cast_spec(),
         bsp_cast_floats_spec(BLKSP_F32, BLKSP_F16),
         bsp_move_pieces_spec(),
@@ -99,6 +98,7 @@ static void write_small_kernels(writer *out) {
         bsp_grouped_schedule_spec(),
         bsp_experts_sort_spec(),
         bsp_experts_combine_spec(dtype, BSP_WIDEST_UNIT),
+        bsp_experts_copy_spec(dtype, BSP_WIDEST_UNIT),
         bsp_experts_backward_spec(dtype, BSP_WIDEST_UNIT,
                                   &(blksp_experts_options){0, BLKSP_SILU, .gating = BLKSP_STACKED}),
         BSP_TEAM_SPEC(statistics),
@@ -235,6 +235,7 @@ static void write_tiered_kernels(writer *out) {
     write_matmul(out, "a", 8, BLKSP_BF16, 8192);
     write_matmul(out, "c", 8, BLKSP_BF16, 1024);
     if (out->traits.nvidia_sm) {
+        write_matmul(out, "c", 128, BLKSP_BF16, 8192);
         write_matmul(out, "a", 64, BLKSP_F64, 8192);
         write_matmul(out, "a", 128, BLKSP_F64, 8191);
     }

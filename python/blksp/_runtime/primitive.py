@@ -24,6 +24,7 @@ from blksp._runtime.torch_internals import (
     is_dispatcher_watched,
     is_forward_ad_on,
     never_compiled_alone,
+    take_saved_tensors,
 )
 from blksp._tensor import BlksprsTensor
 
@@ -109,7 +110,13 @@ class Primitive:
         return self._compute(arguments)
 
     def _compute(self, arguments: Sequence[Any]) -> Any:
-        device = arguments[0].device
+        device = device_for(self._common_device(arguments))
+        if recorder := current.recorder:
+            return device.run(recorder.run, (self._function, *arguments))
+        return device.run(self._function, arguments)
+
+    def _common_device(self, arguments: Sequence[Any]) -> torch.device:
+        device: torch.device = arguments[0].device
         for position in self._beside_first:
             tensor = arguments[position]
             if tensor is not None and tensor.device != device:
@@ -117,9 +124,7 @@ class Primitive:
                     f"{self._names[position]} is on {tensor.device} and {self._names[0]} on "
                     f"{device}, but they must be on the same device"
                 )
-        if recorder := current.recorder:
-            return device_for(device).run(recorder.run, (self._function, *arguments))
-        return device_for(device).run(self._function, arguments)
+        return device
 
     def _dispatch(self, arguments: Sequence[Any]) -> Any:
         encoded = list(arguments)
@@ -185,12 +190,13 @@ class Primitive:
             raise RuntimeError(f"blksp::{self._name} has no gradient: it is a gradient itself")
         if all(gradient is None for gradient in gradients):
             return (None,) * len(self._names)
-        values, kept = list(ctx.constants), ctx.saved_tensors
+        values, kept = list(ctx.constants), take_saved_tensors(ctx)
         for position, tensor in zip(self._kept, kept, strict=False):
             values[position] = tensor
         needs = {self._names[i] for i in self._tensors if ctx.needs_input_grad[i]}
         arguments = dict(zip(self._names, values, strict=True))
         call = Call(**arguments, needs=needs, results=kept[len(self._kept) :])
+        del kept  # The formula may free a result early.
         with ignore_subclasses():
             found = self._formula(call, *gradients)
         return tuple(found.get(name) if name in needs else None for name in self._names)
