@@ -71,6 +71,20 @@ static void a_deterministic_backward_is_not_fused(void **state) {
     assert_int_equal(parameter_of(&choice, "fused"), 0);
 }
 
+// Release 0.1 chose these, and had room for one more stage.
+static void a_fused_tile_takes_only_the_stages_that_fit(void **state) {
+    (void)state;
+    const bsp_traits traits = nvrtc_traits(90);
+    const char *const tiles[] = {"grad_kv.stages=5", "grad_kv.stages=6,grad_kv.fused=1"};
+    for (size_t i = 0; i < BSP_COUNT(tiles); i++) {
+        bsp_attention_problem problem = problem_of(64 << i, 64 << i, 128);
+        bsp_choice usual = choose(&problem, PASS_GRAD_KV), given;
+        assert_ok(
+            choose_attention(&traits, &problem, BLKSP_TIER_HOPPER, PASS_GRAD_KV, tiles[i], &given));
+        assert_string_equal(usual.spec.defines, given.spec.defines);
+    }
+}
+
 static void the_default_kernels_compile(void **state) {
     (void)state;
     const int sizes[][3] = {{128, 128, 128}, {128, 128, 32}, {64, 64, 128}, {256, 200, 64}};
@@ -123,6 +137,7 @@ int main(void) {
         cmocka_unit_test(a_plans_tile_text_gives_the_same_kernel),
         cmocka_unit_test(every_head_size_and_block_has_a_tile),
         cmocka_unit_test(a_deterministic_backward_is_not_fused),
+        cmocka_unit_test(a_fused_tile_takes_only_the_stages_that_fit),
         cmocka_unit_test(only_a_score_function_that_adds_a_fixed_term_is_fused),
         cmocka_unit_test(the_kernels_with_masks_and_functions_compile),
         cmocka_unit_test(the_default_kernels_compile)};

@@ -210,6 +210,8 @@ static blksp_status complete_tile(const design *d) {
         stages--;
     bsp_default(&tile->stages, stages);
     BSP_TRY(bsp_tile_require_range("stages", tile->stages, 4, MOST_STAGES));
+    if (tile->fused > 0) // Its buffers come first.
+        tile->stages = (int)bsp_min(tile->stages, stages);
     if (!fits(d, tile->base.width, tile->occupancy, tile->stages))
         return BSP_UNSUPPORTED("%d residents leave no room for %d stages of width %d",
                                tile->occupancy, tile->stages, tile->base.width);
