@@ -33,8 +33,8 @@ FUNCTION void take_baton(producer &self) {
         return;
     named_barrier_sync<64>(BATON_BARRIER + self.warp);
     const baton &next = mail(self.work).next;
-    self.first = {from_lane(next.first.stage, 0), next.first.parity};
-    self.second = {from_lane(next.second.stage, 0), next.second.parity};
+    self.first = {from_lane(next.first_stage, 0), next.first_parity};
+    self.second = {from_lane(next.second_stage, 0), next.second_parity};
     self.own_parity = next.own_parity;
 }
 
@@ -43,7 +43,9 @@ FUNCTION void pass_baton(const producer &self) {
         return;
     __syncwarp();
     if (elect_one())
-        mail(self.work).next = {self.first, self.second, self.own_parity};
+        mail(self.work).next = {(short)self.first.stage, (short)self.first.parity,
+                                (short)self.second.stage, (short)self.second.parity,
+                                (short)self.own_parity};
     named_barrier_arrive<64>(BATON_BARRIER + 1 - self.warp);
 }
 

@@ -65,18 +65,18 @@ struct barrier_pair {
 // A position in the ring of the first or of the second tensor.
 template <bool is_first> struct ring { int stage, parity; };
 
-// What one producer warp hands to the other: where the next item's tensors go.
-struct baton {
-    ring<true> first;
-    ring<false> second;
-    int own_parity; // -1 after the last item.
+// What one producer warp hands to the other: where the next item's tensors go. It is aligned, so
+// that no wide load of a neighbour takes in a part of it.
+struct __align__(16) baton {
+    short first_stage, first_parity, second_stage, second_parity;
+    short own_parity; // -1 after the last item.
 };
 
 // The mbarriers, and the producer's notes to the consumers. It writes each note before the data
 // that goes with it arrives.
 struct mailbox {
     barrier_pair own, first[FIRST_STAGES], second[SECOND_STAGES];
-    baton next; // Aligned, so that no load of it takes in its neighbour.
+    baton next;
     item_note item;
     step_note steps[FIRST_STAGES];
 #if FUSED
