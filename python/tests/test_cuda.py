@@ -14,6 +14,7 @@ import torch
 import blksp as bs
 from blksp._runtime import cuda_device, handles
 from blksp._runtime.devices import device_for, is_nvidia
+from blksp._runtime.torch_internals import empty_on_current_device
 from support import (
     S,
     as_layout,
@@ -314,6 +315,9 @@ def test_scratch_comes_from_pytorchs_allocator_and_so_does_its_failure(monkeypat
     def attend():
         return bs.ops.flash_attention(*(x, layout) * 3, attended, S)
 
+    def with_huge_scratch(shape, strides, dtype):
+        return empty_on_current_device((2**50,) if dtype is torch.uint8 else shape, strides, dtype)
+
     expected = attend()
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
@@ -323,8 +327,7 @@ def test_scratch_comes_from_pytorchs_allocator_and_so_does_its_failure(monkeypat
     assert torch.cuda.memory_allocated() == before
 
     with monkeypatch.context() as patch:
-        empty = torch.empty
-        patch.setattr(torch, "empty", lambda size, **options: empty(2**50, **options))
+        patch.setattr(cuda_device, "empty_on_current_device", with_huge_scratch)
         with pytest.raises(torch.OutOfMemoryError, match="Tried to allocate"):
             attend()
     assert_equal(attend(), expected)

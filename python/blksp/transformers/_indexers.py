@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from blksp._runtime.torch_internals import never_compiled_alone
 from blksp._selection import Selection
 from blksp.transformers._masks import lengths_and_holes
 
 
+@never_compiled_alone
 def watch(layer: nn.Module, name: str, child: nn.Module | None) -> None:
     """PyTorch calls it whenever a module gets a child."""
     config = getattr(layer, "config", None) if name == "indexer" else None
