@@ -46,17 +46,18 @@ FUNCTION void take_leg(const job *work, const held_rows *held, const leg *listed
     do {
         WAIT_FOR_COPIES((STAGES - 2) * ACROSS);
         group_barrier(); // These stages have arrived, and those before them have been read.
-        step_data now = find_step(work, i + wave_column(), stage + wave_column());
         int free_stage = stage == 0 ? last : stage - ACROSS;
 #if FUSED || ACROSS == 2
         // These are up to 2% faster if the copies do not hold up their first products.
+        step_data now = find_step(work, i + wave_column(), stage + wave_column());
         float p[SCORES] = {0}, gradients[SCORES] = {0};
         find_weights(work, held, now, state, p, gradients);
         copy_steps(work, listed, i + last, free_stage);
         use_weights(work, now, state, p, gradients);
 #else
+        // In the other order, PoCL takes minutes to compile this.
         copy_steps(work, listed, i + last, free_stage);
-        take_step(work, held, now, state);
+        take_step(work, held, find_step(work, i, stage), state);
 #endif
         stage = stage == last ? 0 : stage + ACROSS;
         i += ACROSS;
