@@ -92,8 +92,13 @@ typedef struct attention_arguments {
     i32 starts_at, ends_at, positions_at;
     i32 key_ends_at; // Unless 0, words of scratch: where the real keys of each key block end.
 
-    // The schedule begins with the tiles. Each is a slice (of k in PASS_GRAD_KV) and its first row.
-    i32 height; // The rows of a tile.
+    // The schedule begins with the tiles. Each is a slice, divided by `tile_heads`, and its first
+    // row.
+    i32 height;     // The rows of a tile.
+    i32 tile_heads; // The query heads that it walks: 1, or in PASS_GRAD_KV usually `group`.
+    // If that is less than `group`, the sums of q are followed by those of k, from this sum tile,
+    // and then by those of v.
+    i32 first_key_sums;
     i32 items, splits, parts;
     i32 dtype; // For kernels that are not compiled for one.
     float scale, soft_cap;

@@ -15,8 +15,8 @@
 #define THREADS WORK_ITEMS(HELPER_THREADS)
 
 // In tokens of the other side.
-FUNCTION i64 tile_length(attention_arguments shape, tables t, bool owns_keys, int tile) {
-    int heads = owns_keys ? shape.group : 1;
+FUNCTION i64 tile_length(attention_arguments shape, tables t, int tile) {
+    int heads = shape.tile_heads;
     i64 blocks = 0;
     for (int head = 0; head < heads; head++)
         blocks +=
@@ -34,7 +34,7 @@ attention_order(const attention_arguments shape, const order_arguments launch,
     int first = group_id() * THREADS + local_id(), stride = launch.groups * THREADS;
     i64 total = 0;
     for (int tile = first; launch.is_summing && tile < launch.tiles; tile += stride)
-        total += tile_length(shape, t, launch.owns_keys, tile);
+        total += tile_length(shape, t, tile);
     for (int group = local_id(); !launch.is_summing && group < launch.groups; group += THREADS)
         total += totals[group];
     shares[local_id()] = total;
@@ -54,9 +54,11 @@ attention_order(const attention_arguments shape, const order_arguments launch,
     i64 early = max(total / (EARLY_FRACTION * launch.workers), 2 * total / launch.tiles);
     i64 piece = max(total / (PIECE_FRACTION * launch.workers) + 1, (i64)LEAST_PIECE);
     for (int tile = first; tile < launch.tiles; tile += stride) {
-        i64 length = tile_length(shape, t, launch.owns_keys, tile);
+        i64 length = tile_length(shape, t, tile);
         int splits = launch.owns_keys ? (int)(length / piece) : 0;
-        int pieces = splits > 1 ? splits : length > early;
+        // One that ends well before the rest stays among those that share its operands.
+        i64 rest = total / launch.tiles * (launch.tiles - tile) / launch.workers;
+        int pieces = splits > 1 ? splits : length > max(early, rest / 2);
         ((GLOBAL int *)(order + 1))[tile] = pieces > 0;
         int place = pieces ? atomic_add(&order->pieces, pieces) : 0;
         int slot = pieces > 1 ? atomic_add(&order->slots, pieces) : -1;

@@ -36,7 +36,8 @@ FUNCTION void consume(const job &work, int warpgroup) {
         consume_item(self, note);
     }
 #if FUSED
-    end_dq_tiles(self);
+    begin_staging(self, STAGED_NOTHING);
+    end_staging(self);
 #endif
 }
 
@@ -47,7 +48,7 @@ FUNCTION void consume(const job &work, int warpgroup) {
 OCCUPANCY_KERNEL(THREADS, OCCUPANCY)
 attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN_PARAMETER,
                                     ALIASED_PARAMETER),
-                 const __grid_constant__ input_maps maps) {
+                 const __grid_constant__ tensor_maps maps) {
     LOCAL_POOL(pool, POOL_BYTES);
     job work = {shape,   OPEN_TABLES, sinks,      q,    grad_o,
                 scratch, out,         second_out, pool, OPEN_SCORER(0)};
@@ -68,8 +69,8 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
     if (local_id() == 0)
         mbarrier_init(shared_address(&mail(work).ds_full), 4 * CONSUMERS);
     if (local_id() < CONSUMERS) {
-        mbarrier_init(shared_address(&mail(work).dq[local_id()].full), 128);
-        mbarrier_init(shared_address(&mail(work).dq[local_id()].empty), 32);
+        mbarrier_init(shared_address(&mail(work).staging[local_id()].full), 128);
+        mbarrier_init(shared_address(&mail(work).staging[local_id()].empty), 32);
     }
 #endif
     group_barrier();
@@ -81,7 +82,7 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
             produce(work, maps, PRODUCERS > 1 ? warp % 4 : 0);
 #if FUSED
         else
-            add_dq_tiles(work, warp % 2);
+            send_staged(work, maps, warp % 2);
 #endif
     } else {
         if (SHARES_REGISTERS)

@@ -53,13 +53,13 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
     for (int left = note.steps; left > 0; left--) {
         float scores[SCORES], dp[SCORES], slopes[SCORES];
         u32 weights[SCORES / 2];
-        bool masked = receive_step(self, self.second, note.item.first_token);
+        step_head head = receive_step(self, self.second, note.item);
         await(self, self.second);
         begin_turn(self);
         start_scores(self, self.first, scores);
         start_scores(self, self.second, dp);
         end_turn(self);
-        pairs allowed = find_pairs(self, masked, note.item);
+        pairs allowed = find_pairs(self, head, note.item);
         WGMMA_WAIT(1);
         pin(scores);
         if (OVERLAPS && left < note.steps)
@@ -129,8 +129,8 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
 // Whether they also allow a step's last product to run on into the next step.
 #define OVERLAPS (VALUES_EARLY && !HAS_OWN_WEIGHTS && !FUSED)
 
-// Whether a step reads its statistics all at once, and dp starts as -delta. That takes a quarter of
-// the loads, but more registers, and another warpgroup to keep the matrix unit busy meanwhile.
+// Whether dp starts as -delta. That saves a subtraction, but takes another warpgroup to keep the
+// matrix unit busy meanwhile.
 #define PRELOADS (!HAS_OWN_WEIGHTS && !HAS_BIAS && WIDTH <= 64 && SHARES_REGISTERS)
 
 // Whether finding a step's pairs takes too many registers to be done beside its first products.
@@ -145,35 +145,30 @@ struct key_sums {
 #include "kernels/attention/sm90/fused.cuh"
 #endif
 
-// Those of the two queries that sum `i` and the next belong to.
-FUNCTION float4 column_statistics(const consumer &self, int i) {
+// Those of the query that sum `i` belongs to.
+FUNCTION float2 column_statistics(const consumer &self, int i) {
     const u8 *stage = self.work.pool + STATISTICS_AT + self.first.stage * STATISTICS_BYTES;
-    return ((const float4 *)stage)[i / 4 * 4 + local_id() % 4];
+    float4 both = ((const float4 *)stage)[i / 4 * 4 + local_id() % 4];
+    return i % 2 ? make_float2(both.z, both.w) : make_float2(both.x, both.y);
 }
 
-FUNCTION void preload(const consumer &self, float (&log_totals)[SCORES / 2], float (&dp)[SCORES]) {
+FUNCTION void preload(const consumer &self, float (&dp)[SCORES]) {
     if (!PRELOADS)
         return;
     UNROLL
-    for (int i = 0; i < SCORES; i++) {
-        float4 statistics = column_statistics(self, i);
-        log_totals[bit_of(i)] = i % 2 ? statistics.z : statistics.x;
-        dp[i] = -(i % 2 ? statistics.w : statistics.y);
-    }
+    for (int i = 0; i < SCORES; i++)
+        dp[i] = -column_statistics(self, i).y;
     pin(dp);
 }
 
 FUNCTION void find_probabilities(const consumer &self, float (&scores)[SCORES],
-                                 const pairs &allowed, const float (&log_totals)[SCORES / 2],
-                                 u32 (&weights)[SCORES / 2]) {
+                                 const pairs &allowed, u32 (&weights)[SCORES / 2]) {
     float p[SCORES], slopes[SCORES];
     adjust_scores(self.work, allowed, scores, slopes);
     UNROLL
-    for (int i = 0; i < SCORES; i++) {
-        float4 statistics = column_statistics(self, i);
-        float log_total = PRELOADS ? log_totals[bit_of(i)] : i % 2 ? statistics.z : statistics.x;
-        p[i] = adjusted_probability(self.work.shape, scores[i], slopes[i], log_total);
-    }
+    for (int i = 0; i < SCORES; i++)
+        p[i] = adjusted_probability(self.work.shape, scores[i], slopes[i],
+                                    column_statistics(self, i).x);
     if (HAS_OWN_WEIGHTS) {
         drop(allowed, p);
         replace_hidden(p, allowed, 0);
@@ -192,32 +187,32 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
 #endif
     NO_UNROLL
     for (int left = note.steps; left > 0; left--) {
-        float scores[SCORES], dp[SCORES], log_totals[SCORES / 2];
+        float scores[SCORES], dp[SCORES];
         u32 v_weights[SCORES / 2], k_weights[SCORES / 2];
-        bool masked = receive_step(self, self.second, note.item.first_token);
+        step_head head = receive_step(self, self.second, note.item);
         pairs allowed;
         if (FINDS_PAIRS_FIRST)
-            allowed = find_pairs(self, masked, note.item);
+            allowed = find_pairs(self, head, note.item);
         await(self, self.second);
         if (SCATTERED)
             fence_async_proxy();
         if (!OVERLAPS)
-            preload(self, log_totals, dp);
+            preload(self, dp);
         begin_turn(self);
         start_scores(self, self.first, scores);
         if (OVERLAPS) {
             WGMMA_WAIT(1);
-            preload(self, log_totals, dp);
+            preload(self, dp);
         }
         start_scores<PRELOADS>(self, self.second, dp);
         end_turn(self);
         if (OVERLAPS && left < note.steps)
             release_stage(self, held);
         if (!FINDS_PAIRS_FIRST)
-            allowed = find_pairs(self, masked, note.item);
+            allowed = find_pairs(self, head, note.item);
         WGMMA_WAIT(1);
         pin(scores);
-        find_probabilities(self, scores, allowed, log_totals, v_weights);
+        find_probabilities(self, scores, allowed, v_weights);
         if (VALUES_EARLY) {
             start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
         } else {
@@ -230,10 +225,9 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
             release_item(self);
         UNROLL
         for (int i = 0; i < SCORES; i++) {
-            float4 statistics = column_statistics(self, i);
             if (!PRELOADS)
-                dp[i] = dropped_gradient(self.work, allowed, i, dp[i]) -
-                        (i % 2 ? statistics.w : statistics.y);
+                dp[i] =
+                    dropped_gradient(self.work, allowed, i, dp[i]) - column_statistics(self, i).y;
             dp[i] *= scores[i];
         }
         replace_hidden(dp, allowed, 0);
@@ -243,7 +237,7 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
             start_weighted_sum(self, self.second, sums.v_chunk, v_weights, sums.v);
         }
 #if FUSED
-        finish_fused_step(self, k_weights, sums.k, late_tile);
+        finish_fused_step(self, head, k_weights, sums.k, late_tile);
 #else
         start_weighted_sum(self, self.first, sums.k_chunk, k_weights, sums.k);
         WGMMA_WAIT(1);
@@ -267,17 +261,26 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
 }
 
 template <int count>
-FUNCTION void store_gradient(const job &work, const item_note &note, const float (&sums)[count],
+FUNCTION void store_gradient(consumer &self, const item_note &note, const float (&sums)[count],
                              bool of_values, int chunk) {
+    const job &work = self.work;
     const attention_arguments &shape = work.shape;
     const attention_view &view = of_values ? shape.second_out : shape.out;
     float factor = of_values ? dropout_scale(work) : shape.scale;
     int features = of_values ? shape.value_features : shape.features;
-    if (view.present && has_slot(note.item))
+    if (!view.present)
+        return;
+#if FUSED
+    if (shape.tile_heads < shape.group)
+        return add_key_sums(self, note, sums, of_values);
+    if (!has_slot(note.item))
+        return stage_rows(self, note.item, sums, factor, of_values);
+#endif
+    if (has_slot(note.item))
         store_partial(work, note, sums, {factor, factor},
                       partial_keys_target(shape, work.scratch, note.item, of_values), chunk * 64,
                       features);
-    else if (view.present)
+    else
         store_rows(work, note, sums, {factor, factor}, of_values ? work.second_out : work.out, view,
                    chunk * 64, features);
 }
@@ -293,8 +296,8 @@ FUNCTION void consume_item(consumer &self, const item_note &note) {
     clear_own_padding(self, note);
 #endif
     sum_over_queries(self, note, sums);
-    store_gradient(self.work, note, sums.k, false, sums.k_chunk);
-    store_gradient(self.work, note, sums.v, true, sums.v_chunk);
+    store_gradient(self, note, sums.k, false, sums.k_chunk);
+    store_gradient(self, note, sums.v, true, sums.v_chunk);
 }
 
 #endif

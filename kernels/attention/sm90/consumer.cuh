@@ -9,7 +9,7 @@ struct consumer {
     int warpgroup;
     ring<true> first;
     ring<false> second;
-    int own_parity, ds_buffer, ds_parity, dq_parity;
+    int own_parity, ds_buffer, ds_parity, staging_parity;
 };
 
 // The thread's number, read anew, so that nothing made from it holds a register through the loop.
@@ -86,14 +86,32 @@ FUNCTION void clear_rows(u8 *tensor, int chunks, int chunk_rows, int first, int 
     }
 }
 
+// A load from shared memory waits for the warp's earlier products, so this much of a step's note is
+// read before they start.
+struct step_head {
+    int flags, slice, token;
+};
+
+FUNCTION const step_note &current_note(const consumer &self) {
+    return mail(self.work).steps[self.first.stage];
+}
+
+FUNCTION int read_note(const int &word) {
+    return is_read_by_threads(true) ? word : read_for_warp(word);
+}
+
+FUNCTION int segment_token(const consumer &self, const step_head &head, int segment) {
+    return segment == 0 ? head.token : read_note(current_note(self).tokens[segment]);
+}
+
 // Padding has no weight, but 0 times its NaN would still be NaN. Each warpgroup clears all of it.
-FUNCTION void clear_padding(const consumer &self, ring<false> second, const step_note &note,
+FUNCTION void clear_padding(const consumer &self, ring<false> second, const step_head &head,
                             int first_token) {
-    sequence tokens = sequence_of(self.work, read_for_warp(note.slice), first_token);
+    sequence tokens = sequence_of(self.work, head.slice, first_token);
     await(self, second);
     NO_UNROLL
     for (int s = 0; s < SEGMENTS; s++) {
-        int token = read_for_warp(note.tokens[s]);
+        int token = segment_token(self, head, s);
         int valid = other_end_near(self.work.shape, tokens, token);
         int first = s * GRANULE + clamp_between(valid - token, 0, GRANULE);
         int end = (s + 1) * GRANULE;
@@ -110,15 +128,18 @@ FUNCTION u32 columns_before(int column) {
     return (u32)((1ull << (own / 8 * 2 + min(own % 8, 2))) - 1);
 }
 
-FUNCTION u32 reached_columns(const job &work, sequence tokens, int row, const step_note &note) {
+FUNCTION u32 reached_columns(const consumer &self, const step_head &head, sequence tokens,
+                             int row) {
+    const job &work = self.work;
     reach r = reach_of(reach_arguments(work), tokens, row);
+    const int *scattered = current_note(self).tokens + fresh_id() % 4 * 2;
     u32 bits = 0;
     UNROLL
     for (int bit = 0; bit < SCATTERED * WIDTH / 4; bit++)
-        bits |= (u32)reaches(r, note.tokens[bit / 2 * 8 + fresh_id() % 4 * 2 + bit % 2]) << bit;
+        bits |= (u32)reaches(r, scattered[bit / 2 * 8 + bit % 2]) << bit;
     UNROLL
     for (int s = 0; s < !SCATTERED * SEGMENTS; s++) {
-        int token = read_for_warp(note.tokens[s]);
+        int token = segment_token(self, head, s);
         u32 own = columns_before(r.end - token) & ~columns_before(r.first - token) |
                   columns_before(r.extra_end - token) & ~columns_before(r.extra_first - token);
         if (HAS_KEY_COUNTS && !OWNS_KEYS)
@@ -128,28 +149,29 @@ FUNCTION u32 reached_columns(const job &work, sequence tokens, int row, const st
     return bits;
 }
 
-// Waits for the step's first tensor, and returns whether the step needs a mask. Its second tensor
-// will be at `second`.
-FUNCTION bool receive_step(const consumer &self, ring<false> second, int first_token) {
+// Waits for the step's first tensor. Its second tensor will be at `second`.
+FUNCTION step_head receive_step(const consumer &self, ring<false> second, const work_item &item) {
     await(self, self.first);
-    const step_note &note = mail(self.work).steps[self.first.stage];
-    int flags = read_for_warp(note.flags);
-    if (!SCATTERED && (HAS_BOUNDS || HAS_KEY_COUNTS) && flags & STEP_PADDED)
-        clear_padding(self, second, note, first_token);
-    return SCATTERED ? flags != 0 : flags & STEP_NEEDS_MASK;
+    const step_note &note = current_note(self);
+    step_head head = {read_note(note.flags), OWNS_KEYS ? note.slice : item.slice,
+                      read_note(note.tokens[0])};
+    if (SCATTERED)
+        head.flags = head.flags ? STEP_NEEDS_MASK : 0;
+    if ((HAS_BOUNDS || HAS_KEY_COUNTS) && head.flags & STEP_PADDED)
+        clear_padding(self, second, head, item.first_token);
+    return head;
 }
 
 // Adds what the masks and dropout do, and where the pairs are.
-FUNCTION void find_terms(const consumer &self, const work_item &item, pairs &step) {
-    const step_note &note = mail(self.work).steps[self.first.stage];
-    // The compiler can take what depends on the slice alone out of the loop.
-    step.slice = OWNS_KEYS ? read_for_warp(note.slice) : item.slice;
-    step.first_token = item.first_token;
-    step.own = item.first_token + own_row(0);
+FUNCTION void find_terms(const consumer &self, const step_head &head, int first_token,
+                         pairs &step) {
+    step.slice = head.slice;
+    step.first_token = first_token;
+    step.own = first_token + own_row(0);
     UNROLL
     for (int s = 0; s < HAS_PAIR_TERMS * SEGMENTS; s++)
-        step.others[s] = read_for_warp(note.tokens[s]) + fresh_id() % 4 * 2;
-    int partial = MASKS_PAIRS ? read_for_warp(note.flags) / STEP_PARTIAL : 0;
+        step.others[s] = segment_token(self, head, s) + fresh_id() % 4 * 2;
+    int partial = MASKS_PAIRS ? head.flags / STEP_PARTIAL : 0;
     if (partial && !step.masked)
         step.bits[0] = step.bits[1] = ~0u;
     step.masked |= partial != 0;
@@ -161,19 +183,17 @@ FUNCTION void find_terms(const consumer &self, const work_item &item, pairs &ste
         find_undropped(self.work, step);
 }
 
-FUNCTION pairs find_pairs(const consumer &self, bool masked, const work_item &item) {
-    int first_token = item.first_token;
-    pairs allowed = {masked, {0, 0}};
-    if (masked) {
-        const step_note &note = mail(self.work).steps[self.first.stage];
-        sequence tokens = sequence_of(self.work, read_for_warp(note.slice), first_token);
+FUNCTION pairs find_pairs(const consumer &self, const step_head &head, const work_item &item) {
+    pairs allowed = {(head.flags & STEP_NEEDS_MASK) != 0, {0, 0}};
+    if (allowed.masked) {
+        sequence tokens = sequence_of(self.work, head.slice, item.first_token);
         UNROLL
         for (int half = 0; half < 2; half++)
             allowed.bits[half] =
-                reached_columns(self.work, tokens, first_token + own_row(half), note);
+                reached_columns(self, head, tokens, item.first_token + own_row(half));
     }
     if (HAS_PAIR_TERMS)
-        find_terms(self, item, allowed);
+        find_terms(self, head, item.first_token, allowed);
     return allowed;
 }
 

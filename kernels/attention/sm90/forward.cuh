@@ -14,11 +14,19 @@
 // it into a base-2 exponent, whose rounding is harmless up to LARGEST_PLAIN_SHIFT.
 #define MAX_TO_LOG2 (ADJUSTS ? LOG2_E : 1.0f)
 #define LARGEST_PLAIN_SHIFT 0x1p10f
+// So far below the running maximum, power_of_two() gives exactly 0.
+#define UNDERFLOW_EXPONENT (-128.0f)
 
 struct softmax {
     float running_max[2]; // Times log2(e), unless ADJUSTS.
     float total[2];       // Of this thread's weights.
 };
+
+// So that no NaN is taken for a score that underflows.
+FUNCTION float max_or_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
 
 // Turns products into unnormalised probabilities, and gives the factors for the rows' earlier sums.
 // A positive scale keeps the order of scores, and so is folded into the exponential's own
@@ -36,21 +44,31 @@ FUNCTION void softmax_step(const job &work, float (&scores)[SCORES], const pairs
     }
     float to_exponent = modifies ? LOG2_E : shape.scale * LOG2_E, shifts[2];
     replace_hidden(scores, allowed, MINUS_INFINITY);
+    bool underflows = true;
     UNROLL
     for (int half = 0; half < 2; half++) {
         float even = scores[2 * half], odd = scores[2 * half + 1];
         UNROLL
         for (int i = 4 + 2 * half; i < SCORES; i += 4) {
-            even = fmaxf(even, scores[i]);
-            odd = fmaxf(odd, scores[i + 1]);
+            even = max_or_nan(even, scores[i]);
+            odd = max_or_nan(odd, scores[i + 1]);
         }
-        float most = quad_max(fmaxf(even, odd)), old = rows.running_max[half];
+        float most = max_or_nan(even, odd), old = rows.running_max[half];
+        underflows &= most - old < UNDERFLOW_EXPONENT / LOG2_E;
+        most = quad_max(most);
         most = ADJUSTS ? most : rounded_product(most, to_exponent);
         bool grows = most - old > RESCALE_THRESHOLD / MAX_TO_LOG2;
         rows.running_max[half] = grows ? most : old;
         factors[half] = grows ? power_of_two((old - most) * MAX_TO_LOG2) : 1;
         shifts[half] = rows.running_max[half] == MINUS_INFINITY ? 0 : -rows.running_max[half];
         rows.total[half] *= factors[half];
+    }
+    // A bias that falls with distance leaves most far steps without any weight.
+    if (ADJUSTS && __all_sync(0xffffffffu, underflows)) {
+        UNROLL
+        for (int i = 0; i < SCORES; i++) // In place, or the zeros take registers of their own.
+            asm volatile("mov.b32 %0, 0;" : "+f"(scores[i]));
+        return;
     }
     if (__any_sync(0xffffffffu, fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) >
                                     (ADJUSTS ? LARGEST_PLAIN_SHIFT : LARGEST_FUSED_EXPONENT))) {
@@ -112,10 +130,10 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     float scores[SCORES], factors[2];
     u32 weights[SCORES / 2], queries[FEATURES / 4];
 
-    bool masked = receive_step(self, self.second, note.item.first_token);
+    step_head head = receive_step(self, self.second, note.item);
     start_scores(self, self.first, scores);
     hold_queries(self, queries);
-    pairs allowed = find_pairs(self, masked, note.item);
+    pairs allowed = find_pairs(self, head, note.item);
     WGMMA_WAIT(0);
     pin(scores);
     release_stage(self, self.first);
@@ -128,7 +146,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     for (int left = note.steps - 1; left > 0; left--) {
         ring<false> next = self.second;
         advance(next);
-        masked = receive_step(self, next, note.item.first_token);
+        head = receive_step(self, next, note.item);
         await(self, self.second);
         begin_turn(self);
         if (HOLDS_QUERIES)
@@ -137,7 +155,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
             start_scores(self, self.first, scores);
         start_weighted_sum(self, self.second, 0, weights, o);
         end_turn(self);
-        allowed = find_pairs(self, masked, note.item);
+        allowed = find_pairs(self, head, note.item);
         WGMMA_WAIT(1);
         pin(scores);
         release_stage(self, self.first);

@@ -7,12 +7,10 @@
 #ifndef ATTENTION_SM90_FUSED_CUH
 #define ATTENTION_SM90_FUSED_CUH
 
-#include "kernels/attention/sm90/consumer.cuh"
-#include "kernels/attention/sm90/dq_tiles.cuh"
+#include "kernels/attention/sm90/staging.cuh"
 
-// The consumers divide a step's two dq tiles by their queries if it has 128, else by their
+// The consumers divide a step's two sum tiles of dq by their queries if it has 128, else by their
 // features.
-#define DQ_SUMS 32
 #define NO_DQ_TILE (-1)
 static_assert(SEGMENTS == 1 && CONSUMERS == 2 && WIDTH * FIRST_CHUNKS == 128,
               "this tile cannot be fused");
@@ -36,19 +34,20 @@ FUNCTION void write_ds(consumer &self, const u32 (&weights)[SCORES / 2]) {
     for (int k = 0; k < WIDTH / 16; k++)
         stmatrix(ds_buffer(self) + fragment_at(id, k), false,
                  {weights[4 * k], weights[4 * k + 1], weights[4 * k + 2], weights[4 * k + 3]});
-    fence_async_proxy();
     __syncwarp();
     if (elect_one())
         mbarrier_arrive(shared_address(&mail(self.work).ds_full));
 }
 
+// By now the writes are done, and so the fence does not wait for them.
 FUNCTION void await_ds(consumer &self) {
     mbarrier_wait(shared_address(&mail(self.work).ds_full), self.ds_parity);
     self.ds_parity ^= 1;
+    fence_async_proxy();
 }
 
 // Starts dq = ds·k, for the last ds that was written.
-FUNCTION void start_dq(const consumer &self, float (&dq)[DQ_SUMS]) {
+FUNCTION void start_dq(const consumer &self, float (&dq)[TILE_SUMS]) {
     const panel ds = {64, OWN_ROWS, 64, false}, keys = ds;
     int own_chunk = self.warpgroup * chunk_bytes(keys);
     u64 a = smem_descriptor(ds, ds_buffer(self) + (WIDTH > 64 ? own_chunk : 0));
@@ -62,66 +61,21 @@ FUNCTION void start_dq(const consumer &self, float (&dq)[DQ_SUMS]) {
     wgmma_commit();
 }
 
-// The number of the consumer's dq tile in the current step.
-FUNCTION int find_dq_tile(const consumer &self) {
-    const step_note &note = mail(self.work).steps[self.first.stage];
+// The number of the consumer's sum tile of dq in a step.
+FUNCTION int find_dq_tile(const consumer &self, const step_head &head) {
     int bands = (u32)self.work.shape.padded_queries / 64;
-    return (note.slice * bands + (u32)note.tokens[0] / 64) * FIRST_CHUNKS + self.warpgroup;
-}
-
-FUNCTION float4 *dq_buffer(const job &work, int warpgroup) {
-    return (float4 *)(work.pool + DQ_TILES_AT) + warpgroup * DQ_TILE_FLOAT4S;
-}
-
-FUNCTION void claim_dq_buffer(consumer &self, int number) {
-    mbarrier_wait(shared_address(&mail(self.work).dq[self.warpgroup].empty), self.dq_parity ^= 1);
-    if (fresh_id() % 128 == 0)
-        mail(self.work).dq_tiles[self.warpgroup] = number;
-}
-
-FUNCTION void send_dq_tile(consumer &self, int number, const float (&dq)[DQ_SUMS]) {
-    claim_dq_buffer(self, number);
-    float4 *buffer = dq_buffer(self.work, self.warpgroup) + dq_index(fresh_id() % 128, 0);
-    UNROLL
-    for (int i = 0; i < DQ_SUMS; i += 4)
-        buffer[dq_index(0, i)] = make_float4(dq[i], dq[i + 1], dq[i + 2], dq[i + 3]);
-    fence_async_proxy();
-    mbarrier_arrive(shared_address(&mail(self.work).dq[self.warpgroup].full));
-}
-
-FUNCTION void end_dq_tiles(consumer &self) {
-    claim_dq_buffer(self, NO_DQ_TILE);
-    mbarrier_arrive(shared_address(&mail(self.work).dq[self.warpgroup].full));
-}
-
-// One spare warp serves each consumer, whose next products would otherwise be held up.
-FUNCTION void add_dq_tiles(const job &work, int warpgroup) {
-    float4 *sums = (float4 *)(work.scratch + work.shape.grad_q_sums_at);
-    for (int parity = 0;; parity ^= 1) {
-        mbarrier_wait(shared_address(&mail(work).dq[warpgroup].full), parity);
-        int number = mail(work).dq_tiles[warpgroup];
-        if (number == NO_DQ_TILE)
-            return;
-        if (elect_one()) {
-            bulk_reduce_add(sums + (i64)number * DQ_TILE_FLOAT4S,
-                            shared_address(dq_buffer(work, warpgroup)),
-                            DQ_TILE_FLOAT4S * sizeof(float4));
-            commit_bulk_stores();
-            WAIT_FOR_BULK_STORES(0);
-        }
-        __syncwarp();
-        mbarrier_arrive(shared_address(&mail(work).dq[warpgroup].empty));
-    }
+    return (head.slice * bands + (u32)head.token / 64) * FIRST_CHUNKS + self.warpgroup;
 }
 
 // The product for the gradient of v is under way, and that for k is left so. `late` is the dq tile
 // of the step before. The first step has none, and discards its product, since the assembler would
 // not overlap one that is under a condition.
 template <int count>
-FUNCTION void finish_fused_step(consumer &self, const u32 (&weights)[SCORES / 2],
-                                float (&k_sums)[count], int &late) {
-    float dq[DQ_SUMS];
-    int number = find_dq_tile(self);
+FUNCTION void finish_fused_step(consumer &self, const step_head &head,
+                                const u32 (&weights)[SCORES / 2], float (&k_sums)[count],
+                                int &late) {
+    float dq[TILE_SUMS];
+    int number = find_dq_tile(self, head);
     if (late != NO_DQ_TILE)
         await_ds(self);
     start_dq(self, dq);
@@ -132,18 +86,34 @@ FUNCTION void finish_fused_step(consumer &self, const u32 (&weights)[SCORES / 2]
     WGMMA_WAIT(1);
     pin(dq);
     if (late != NO_DQ_TILE)
-        send_dq_tile(self, late, dq);
+        stage_sums(self, late, dq);
     late = number;
 }
 
 FUNCTION void finish_fused_item(consumer &self, int late) {
-    float dq[DQ_SUMS];
+    float dq[TILE_SUMS];
     await_ds(self);
     start_dq(self, dq);
     WGMMA_WAIT(0);
     pin(dq);
     release_item(self);
-    send_dq_tile(self, late, dq);
+    stage_sums(self, late, dq);
+}
+
+// Where each query head has its own tiles of keys, their gradients are summed like that of q.
+template <int count>
+FUNCTION void add_key_sums(consumer &self, const item_note &note, const float (&sums)[count],
+                           bool of_values) {
+    const attention_arguments &shape = self.work.shape;
+    int bands = ((u32)shape.keys + HEIGHT - 1) / HEIGHT * CONSUMERS, chunks = count / TILE_SUMS;
+    int band = (u32)note.item.slice / shape.group * bands + note.item.first_token / 64;
+    int first = shape.first_key_sums + (band + self.warpgroup) * chunks;
+    if (of_values)
+        first += (u32)shape.slices / shape.group * bands * FIRST_CHUNKS;
+    UNROLL
+    for (int chunk = 0; chunk < chunks; chunk++)
+        if (note.steps > 0)
+            stage_sums(self, first + chunk, sums + chunk * TILE_SUMS);
 }
 
 #endif

@@ -12,7 +12,7 @@
 
 struct producer {
     const job &work;
-    const input_maps &maps;
+    const tensor_maps &maps;
     int warp;
     ring<true> first;
     ring<false> second;
@@ -49,20 +49,6 @@ FUNCTION void pass_baton(const producer &self) {
     named_barrier_arrive<64>(BATON_BARRIER + 1 - self.warp);
 }
 
-struct head_place {
-    int head, batch;
-};
-
-// `slice` is of the queries.
-FUNCTION head_place place_head(const attention_arguments &shape, int slice, bool of_keys) {
-    u32 head = (u32)slice % (u32)shape.heads;
-    return {(int)(of_keys ? head / (u32)shape.group : head), (int)((u32)slice / (u32)shape.heads)};
-}
-
-FUNCTION tma_coordinates rows_at(head_place place, int token) {
-    return {{0, token, place.head, place.batch, 0}};
-}
-
 // The map of packed queries has one more dimension, for the heads of a pack.
 FUNCTION tma_coordinates own_rows_at(const attention_arguments &shape, head_place place, int row) {
     if (!PACKED)
@@ -85,7 +71,7 @@ FUNCTION void send_item(producer &self, const item_note &note) {
     const job &work = self.work;
     u32 full = shared_address(&mail(work).own.full), pool = shared_address(work.pool);
     mbarrier_wait(shared_address(&mail(work).own.empty), self.own_parity ^= 1);
-    int slice = note.item.slice * (OWNS_KEYS ? work.shape.group : 1);
+    int slice = note.item.slice * (OWNS_KEYS ? work.shape.tile_heads : 1);
     tma_coordinates box =
         own_rows_at(work.shape, place_head(work.shape, slice, OWNS_KEYS), note.item.first_token);
     if (!elect_one())
@@ -270,13 +256,13 @@ FUNCTION void produce_item(producer &self, work_item item) {
     item_note note = {item, 0, 0, 0};
     bool item_sent = false;
 #if OWNS_KEYS
-    int group = work.shape.group;
-    for (int head = local_id() % 32; head < group; head += 32)
-        note.steps += steps_of(item, walk_of(work, item, item.slice * group + head));
+    int heads = work.shape.tile_heads;
+    for (int head = local_id() % 32; head < heads; head += 32)
+        note.steps += steps_of(item, walk_of(work, item, item.slice * heads + head));
     note.steps = __reduce_add_sync(0xffffffffu, note.steps);
     self.steps_to_call = max(note.steps - STEPS_TO_PREPARE, 1);
-    note.own_rows = sequence_of(work, item.slice * group, item.first_token).own_rows;
-    for (int slice = item.slice * group; slice < (item.slice + 1) * group; slice++)
+    note.own_rows = sequence_of(work, item.slice * heads, item.first_token).own_rows;
+    for (int slice = item.slice * heads; slice < (item.slice + 1) * heads; slice++)
         send_steps(self, note, slice, walk_of(work, item, slice), item_sent);
 #else
     walk path = walk_of(work, item, item.slice);
@@ -309,7 +295,7 @@ FUNCTION int next_item(const producer &self) {
     return take_item(self.work);
 }
 
-FUNCTION void produce(const job &work, const input_maps &maps, int warp) {
+FUNCTION void produce(const job &work, const tensor_maps &maps, int warp) {
     producer self = {work, maps, warp};
     if (warp == 1)
         pass_baton(self);

@@ -28,12 +28,12 @@
 #define OWN_SECOND_AT (FIRST_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define FIRST_AT (OWN_CHUNKS * OWN_ROWS * ROW_BYTES)
 #define SECOND_AT (FIRST_AT + FIRST_STAGES * FIRST_BYTES)
-// With FUSED: buffers for ds, and a dq tile for each consumer on its way to memory.
+// With FUSED: buffers for ds, and a staging buffer for each consumer.
 #define DS_BUFFERS 3
 #define DS_AT (SECOND_AT + SECOND_STAGES * SECOND_BYTES)
 #define DS_BYTES (OWN_ROWS * WIDTH * 2)
-#define DQ_TILES_AT (DS_AT + FUSED * DS_BUFFERS * DS_BYTES)
-#define STATISTICS_AT (DQ_TILES_AT + FUSED * 2 * 64 * 64 * 4)
+#define STAGING_AT (DS_AT + FUSED * DS_BUFFERS * DS_BYTES)
+#define STATISTICS_AT (STAGING_AT + FUSED * 2 * 64 * 64 * 4)
 #define STATISTICS_BYTES (OWNS_KEYS ? WIDTH * 8 : 0)
 #define MAILBOX_AT (STATISTICS_AT + FIRST_STAGES * STATISTICS_BYTES)
 
@@ -72,6 +72,11 @@ struct __align__(16) baton {
     short own_parity; // -1 after the last item.
 };
 
+struct staging_note {
+    int content;            // The number of a sum tile, or a STAGED_ value.
+    int slice, first_token; // Of the rows of k or v.
+};
+
 // The mbarriers, and the producer's notes to the consumers. It writes each note before the data
 // that goes with it arrives.
 struct mailbox {
@@ -81,15 +86,30 @@ struct mailbox {
     step_note steps[FIRST_STAGES];
 #if FUSED
     u64 ds_full;
-    barrier_pair dq[2];
-    int dq_tiles[2]; // The number of each consumer's, or -1 after the last.
+    barrier_pair staging[2];
+    staging_note staged[2];
 #endif
 };
 static_assert(MAILBOX_AT + sizeof(mailbox) <= POOL_BYTES, "the host reserves too little");
 
-struct input_maps {
+struct tensor_maps {
     tensor_map q, k, v, grad_o;
+    tensor_map grad_k, grad_v; // With FUSED.
 };
+
+struct head_place {
+    int head, batch;
+};
+
+// `slice` is of the queries.
+FUNCTION head_place place_head(const attention_arguments &shape, int slice, bool of_keys) {
+    u32 head = (u32)slice % (u32)shape.heads;
+    return {(int)(of_keys ? head / (u32)shape.group : head), (int)((u32)slice / (u32)shape.heads)};
+}
+
+FUNCTION tma_coordinates rows_at(head_place place, int token) {
+    return {{0, token, place.head, place.batch, 0}};
+}
 
 // The kernel's parameters, and its shared memory.
 struct job {

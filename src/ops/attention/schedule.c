@@ -83,7 +83,7 @@ static int64_t estimate_length(const planner *self, int64_t slice, int64_t first
 }
 
 static void list_tiles(planner *self) {
-    int heads = self->owns_keys ? self->shape->group : 1;
+    int heads = self->shape->tile_heads;
     planned_tile *tile = self->tiles;
     for (int64_t slice = 0; slice < self->slices; slice++) {
         for (int64_t i = 0; i < self->tiles_per_slice; i++, tile++) {
@@ -132,7 +132,7 @@ static blksp_status sort_by_panel(planner *self, int panel_slices) {
 
 static int default_panel(const bsp_traits *traits, const planner *self) {
     const attention_arguments *shape = self->shape;
-    double tokens = self->owns_keys ? (double)shape->queries * shape->group : shape->keys;
+    double tokens = self->owns_keys ? (double)shape->queries * shape->tile_heads : shape->keys;
     double bytes = tokens * ((double)shape->features + shape->value_features) *
                    (double)blksp_dtype_size(shape->dtype);
     double fitting = (double)traits->info.cache_bytes / CACHE_SHARE / (bytes + 1);
@@ -188,12 +188,13 @@ blksp_status bsp_attention_schedule_build(const bsp_traits *traits,
     bsp_attention_tile *tile = bsp_attention_tile_of(choice);
     const blksp_layout *layout = problem->layout;
     shape->height = rows_of_tile(shape, tile->height);
+    shape->tile_heads = pass == PASS_GRAD_KV && tile->per_head <= 0 ? shape->group : 1;
     planner self = {.shape = shape,
                     .owns_keys = pass == PASS_GRAD_KV,
                     .selection_width = problem->selection_width,
                     .height = shape->height,
                     .workers = (int)bsp_max(choice->workers, 1)};
-    self.slices = self.owns_keys ? shape->slices / shape->group : shape->slices;
+    self.slices = shape->slices / shape->tile_heads;
     self.tiles_per_slice = bsp_ceil_div(self.owns_keys ? shape->keys : shape->queries, self.height);
     if (shape->queries > 0)
         self.tiles_per_slice += bsp_varlen_documents(shape);

@@ -288,6 +288,14 @@ static const char *check_plan(test_trial *trial, const attention_call *call,
         return tile;
     EXPECT_OK(trial, attention_run_plan(call, plan));
     attention_expect_result(trial, call);
+    // Only a problem larger than the cache would get this form by default.
+    if (strstr(tile, "per_head=0") && !trial->target->tile) {
+        attention_call other = *call;
+        other.options.tile = "per_head=1";
+        attention_restore_outputs(trial, call);
+        EXPECT(trial, strstr(check_plan(trial, &other, NULL), "per_head=1"),
+               "the plan dropped per_head=1");
+    }
     return tile;
 }
 

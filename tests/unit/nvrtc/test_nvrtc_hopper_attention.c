@@ -96,9 +96,9 @@ static void the_default_kernels_compile(void **state) {
             problem.passes[pass].soft_cap = i == 3 ? 30 : 0;
             bsp_choice choice = choose(&problem, pass);
             assert_nvrtc_compiles(&choice.spec, 90);
-            const bsp_kernel_spec grad_q = bsp_attention_grad_q_spec(problem.dtype);
+            const bsp_kernel_spec rounding = bsp_attention_rounding_spec(problem.dtype);
             if (parameter_of(&choice, "fused") > 0)
-                assert_nvrtc_compiles(&grad_q, 90);
+                assert_nvrtc_compiles(&rounding, 90);
         }
     }
 }

@@ -25,6 +25,11 @@ static int64_t most_slots(const bsp_planner *planner, const attention_arguments 
     return (int64_t)fmin(ceil(tokens / LEAST_PIECE), (double)PIECE_FRACTION * workers);
 }
 
+// Otherwise the pieces of a tile add to the same sums as the heads of its group.
+static bool has_partial_keys(const attention_arguments *shape) {
+    return shape->tile_heads == shape->group;
+}
+
 blksp_status bsp_plan_order(bsp_planner *planner, int pass, int workers) {
     const bsp_attention_problem *problem = bsp_problem_of(planner);
     bsp_attention_state *state = bsp_state_of(planner->plan);
@@ -47,7 +52,7 @@ blksp_status bsp_plan_order(bsp_planner *planner, int pass, int workers) {
     BSP_TRY(bsp_plan_clearing(planner)); // Or a later one would clear what follows too.
     BSP_TRY(bsp_reserve_scratch(planner, 1, 1, bytes, &shape->order_at));
     BSP_TRY(bsp_reserve_scratch(planner, 1, launch.groups, sizeof(i64), &launch.totals_at));
-    BSP_TRY(bsp_reserve_scratch(planner, slots, shape->height,
+    BSP_TRY(bsp_reserve_scratch(planner, has_partial_keys(shape) ? slots : 0, shape->height,
                                 ((int64_t)shape->features + shape->value_features) *
                                     (int64_t)sizeof(float),
                                 &shape->partial_o_at));
@@ -68,6 +73,8 @@ static blksp_status enqueue_key_reduction(bsp_run *run, const bsp_command *comma
 }
 
 blksp_status bsp_plan_key_reduction(bsp_planner *planner) {
+    if (!has_partial_keys(&bsp_state_of(planner->plan)->passes[PASS_GRAD_KV].shape))
+        return BLKSP_OK;
     return bsp_plan_add(planner, &BSP_SELECTION_SPEC(reduce_keys, false),
                         (bsp_command){enqueue_key_reduction,
                                       .groups = bsp_state_of(planner->plan)->lists.early_pieces});

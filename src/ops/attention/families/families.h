@@ -16,6 +16,7 @@ typedef struct bsp_attention_tile {
     int split;         // The work-groups that share a tile's keys in the forward.
     int parts;         // The work-groups that share the features of a tile's output.
     int gathers;       // 1: a work-group keeps a key block, and gathers the queries that chose it.
+    int per_head;      // 1: each query head of a group has its own tiles of keys.
 } bsp_attention_tile;
 
 #define BSP_ATTENTION_PARAMETER(name) \
@@ -73,8 +74,8 @@ typedef struct bsp_attention_rates {
 // Cycles for one feature of one token of the other side, against 64 own tokens or a block of them.
 double bsp_attention_cost(const bsp_query *query, const bsp_attention_rates *rates, bool gathers);
 
-// The kernel that writes out the gradient of q after a fused pass on sm_90.
-bsp_kernel_spec bsp_attention_grad_q_spec(blksp_dtype dtype);
+// The kernel that writes out a gradient's sums after a fused pass on sm_90.
+bsp_kernel_spec bsp_attention_rounding_spec(blksp_dtype dtype);
 // The same on matrix units.
 bsp_kernel_spec bsp_attention_matrix_grad_q_spec(const bsp_traits *traits, blksp_dtype dtype,
                                                  int features);

@@ -18,6 +18,7 @@ static const bsp_parameter parameters[] = {
     BSP_ATTENTION_PARAMETER(split),
     {"turns", offsetof(sm90_tile, turns)},
     {"fused", offsetof(sm90_tile, fused)},
+    BSP_ATTENTION_PARAMETER(per_head),
     {"gather", offsetof(bsp_attention_tile, gathers)},
     {NULL},
 };
@@ -90,8 +91,7 @@ static int64_t pool_bytes(const design *d, int width, int stages) {
         (int64_t)own_chunks * consumers(d) * WGMMA_M +
         (int64_t)width * (first_stages * d->first_chunks + stages / 2 * d->second_chunks);
     int64_t statistics = d->pass == PASS_GRAD_KV ? (int64_t)first_stages * width * 8 : 0;
-    // Each consumer has three buffers of ds, and an f32 piece of the gradient of q on its way to
-    // memory.
+    // Each consumer has three buffers of ds, and a staging buffer.
     int64_t fused = d->tile->fused > 0 ? 2 * WGMMA_M * (3 * width * 2 + CHUNK * 4) : 0;
     return rows * ROW_BYTES + statistics + fused + MAILBOX_BYTES +
            (is_scattered(d->shape) ? statistics / 2 : 0);
@@ -181,6 +181,22 @@ static blksp_status complete_fusion(const design *d) {
     return bsp_tile_require_range("fused", tile->fused, 0, suits);
 }
 
+// A selection's tiles meet the queries in no common order. If they walked all heads of a group, and
+// those outgrew the cache, most loads and atomics would go to memory.
+static blksp_status complete_heads(const design *d) {
+    const attention_arguments *shape = d->shape;
+    int *per_head = &d->tile->base.per_head;
+    if (d->tile->fused <= 0 || shape->group == 1) {
+        *per_head = BSP_UNSET;
+        return BLKSP_OK;
+    }
+    // Of q, the gradient of o, and the f32 sums.
+    double bytes = (double)shape->group * shape->queries * ROW_BYTES *
+                   (3 * d->first_chunks + d->second_chunks);
+    bsp_default(per_head, shape->selected && bytes > 2 * (double)d->traits->info.cache_bytes);
+    return bsp_tile_require_range("per_head", *per_head, 0, 1);
+}
+
 static blksp_status complete_tile(const design *d) {
     sm90_tile *tile = d->tile;
     int own = bsp_attention_own_rows(d->shape, d->pass);
@@ -192,6 +208,7 @@ static blksp_status complete_tile(const design *d) {
     bsp_default(&tile->base.height, height);
     BSP_TRY(bsp_tile_require("height", tile->base.height, LEAST_SIDE, tallest));
     BSP_TRY(complete_fusion(d));
+    BSP_TRY(complete_heads(d));
 
     // The loads of a bias for a wide step would spill.
     bsp_default(&tile->base.width,
@@ -314,17 +331,26 @@ static void find_axes(const attention_arguments *shape, const attention_view *vi
     memcpy(out, axes + (of_keys || !is_packed(shape)), 4 * sizeof *out);
 }
 
+// In the order of the kernel's tensor_maps.
+static const bsp_role mapped_roles[] = {BSP_Q, BSP_K, BSP_V, BSP_GRAD_O, BSP_GRAD_K, BSP_GRAD_V};
+
 static blksp_status encode_maps(const bsp_run *run, const attention_arguments *shape, int pass,
-                                const sm90_tile *tile, bsp_tensor_map maps[4]) {
-    static const bsp_role roles[] = {BSP_Q, BSP_K, BSP_V, BSP_GRAD_O};
-    const attention_view *views[] = {&shape->q, &shape->k, &shape->v, &shape->grad_o};
-    for (int i = 0; i < (pass == PASS_FORWARD ? 3 : 4); i++) {
-        bool of_keys = i == 1 || i == 2, is_own = of_keys == (pass == PASS_GRAD_KV);
-        map_axis axes[5] = {{i < 2 ? shape->features : shape->value_features, 1, CHUNK}};
-        find_axes(shape, views[i], of_keys, is_own ? shape->height : granule(shape, tile),
-                  axes + 1);
-        bsp_tensor_view view = {.memory = run->memory[roles[i]],
-                                .offset = (size_t)run->origin[roles[i]] * 2,
+                                const sm90_tile *tile, bsp_tensor_map *maps) {
+    const attention_view *views[] = {&shape->q,      &shape->k,   &shape->v,
+                                     &shape->grad_o, &shape->out, &shape->second_out};
+    for (int i = 0; i < (pass == PASS_FORWARD ? 3 : tile->fused > 0 ? 6 : 4); i++) {
+        bsp_role role = mapped_roles[i];
+        bool is_output = role == BSP_GRAD_K || role == BSP_GRAD_V;
+        if (is_output && !views[i]->present)
+            continue;
+        bool of_keys = role != BSP_Q && role != BSP_GRAD_O;
+        bool is_own = of_keys == (pass == PASS_GRAD_KV);
+        bool is_first = role == BSP_Q || role == BSP_K || role == BSP_GRAD_K;
+        map_axis axes[5] = {{is_first ? shape->features : shape->value_features, 1, CHUNK}};
+        int rows = is_own ? shape->height : granule(shape, tile);
+        find_axes(shape, views[i], of_keys, is_output ? WGMMA_M : rows, axes + 1);
+        bsp_tensor_view view = {.memory = run->memory[role],
+                                .offset = (size_t)run->origin[role] * 2,
                                 .element_bytes = 2,
                                 .swizzle_bytes = ROW_BYTES};
         for (size_t axis = 0; axis < BSP_COUNT(axes); axis++) {
@@ -340,16 +366,9 @@ static blksp_status encode_maps(const bsp_run *run, const attention_arguments *s
 
 static blksp_status enqueue_pass(bsp_run *run, const bsp_command *command) {
     const bsp_attention_pass *planned = &bsp_state_of(run->plan)->passes[command->subject];
-    bsp_tensor_map maps[4] = {0};
+    bsp_tensor_map maps[BSP_COUNT(mapped_roles)] = {0};
     BSP_TRY(encode_maps(run, &planned->shape, command->subject, command->data, maps));
     return bsp_launch_pass(run, command, planned, &BSP_ARGUMENT(maps));
-}
-
-bsp_kernel_spec bsp_attention_grad_q_spec(blksp_dtype dtype) {
-    bsp_kernel_spec spec = {.file = "kernels/attention/sm90/grad_q.cu",
-                            .entry = "attention_grad_q"};
-    bsp_define(&spec, "DTYPE", dtype);
-    return spec;
 }
 
 static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp_choice *choice,
@@ -358,10 +377,8 @@ static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp
     bsp_attention_state *state = bsp_state_of(planner->plan);
     attention_arguments *shape = &state->passes[query->pass].shape;
     state->is_fused = tile->fused > 0;
-    int64_t squares = (int64_t)shape->slices * (shape->padded_queries / GRAD_Q_SIDE) *
-                      bsp_ceil_div(shape->features, GRAD_Q_SIDE);
-    BSP_TRY(bsp_reserve_zeros(planner, state->is_fused ? squares : 0, GRAD_Q_SIDE,
-                              GRAD_Q_SIDE * sizeof(float), &shape->grad_q_sums_at));
+    if (state->is_fused)
+        BSP_TRY(bsp_sm90_reserve_sums(planner, shape));
     bsp_command command = *given;
     command.enqueue = enqueue_pass;
     if (tile->persistent && command.groups > choice->workers) {
@@ -370,11 +387,7 @@ static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp
     }
     BSP_TRY(bsp_plan_clearing(planner));
     BSP_TRY(bsp_plan_add_with_data(planner, command, tile, sizeof *tile));
-    if (!state->is_fused)
-        return BLKSP_OK;
-    const bsp_kernel_spec spec = bsp_attention_grad_q_spec(shape->dtype);
-    return bsp_plan_add(planner, &spec,
-                        (bsp_command){bsp_enqueue_grad_q, .threads = WARPGROUP, .groups = squares});
+    return state->is_fused ? bsp_sm90_plan_rounding(planner, shape) : BLKSP_OK;
 }
 
 const bsp_family bsp_attention_sm90 = {

@@ -32,7 +32,7 @@ blksp_status bsp_sm90_complete_gathering(const bsp_query *query, bsp_choice *cho
     sm90_tile *tile = (sm90_tile *)&choice->tile;
     int pass = query->pass, keys = 1 << shape->other_shift;
     int64_t room = (int64_t)query->traits->chip_local_bytes;
-    tile->stages = tile->persistent = tile->turns = tile->fused = BSP_UNSET;
+    tile->stages = tile->persistent = tile->turns = tile->fused = tile->base.per_head = BSP_UNSET;
     bsp_default(&tile->base.height,
                 pool_bytes(shape, pass, 2 * WGMMA_M) <= room ? 2 * WGMMA_M : WGMMA_M);
     BSP_TRY(bsp_tile_require("height", tile->base.height, WGMMA_M, 4 * (int64_t)WGMMA_M));

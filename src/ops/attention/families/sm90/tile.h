@@ -16,8 +16,6 @@ enum {
     LANE_REGISTERS = 512,  // What the warpgroups of a multiprocessor share, for each lane.
     MOST_REGISTERS = 240,
     LOOP_REGISTERS = 32, // What a consumer needs besides its sums and scores.
-    // A work-group that writes out the gradient of q takes so many queries by as many features.
-    GRAD_Q_SIDE = 64,
 };
 
 typedef struct sm90_tile {
@@ -33,6 +31,11 @@ BSP_ASSERT_TILE_FITS(sm90_tile);
 // The options that both kernels have, once the tile and `spec->pool_bytes` are set.
 void bsp_sm90_define_pass(const bsp_attention_problem *problem, int pass, const sm90_tile *tile,
                           bsp_kernel_spec *spec);
+
+// sums.c
+
+blksp_status bsp_sm90_reserve_sums(bsp_planner *planner, attention_arguments *shape);
+blksp_status bsp_sm90_plan_rounding(bsp_planner *planner, const attention_arguments *shape);
 
 // gather.c
 
