@@ -109,6 +109,29 @@ static void enlarge_products(attention_recipe *recipe, generator *random) {
     recipe->edit = plant_huge_products;
 }
 
+// The weights of early keys underflow, but for one that matters to a row, and one that spoils it.
+static void plant_slope(attention_problem *problem, generator *random) {
+    (void)random;
+    host_tensor *bias = problem->tensors[BIAS];
+    for (tensor_cursor at = {0}; host_tensor_next(bias, &at);) {
+        double value = 0.5 * (double)(at.column - problem->recipe.keys);
+        if (at.column == 70 && at.row % 64 == 5)
+            value = 0;
+        if (at.column == 141 && at.row % 64 == 39)
+            value = NAN;
+        if (!at.overhang)
+            ref_store(BLKSP_F32, value, bias->bytes + at.offset);
+    }
+}
+
+static void add_steep_bias(attention_recipe *recipe, generator *random) {
+    cover_by_bias(recipe, random);
+    recipe->has_exact_extremes = false;
+    recipe->keys = 600;
+    recipe->options.tile = "split=1";
+    recipe->edit = plant_slope;
+}
+
 void add_attention_extreme_cases(case_registry *registry) {
     static const attention_scenario biased[] = {
         {"huge-bias", .changes = {cover_by_bias, attention_add_groups}},
@@ -125,6 +148,9 @@ void add_attention_extreme_cases(case_registry *registry) {
     attention_add_scenarios(registry, biased, 2, SMALL_FORM(.extras = WITH_BIAS | WITH_FUNCTIONS),
                             ON_DEVICES);
     ADD_SCENARIOS(registry, biased, EVERYTHING_FORM(SIDES(1, 16)), ON_DEVICES);
+    static const attention_scenario steep[] = {
+        {"steep-bias", .changes = {add_steep_bias}, FORWARD_ONLY}};
+    ADD_SCENARIOS(registry, steep, SMALL_FORM(.extras = WITH_BIAS | WITH_FUNCTIONS), ON_DEVICES);
 
     static const attention_scenario products[] = {
         {"huge-scores", .changes = {enlarge_products, attention_add_causality}}};
