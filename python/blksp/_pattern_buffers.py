@@ -9,6 +9,9 @@ So a GPU buffer is marked after each comparison, and compared again when it has 
 A pointer that was exported earlier writes without asking. So a buffer is not marked while anything
 else holds it, as an export does. Its `twin`, the layer's empty buffer, goes wherever it goes, and
 so tells how many holders are usual.
+
+A bare address has no holder, and whoever had write access may have kept one. So only a private
+buffer, whose mark nothing else has ever taken, goes unchecked. The device checks any other.
 """
 
 import operator
@@ -38,6 +41,11 @@ layers: WeakSet[nn.Module] = WeakSet()
 
 Claim = tuple[Tensor, Layout, bool]  # True if something else holds the buffer.
 
+_UNSEEN = (
+    "blksp: a layer's pattern was written through an address that was taken earlier: read "
+    "layer.layout after such a write"
+)
+
 _lock = threading.Lock()
 _read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell when it is gone.
 
@@ -45,7 +53,38 @@ _read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell wh
 def new_buffer(layout: Layout, device: torch.device) -> Tensor:
     with torch.inference_mode(False):  # So that it can be written in any mode.
         buffer = torch.empty(_shape(layout), dtype=torch.bool, device=device)
-    return buffer.copy_(_digits(layout)) if has_values(buffer) else buffer
+    _fill(buffer, layout)
+    _make_private(buffer)
+    return buffer
+
+
+def note_original(buffer: Tensor) -> None:
+    """Before a layer is copied. Notes stay with a storage, and so tell it from its copies."""
+    if has_values(buffer):
+        vars(buffer.untyped_storage()).setdefault("blksp_layouts", {})
+
+
+def adopt_copy(buffer: Tensor) -> None:
+    if has_values(buffer) and not hasattr(buffer.untyped_storage(), "blksp_layouts"):
+        _make_private(buffer)
+
+
+def _make_private(buffer: Tensor) -> None:
+    if has_values(buffer) and comparison.is_on_gpu(buffer):
+        mark_unwritten(buffer)
+        vars(buffer.untyped_storage()).update(blksp_private=True, blksp_layouts={})
+
+
+def _is_private(buffer: Tensor) -> bool:
+    return is_marked_unwritten(buffer) and hasattr(buffer.untyped_storage(), "blksp_private")
+
+
+def _fill(buffer: Tensor, layout: Layout) -> None:
+    if has_values(buffer):
+        is_private = _is_private(buffer)
+        buffer.copy_(_digits(layout))
+        if is_private:
+            _make_private(buffer)
 
 
 def write(buffer: Tensor, layout: Layout) -> Tensor:
@@ -54,7 +93,8 @@ def write(buffer: Tensor, layout: Layout) -> Tensor:
     Either way, a CUDA graph that compares the old one sees a change.
     """
     if fits(buffer, layout):
-        return buffer.copy_(_digits(layout)) if has_values(buffer) else buffer
+        _fill(buffer, layout)
+        return buffer
     new = new_buffer(layout, buffer.device)
     retire(buffer)
     return new
@@ -77,16 +117,25 @@ def _stand_ins(buffer: Tensor) -> comparison.Pair:
     return notes["blksp_stand_ins"]
 
 
-def holds(buffer: Tensor, twin: Tensor, layout: Layout) -> bool:
-    """Whether the buffer has the blocks of `layout`. Under capture, the graph asserts it."""
+def holds(buffer: Tensor, twin: Tensor, layout: Layout, may_wait: bool = False) -> bool:
+    """Whether the buffer has the blocks of `layout`.
+
+    If it shows no sign of a write, the device asserts that, unless `may_wait`. So does a graph.
+    """
+    notes = vars(buffer.untyped_storage())
     if comparison.is_capturing(buffer) and fits(buffer, layout):
         registry.pin(layout.handle)
-        vars(buffer.untyped_storage())["blksp_captured"] = True
+        notes["blksp_captured"] = True
         pair = (buffer, _expected(layout, buffer.device)) if buffer.numel() else _stand_ins(buffer)
         comparison.assert_in_graph([pair])
         return True
-    if is_marked_unwritten(buffer) and _last_layout(buffer) == layout:
-        return True
+    last = _last_layout(buffer, notes)
+    if (last is layout or last == layout) and is_marked_unwritten(buffer):
+        if "blksp_private" in notes:
+            return True
+        if not may_wait:
+            comparison.assert_on_device([(buffer, _expected(layout, buffer.device))], _UNSEEN)
+            return True
     if not fits(buffer, layout):
         return False
     if not layout.block_count:  # No memory to mark, and nothing to compare.
@@ -143,10 +192,10 @@ def _place(buffer: Tensor) -> tuple[Any, ...]:
     return buffer.storage_offset(), buffer.shape, buffer.stride()
 
 
-def _last_layout(buffer: Tensor) -> Layout | None:
+def _last_layout(buffer: Tensor, notes: dict[str, Any]) -> Layout | None:
     """It is noted on the storage, as the mark is, since layers may share one."""
-    notes: dict[Any, Layout] | None = getattr(buffer.untyped_storage(), "blksp_layouts", None)
-    return notes.get(_place(buffer)) if notes else None
+    layouts: dict[Any, Layout] | None = notes.get("blksp_layouts")
+    return layouts.get(_place(buffer)) if layouts else None
 
 
 def _is_held(buffer: Tensor, twin: Tensor) -> bool:
@@ -165,7 +214,7 @@ def _broadcast_with(buffer: Tensor) -> list[Claim]:
             and other.device == buffer.device
             and not is_marked_unwritten(other)
             and not _is_held(other, twin)
-            and (layout := _last_layout(other))
+            and (layout := _last_layout(other, vars(other.untyped_storage())))
         ):
             claims.append((other, layout, False))
     return claims
@@ -181,6 +230,7 @@ def _confirm(claims: Sequence[Claim]) -> bool:
                 notes = vars(buffer.untyped_storage())
                 if not is_marked_unwritten(buffer):
                     notes.pop("blksp_layouts", None)
+                    notes.pop("blksp_private", None)
                     if not is_held:
                         mark_unwritten(buffer)
                 notes.setdefault("blksp_layouts", {})[_place(buffer)] = layout

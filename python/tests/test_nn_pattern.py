@@ -1,6 +1,7 @@
 """BlockSparseLinear's pattern: its buffer, checkpoints, compiled code and several ranks."""
 
 import copy
+import ctypes
 import gc
 import io
 import pickle
@@ -240,6 +241,66 @@ def test_a_layer_follows_a_pointer_that_was_exported_earlier(device, waits, expo
     assert waits == []
 
 
+def write_at(address, pattern):
+    ctypes.memmove(address, pattern.data_ptr(), pattern.nbytes)
+
+
+def after_a_copy_in_place(layer):
+    layer.pattern.copy_(PATTERNS[0])
+    return layer
+
+
+def after_a_load(layer):
+    layer.load_state_dict(layer_of(0, "cpu").state_dict())
+    return layer
+
+
+@pytest.mark.parametrize("is_assigned", [False, True])
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda layer: layer,
+        after_a_copy_in_place,
+        after_a_load,
+        copy.copy,
+        lambda layer: torch.compile(layer.forward, backend="aot_eager", fullgraph=True),
+    ],
+)
+def test_a_write_through_a_kept_address_is_never_unseen(waits, then, is_assigned):
+    """The CPU raises at once what a GPU asserts."""
+    torch.compiler.reset()
+    layer = layer_of(0, "cpu")
+    if is_assigned:
+        layer.pattern = PATTERNS[0].clone()
+    address = layer.pattern.data_ptr()
+    run = then(layer)
+    for _ in range(4):
+        waits.clear()
+        assert_computes_with(0, layer, run)
+    assert waits == []
+    write_at(address, PATTERNS[1])
+    with pytest.raises(RuntimeError, match="through an address that was taken earlier"):
+        assert_computes_with(1, layer, run)
+    assert layer.layout == layer_of(1, "meta").layout
+    assert_computes_with(1, layer)
+
+
+@pytest.mark.usefixtures("waits")
+def test_a_buffer_that_was_never_lent_costs_the_device_nothing(device, monkeypatch):
+    monkeypatch.setattr(comparison, "assert_on_device", lambda *_: pytest.fail("it is checked"))
+    saved = layer_of(0, device)
+    state = through_a_file(nn.Sequential(saved).state_dict())
+    models = [nn.Sequential(layer_of(1, device)) for _ in range(3)]
+    models[0].load_state_dict(state)
+    models[1].load_state_dict(state, assign=True)
+    bs.nn.load_sparse(models[2], state)
+    moved = layer_of(0, "meta").to_empty(device=device)
+    moved.reset_parameters()
+    for layer in (*(model[0] for model in models), moved, copy.deepcopy(saved)):
+        for _ in range(2):
+            assert_computes_with(0, layer)
+
+
 @pytest.mark.usefixtures("waits")
 def test_layers_whose_buffers_share_memory(device):
     layers = [layer_of(0, device) for _ in range(3)]
@@ -440,10 +501,24 @@ def run_as_a_rank(device):
     apart(torch.ones(4, 40, device=device)).sum().backward()
     assert_computes_with(rank, model[2])
 
+    def train_unevenly(wrapper):
+        with wrapper.join():
+            for _ in range(rank):
+                wrapper(torch.ones(4, 40, device=device)).sum().backward()
+
     uneven = nn.parallel.DistributedDataParallel(layer_of(0, device), broadcast_buffers=False)
-    with uneven.join():
-        for _ in range(rank):
-            uneven(torch.ones(4, 40, device=device)).sum().backward()
+    train_unevenly(uneven)
+    uneven.module.load_state_dict(layer_of(rank, device).state_dict())
+    with pytest.raises(RuntimeError, match="the ranks have different patterns"):
+        train_unevenly(uneven)
+
+    model = layer_of(0, device)
+    type(apart)._set_params_and_buffers_to_ignore_for_model(model, ["pattern"])
+    apart = nn.parallel.DistributedDataParallel(model)
+    apart(torch.ones(4, 40, device=device)).sum().backward()
+    model.pattern.copy_(in_binary([[0, 0], [0, 1], [1, rank]]))
+    with pytest.raises(RuntimeError, match="the ranks have different patterns"):
+        apart(torch.ones(4, 40, device=device))
 
     # A collective of the program's own, which no version counter records.
     layer, mask = layer_of(rank, device), MASKS[rank].to(device)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from blksp._runtime.torch_internals import (
-    assert_on_device,
+    assert_async,
     concatenate,
     current_stream,
     is_stream_capturing,
@@ -53,11 +53,13 @@ class Comparison:
             return bool(self._verdict)
 
 
+def assert_on_device(pairs: Sequence[Pair], message: str) -> None:
+    """Does not wait. If a pair differs, no later work on the device gives a result."""
+    with unobserved():
+        assert_async(_are_equal(pairs), message)
+
+
 def assert_in_graph(pairs: Sequence[Pair]) -> None:
     """Has each replay of the graph under capture compare the pairs, which must outlive it."""
-    with unobserved():
-        assert_on_device(
-            _are_equal(pairs),
-            "blksp: a layout tensor or a layer's pattern has changed since this CUDA graph was "
-            "captured",
-        )
+    fault = "a layout tensor or a layer's pattern has changed since this CUDA graph was captured"
+    assert_on_device(pairs, "blksp: " + fault)

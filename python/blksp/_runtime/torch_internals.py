@@ -28,7 +28,7 @@ _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 # The flattened tensors in one, without a step in Python for each.
 concatenate: Callable[[Sequence[torch.Tensor]], torch.Tensor] = torch._utils._flatten_dense_tensors
 
-assert_on_device: Callable[[torch.Tensor, str], None] = torch._assert_async
+assert_async: Callable[[torch.Tensor, str], None] = torch._assert_async
 
 is_marked_unwritten: Callable[[torch.Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
@@ -102,9 +102,22 @@ def reduced_by(wrapper: torch.nn.Module) -> Sequence[torch.Tensor]:
     return getattr(wrapper, "_module_parameters", ())
 
 
-def may_lack_ranks(wrapper: Any) -> bool:
-    """Under `join`, a rank without inputs answers the wrapper's own collectives and no others."""
-    return bool(wrapper._join_config.enable)
+def broadcasts(wrapper: Any, name: str) -> bool:
+    """Whether a DistributedDataParallel sends its module's buffer to all ranks in each step."""
+    return bool(wrapper.broadcast_buffers) and name not in wrapper.parameters_to_ignore
+
+
+def before_each_join(function: Callable[[Any], None]) -> None:
+    """Calls it with each DistributedDataParallel that enters a `Join`, which has no such hook."""
+    kind: Any = torch.nn.parallel.DistributedDataParallel
+    original = kind.join_hook
+
+    @wraps(original)
+    def join_hook(wrapper: Any, **options: Any) -> Any:
+        function(wrapper)
+        return original(wrapper, **options)
+
+    kind.join_hook = join_hook
 
 
 def is_held_by_autograd(parameter: torch.Tensor) -> bool:

@@ -85,15 +85,7 @@ class BlockSparseLinear(nn.Module):
 
     @property
     def layout(self) -> Layout:
-        if is_dynamo_compiling():
-            _pattern_buffers.update_layers(self.pattern)
-            return as_data(self._layout)
-        buffers: Any = self._buffers
-        pattern, twin = buffers["pattern"], buffers["dense_shape"]
-        if has_values(pattern) and not _pattern_buffers.holds(pattern, twin, self._layout):
-            self._layout = self._read("pattern", pattern)
-            _pattern_buffers.holds(pattern, twin, self._layout)  # So that the next call is warm.
-        return self._layout
+        return self._current_layout(may_wait=True)
 
     @layout.setter
     def layout(self, layout: Layout) -> None:
@@ -147,20 +139,21 @@ class BlockSparseLinear(nn.Module):
 
     def dense_weight(self) -> Tensor:
         """(out_features, in_features), as nn.Linear has it."""
-        layout = self.layout
+        layout = self._current_layout()
         return to_dense(self.weight, layout, layout.block_size)[0]
 
     def forward(self, x: Tensor) -> Tensor:
+        layout = self._current_layout()
         if is_dynamo_compiling() or is_dispatcher_watched():
-            return _forward(self.layout, x, self.weight, self.bias, self.pattern, self.dense_shape)
+            return _forward(layout, x, self.weight, self.bias, self.pattern, self.dense_shape)
         own: Any = self._parameters
         try:  # As attributes they would take a microsecond each.
             weight, bias = own["weight"], own["bias"]
         except KeyError:  # One is computed, as by a parametrization.
             weight, bias = self.weight, self.bias
         if bias is None:
-            return _replays.run_layer(_forward, self.layout, x, weight)
-        return _replays.run_layer(_forward, self.layout, x, weight, bias)
+            return _replays.run_layer(_forward, layout, x, weight)
+        return _replays.run_layer(_forward, layout, x, weight, bias)
 
     def extra_repr(self) -> str:
         return f"{self.layout}, bias={self.bias is not None}"
@@ -176,11 +169,29 @@ class BlockSparseLinear(nn.Module):
             self._move_buffers_to(param)
             _ranks.compare_shards(self, old, param)
 
+    def __getstate__(self) -> Any:
+        _pattern_buffers.note_original(self.pattern)
+        return super().__getstate__()  # type: ignore[no-untyped-call]
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "layout" in vars(self):  # Pickled by release 0.1, without buffers.
             self._make_buffers(vars(self).pop("layout"), next(self.parameters()).device)
+        _pattern_buffers.adopt_copy(self.pattern)
         _pattern_buffers.layers.add(self)
+
+    def _current_layout(self, may_wait: bool = False) -> Layout:
+        if is_dynamo_compiling():
+            _pattern_buffers.update_layers(self.pattern)
+            return as_data(self._layout)
+        buffers: Any = self._buffers
+        pattern, twin = buffers["pattern"], buffers["dense_shape"]
+        if has_values(pattern) and not _pattern_buffers.holds(
+            pattern, twin, self._layout, may_wait
+        ):
+            self._layout = self._read("pattern", pattern)
+            _pattern_buffers.holds(pattern, twin, self._layout)  # So that the next call is warm.
+        return self._layout
 
     def _read(self, name: str, pattern: Tensor) -> Layout:
         return read_coordinates(name, pattern, self._layout.block_size, self._layout.shape)
@@ -213,26 +224,29 @@ class BlockSparseLinear(nn.Module):
     ) -> None:
         self._upgrade_state(state, prefix)
         layout = self._check_state(state, prefix)
+        assigns = metadata.get("assign_to_params_buffers")
         _ranks.forget_agreement(self)
         if self._is_resized_by(state, prefix):
             _ranks.retire_wrappers(self.weight)
             blocks = self.weight.new_empty(layout.compressed_shape)
-            if metadata.get("assign_to_params_buffers"):
+            if assigns:
                 self.weight = nn.Parameter(blocks, self.weight.requires_grad)
             else:
                 _pruning.resize(self.weight, blocks)
+        if not (assigns and _pattern_buffers.fits(self.pattern, layout)):
+            self.layout = layout
+        elif layout != self._layout:
+            _pattern_buffers.retire(self.pattern)
         given = state.get(prefix + "pattern")
-        if isinstance(given, Tensor) and has_values(given):  # In memory of its own.
-            state[prefix + "pattern"] = _pattern_buffers.new_buffer(layout, given.device)
+        if isinstance(given, Tensor) and has_values(given):
+            # PyTorch assigns memory of the layer's own, or finds that it has nothing to copy.
+            own = _pattern_buffers.new_buffer(layout, given.device) if assigns else self.pattern
+            state[prefix + "pattern"] = own
             if isinstance(state.get(prefix + "dense_shape"), Tensor):  # Nobody else may hold it.
                 state[prefix + "dense_shape"] = given.new_empty(self.dense_shape.shape)
-        if not _pattern_buffers.fits(self.pattern, layout):
-            self.layout = layout
-        elif metadata.get("assign_to_params_buffers") and layout != self._layout:
-            _pattern_buffers.retire(self.pattern)
         super()._load_from_state_dict(state, prefix, metadata, *others)
         self._layout = layout
-        if metadata.get("assign_to_params_buffers"):
+        if assigns:
             self._move_buffers_to(next(self.parameters()))
 
     def _upgrade_state(self, state: dict[str, Any], prefix: str) -> None:

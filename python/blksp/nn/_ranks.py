@@ -16,16 +16,18 @@ from torch.nn.parallel import DistributedDataParallel
 from blksp import _pattern_buffers
 from blksp._layout import Layout
 from blksp._runtime.torch_internals import (
+    before_each_join,
+    broadcasts,
     has_values,
     is_held_by_autograd,
-    may_lack_ranks,
     never_compiled_alone,
     reduced_by,
     untraced,
 )
 
 _wrappers: WeakSet[nn.Module] = WeakSet()
-_compared: WeakSet[nn.Module] = WeakSet()  # The wrappers whose ranks agree.
+# A wrapper's layers whose patterns it does not broadcast, and the layouts that its ranks agreed on.
+_compared: WeakKeyDictionary[nn.Module, tuple[list[Any], list[int]]] = WeakKeyDictionary()
 _agreed: WeakKeyDictionary[nn.Module, Layout] = WeakKeyDictionary()  # By a sharded layer's ranks.
 
 
@@ -35,7 +37,7 @@ def _watch(module: nn.Module, name: str, child: nn.Module | None) -> None:
     if isinstance(module, DistributedDataParallel) and child is not None:
         _wrappers.add(module)
         if any(layer in _pattern_buffers.layers for layer in child.modules()):
-            module.register_forward_pre_hook(_compare_replicas)
+            module.register_forward_pre_hook(_before_forward)
 
 
 nn.modules.module.register_module_module_registration_hook(_watch)
@@ -76,20 +78,38 @@ def _refuse_to_train(wrapper: nn.Module, inputs: Any) -> None:
 
 
 @untraced
-def _compare_replicas(wrapper: Any, inputs: Any) -> None:
-    if wrapper.broadcast_buffers or wrapper in _compared or not torch.is_grad_enabled():
-        return
-    if may_lack_ranks(wrapper):
-        return
-    shared = {*map(id, reduced_by(wrapper))}  # A layer that it ignores is each rank's own.
-    numbers = [
-        layer.layout.number
-        for layer in filter(_pattern_buffers.layers.__contains__, wrapper.modules())
-        if all(id(x) in shared for x in layer.parameters() if x is not layer.bias)
-    ]
-    if numbers:
+def _before_forward(wrapper: Any, inputs: Any) -> None:
+    if torch.is_grad_enabled():
+        _compare_replicas(wrapper)
+
+
+def _before_join(wrapper: Any) -> None:
+    """A rank that has joined answers the wrapper's own collectives and no others."""
+    _compared.pop(wrapper, None)
+    _compare_replicas(wrapper)
+
+
+before_each_join(_before_join)
+
+
+def _compare_replicas(wrapper: Any) -> None:
+    """A collective, the first time and whenever a pattern has changed."""
+    layers, agreed = _compared.get(wrapper) or (_layers_apart(wrapper), [])
+    numbers = [layer._current_layout().number for layer in layers]
+    if numbers != agreed:
         _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
-    _compared.add(wrapper)
+    _compared[wrapper] = layers, numbers
+
+
+def _layers_apart(wrapper: Any) -> list[Any]:
+    shared = {*map(id, reduced_by(wrapper))}  # A layer that it ignores is each rank's own.
+    return [
+        layer
+        for name, layer in wrapper.module.named_modules()
+        if layer in _pattern_buffers.layers
+        and not broadcasts(wrapper, f"{name}.pattern".lstrip("."))
+        and all(id(x) in shared for x in layer.parameters() if x is not layer.bias)
+    ]
 
 
 def compare_shards(layer: Any, old: Tensor | None, new: Any) -> None:
@@ -98,7 +118,7 @@ def compare_shards(layer: Any, old: Tensor | None, new: Any) -> None:
         if layer not in _agreed and not hasattr(old, "device_mesh"):
             # The first gather would mix sizes. The patterns may still be loaded until then.
             _require_equal("numbers of blocks", [len(new)], *_ranks_of(new))
-    elif hasattr(old, "device_mesh") and _agreed.get(layer) != (layout := layer.layout):
+    elif hasattr(old, "device_mesh") and _agreed.get(layer) != (layout := layer._current_layout()):
         _require_equal("patterns", [layout.number], *_ranks_of(old))
         _agreed[layer] = layout
 

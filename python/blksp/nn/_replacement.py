@@ -38,9 +38,9 @@ def linear_layers(model: nn.Module) -> dict[nn.Module, list[str]]:
 
 
 def memory_of(tensor: Tensor) -> Hashable:
-    """Equal for tied tensors."""
+    """Equal for tied tensors. To ask for the address would count as a write."""
     has_memory = not nn.parameter.is_lazy(tensor) and has_values(tensor) and tensor.numel()
-    return (tensor.device, tensor.data_ptr()) if has_memory else id(tensor)
+    return (tensor.untyped_storage(), tensor.storage_offset()) if has_memory else id(tensor)
 
 
 def tied_layers(model: nn.Module) -> set[nn.Module]:
