@@ -151,7 +151,8 @@ blksp_status blksp_experts_backward(blksp_context *context, const blksp_experts_
                                     const blksp_experts_options *options) {
     BSP_REQUIRE(gradients);
     bsp_layer layer = {.context = context};
-    BSP_TRY(bsp_experts_check(context, tensors, grad_y, gradients, options, &layer.call));
+    BSP_TRY(bsp_experts_check(context, BSP_EXPERTS_BACKWARD, tensors, grad_y, gradients, options,
+                              &layer.call));
     return run_checked(&layer, true, beta);
 }
 
@@ -167,7 +168,7 @@ blksp_status blksp_experts_input_backward(blksp_context *context,
     given.preactivation = grad_preactivation;
     const blksp_experts_gradients gradients = {.x = grad_x, .w_in = grad_w_in};
     bsp_layer layer = {.context = context};
-    // x stands in for grad_y, which has its shape and is not read.
-    BSP_TRY(bsp_experts_check(context, &given, given.x, &gradients, options, &layer.call));
+    BSP_TRY(bsp_experts_check(context, BSP_EXPERTS_INPUT_BACKWARD, &given, NULL, &gradients,
+                              options, &layer.call));
     return run_checked(&layer, false, beta);
 }

@@ -27,9 +27,15 @@ typedef struct bsp_experts_call {
     int64_t tokens, top, experts, width, hidden;
 } bsp_experts_call;
 
-// `y` is its gradient if `gradients` is not NULL.
-blksp_status bsp_experts_check(const blksp_context *context, const blksp_experts_tensors *tensors,
-                               const blksp_tensor *y, const blksp_experts_gradients *gradients,
+typedef enum bsp_experts_pass {
+    BSP_EXPERTS_FORWARD,       // Has no `gradients`.
+    BSP_EXPERTS_BACKWARD,      // `y` is its gradient.
+    BSP_EXPERTS_INPUT_BACKWARD // The preactivation is its gradient, and there is no `y`.
+} bsp_experts_pass;
+
+blksp_status bsp_experts_check(const blksp_context *context, bsp_experts_pass pass,
+                               const blksp_experts_tensors *tensors, const blksp_tensor *y,
+                               const blksp_experts_gradients *gradients,
                                const blksp_experts_options *options, bsp_experts_call *out);
 
 bsp_kernel_spec bsp_experts_sort_spec(void);

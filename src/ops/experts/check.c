@@ -19,7 +19,8 @@ static blksp_status read_dense(const blksp_context *context, const blksp_tensor 
 }
 
 static blksp_status read_tensors(const blksp_context *context, const blksp_experts_tensors *given,
-                                 const blksp_tensor *y, bool is_backward, bsp_matrix *out) {
+                                 const blksp_tensor *y, bsp_experts_pass pass, bsp_matrix *out) {
+    bool is_backward = pass != BSP_EXPERTS_FORWARD, is_input = pass == BSP_EXPERTS_INPUT_BACKWARD;
     unsigned result = is_backward ? BSP_INPUT : BSP_OUTPUT;
     const struct {
         const blksp_tensor *tensor;
@@ -33,9 +34,10 @@ static blksp_status read_tensors(const blksp_context *context, const blksp_exper
         {given->bias_in, "bias_in", true, BSP_INPUT},
         {given->bias_out, "bias_out", true, BSP_INPUT},
         {given->top_k_weights, "top_k_weights", false, BSP_INPUT},
-        {given->preactivation, "preactivation", !is_backward, result},
+        {given->preactivation, is_input ? "grad_preactivation" : "preactivation", !is_backward,
+         result},
         {given->top_k_index, "top_k_index", false, BSP_INPUT},
-        {y, is_backward ? "grad_y" : "y", false, result},
+        {y, is_backward ? "grad_y" : "y", is_input, result},
     };
     for (int i = 0; i < BSP_EXPERTS_TENSORS; i++)
         if (rows[i].tensor || !rows[i].is_optional)
@@ -108,7 +110,7 @@ static blksp_status require_apart(const bsp_matrix *output, const bsp_matrix *ot
 }
 
 static blksp_status read_gradient(const blksp_context *context, const blksp_tensor *tensor,
-                                  int which, bsp_experts_call *call) {
+                                  bsp_experts_pass pass, int which, bsp_experts_call *call) {
     static const char *const names[BSP_EXPERTS_GRADIENTS] = {"gradients.x",
                                                              "gradients.w_in",
                                                              "gradients.w_out",
@@ -116,11 +118,14 @@ static blksp_status read_gradient(const blksp_context *context, const blksp_tens
                                                              "gradients.bias_out",
                                                              "gradients.top_k_weights",
                                                              "gradients.preactivation"};
+    const char *name = pass == BSP_EXPERTS_BACKWARD ? names[which]
+                       : which == BSP_EXPERTS_X     ? "grad_x"
+                                                    : "grad_w_in";
     const bsp_matrix *operand = &call->tensors[which];
     bsp_matrix *out = &call->gradients[which];
     if (!operand->name)
-        return BSP_INVALID("%s is given, but its tensor is NULL", names[which]);
-    BSP_TRY(read_dense(context, tensor, names[which], BSP_OUTPUT, out));
+        return BSP_INVALID("%s is given, but its tensor is NULL", name);
+    BSP_TRY(read_dense(context, tensor, name, BSP_OUTPUT, out));
     BSP_TRY(bsp_require_same_shape(out, operand));
     BSP_TRY(which == BSP_EXPERTS_X || which >= BSP_EXPERTS_WEIGHTS
                 ? bsp_require_same_dtype(out, operand)
@@ -129,7 +134,7 @@ static blksp_status read_gradient(const blksp_context *context, const blksp_tens
     return require_apart(out, call->gradients, which);
 }
 
-static blksp_status read_gradients(const blksp_context *context,
+static blksp_status read_gradients(const blksp_context *context, bsp_experts_pass pass,
                                    const blksp_experts_gradients *gradients,
                                    bsp_experts_call *call) {
     blksp_experts_gradients own;
@@ -139,12 +144,13 @@ static blksp_status read_gradients(const blksp_context *context,
         own.bias_out, own.top_k_weights, own.preactivation};
     for (int i = 0; i < BSP_EXPERTS_GRADIENTS; i++)
         if (given[i])
-            BSP_TRY(read_gradient(context, given[i], i, call));
+            BSP_TRY(read_gradient(context, given[i], pass, i, call));
     return require_packed(&call->gradients[BSP_EXPERTS_PREACTIVATION]);
 }
 
-blksp_status bsp_experts_check(const blksp_context *context, const blksp_experts_tensors *tensors,
-                               const blksp_tensor *y, const blksp_experts_gradients *gradients,
+blksp_status bsp_experts_check(const blksp_context *context, bsp_experts_pass pass,
+                               const blksp_experts_tensors *tensors, const blksp_tensor *y,
+                               const blksp_experts_gradients *gradients,
                                const blksp_experts_options *options, bsp_experts_call *out) {
     BSP_REQUIRE(context);
     BSP_REQUIRE(tensors);
@@ -153,13 +159,13 @@ blksp_status bsp_experts_check(const blksp_context *context, const blksp_experts
     BSP_TRY(bsp_read_struct("tensors", tensors, &given, sizeof given));
     BSP_TRY(bsp_read_struct("options", options, &out->options, sizeof out->options));
     BSP_TRY(check_options(&out->options));
-    BSP_TRY(read_tensors(context, &given, y, gradients != NULL, out->tensors));
+    BSP_TRY(read_tensors(context, &given, y, pass, out->tensors));
     BSP_TRY(check_dtypes(context, out->tensors));
     BSP_TRY(check_shapes(out));
     const bsp_matrix *preactivation = &out->tensors[BSP_EXPERTS_PREACTIVATION];
     BSP_TRY(require_packed(preactivation));
     if (gradients)
-        return read_gradients(context, gradients, out);
+        return read_gradients(context, pass, gradients, out);
     BSP_TRY(require_apart(preactivation, out->tensors, BSP_EXPERTS_TENSORS));
     return require_apart(&out->tensors[BSP_EXPERTS_Y], out->tensors, BSP_EXPERTS_TENSORS);
 }

@@ -41,7 +41,8 @@ static blksp_status run(bsp_layer *layer) {
 blksp_status blksp_experts(blksp_context *context, const blksp_experts_tensors *tensors,
                            const blksp_tensor *y, const blksp_experts_options *options) {
     bsp_layer layer = {.context = context};
-    BSP_TRY(bsp_experts_check(context, tensors, y, NULL, options, &layer.call));
+    BSP_TRY(
+        bsp_experts_check(context, BSP_EXPERTS_FORWARD, tensors, y, NULL, options, &layer.call));
     blksp_status status = run(&layer);
     bsp_scratch_release(context, &layer.scratch);
     return status;

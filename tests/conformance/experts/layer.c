@@ -78,6 +78,17 @@ static void check_invalid(test_trial *trial, const void *data) {
     REFUSED(true, grad[REF_EXPERTS_X] = x[REF_EXPERTS_GRAD_Y], "overlaps grad_y");
     REFUSED(true, grad[REF_EXPERTS_BIAS_OUT] = grad[REF_EXPERTS_BIAS_IN], "overlaps gradients");
     REFUSED(true, x[LAYER_GRAD_PREACTIVATION] = x[LAYER_PREACTIVATION], "overlaps preactivation");
+    wrong = valid;
+    const blksp_experts_tensors tensors = {sizeof tensors, x,     x + 1, x + 2, x + 3,
+                                           x + 4,          x + 5, x + 6, NULL};
+#define REFUSED_INPUT(grad_preactivation, grad_x, grad_w_in, cause)                              \
+    expect_invalid(trial,                                                                        \
+                   blksp_experts_input_backward(trial->context, &tensors, grad_preactivation, 0, \
+                                                grad_x, grad_w_in, &valid.options),              \
+                   cause)
+    REFUSED_INPUT(x, NULL, NULL, "grad_preactivation has shape");
+    REFUSED_INPUT(x + LAYER_PREACTIVATION, x, NULL, "grad_x");
+    REFUSED_INPUT(x + LAYER_PREACTIVATION, NULL, grad, "grad_w_in");
     for (int i = LAYER_GRADIENTS; i <= LAYER_PREACTIVATION; i++)
         expect_unchanged(trial, &valid.on[i]);
 }
