@@ -1,31 +1,39 @@
 """How a call is timed."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 import torch
 
 FLUSH_BYTES = 256 << 20
 FIRST_TIMED_DRAW = 2  # Draw 0 is checked, and draw 1 warms up.
+WARM_LOOPS = 4
 
 
 @dataclass(frozen=True)
 class Method:
-    """The median of `rounds` loops, each of `calls` calls."""
+    """The median of `rounds` loops, each of at least `calls` calls and about `seconds`.
+
+    With `seconds`, the call first runs for as long as WARM_LOOPS loops. The host's caches are then
+    warm, and the GPU's clock has settled under this call's power, whatever ran before.
+    """
 
     name: str
     rounds: int
     calls: int
+    seconds: float = 0
 
     @property
     def draws(self) -> int:
+        """Longer loops go round the timed ones."""
         return FIRST_TIMED_DRAW + self.rounds * self.calls
 
 
-LOOP = Method("loop", rounds=3, calls=8)
-HOST = Method("host", rounds=3, calls=2000)
+LOOP = Method("loop", rounds=3, calls=8, seconds=0.04)
 STEP = Method("step", rounds=3, calls=1)
 FLUSHED = Method("flushed", rounds=25, calls=1)
 ONCE = Method("once", rounds=1, calls=1)
@@ -37,20 +45,28 @@ def wait(device: torch.device) -> None:
 
 def milliseconds(call: Callable[[int], object], method: Method, device: torch.device) -> float:
     call(FIRST_TIMED_DRAW - 1)
-    draws = range(FIRST_TIMED_DRAW, method.draws)
+    timed = range(FIRST_TIMED_DRAW, method.draws)
     if method == FLUSHED and device.type == "cuda":
-        return statistics.median(_between_events(call, draws, device))
-    loops = (draws[first : first + method.calls] for first in range(0, len(draws), method.calls))
-    return statistics.median(_by_the_clock(call, loop, device) for loop in loops)
+        return statistics.median(_between_events(call, timed, device))
+    draws, calls = cycle(timed), method.calls
+    warm = time.perf_counter() + WARM_LOOPS * method.seconds
+    while time.perf_counter() < warm:
+        each = _seconds_a_call(call, islice(draws, calls), device)
+        calls = max(method.calls, math.ceil(method.seconds / each))
+    loops = (_seconds_a_call(call, islice(draws, calls), device) for _ in range(method.rounds))
+    return 1e3 * statistics.median(loops)
 
 
-def _by_the_clock(call: Callable[[int], object], draws: range, device: torch.device) -> float:
+def _seconds_a_call(
+    call: Callable[[int], object], draws: Iterable[int], device: torch.device
+) -> float:
+    numbers = list(draws)
     wait(device)
     began = time.perf_counter()
-    for draw in draws:
+    for draw in numbers:
         call(draw)
     wait(device)
-    return 1e3 * (time.perf_counter() - began) / len(draws)
+    return (time.perf_counter() - began) / len(numbers)
 
 
 def _between_events(

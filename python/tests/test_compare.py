@@ -7,6 +7,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -143,12 +144,13 @@ def test_the_worker_outlives_a_crash_and_a_hang():
 def test_each_timed_call_has_new_indices():
     seen = []
     timing.milliseconds(seen.append, timing.LOOP, SETUP.device)
-    assert seen == list(range(1, timing.LOOP.draws))
+    timed = range(timing.FIRST_TIMED_DRAW, timing.LOOP.draws)
+    assert seen == [1, *islice(cycle(timed), len(seen) - 1)]
 
     shape = selected.Shape(1, 1, 1, keys=256, block=16, top=4)
     problem = selected.build(Setup(SETUP.device, small=False), shape)
     indices = problem.each_draw(lambda draw: str(draw.tolist()))
-    assert len({indices(draw) for draw in (0, *seen)}) == timing.LOOP.draws
+    assert len({indices(draw) for draw in {0, *seen}}) == timing.LOOP.draws
 
 
 def test_the_ratio_is_to_the_fastest_peer_unless_one_differs():

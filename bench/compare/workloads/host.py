@@ -10,7 +10,6 @@ from torch.nn import functional
 
 import blksp
 
-from ..timing import HOST
 from ..workload import Call, Setup, Workload
 
 Qkv = tuple[Tensor, Tensor, Tensor]
@@ -50,6 +49,6 @@ def with_blksp_linear(problem: Linear) -> Call:
 
 def workloads(setup: Setup) -> Iterator[Workload[Any]]:
     attention = {"blksp": with_blksp_attention, "sdpa": with_sdpa}
-    yield Workload("host-attention", partial(build_attention, setup), attention, HOST)
+    yield Workload("host-attention", partial(build_attention, setup), attention)
     linear = {"blksp": with_blksp_linear, "dense": with_dense}
-    yield Workload("host-linear", partial(build_linear, setup), linear, HOST)
+    yield Workload("host-linear", partial(build_linear, setup), linear)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..timing import FLUSHED, HOST, Method
+from ..timing import FLUSHED, LOOP, Method
 from ..workload import Call, Setup, Workload, backward
 from . import products
 from ._blocks import expand, random_blocks, random_mask
@@ -95,8 +95,8 @@ def workloads(setup: Setup) -> Iterator[Workload[Operation]]:
 
     for name, build in products.builders(setup).items():
         yield make(name, partial(matmul, build))
-    yield make("small", partial(matmul, partial(small, setup)), HOST)
-    yield make("small-defaults", partial(matmul, partial(small, setup)), HOST, defaults=True)
+    yield make("small", partial(matmul, partial(small, setup)), LOOP)
+    yield make("small-defaults", partial(matmul, partial(small, setup)), LOOP, defaults=True)
     for name in MOVES:
         yield make(name, partial(move, setup, name))
     for size in (32, 64):
