@@ -80,6 +80,20 @@ BLKSP_API blksp_status blksp_select_blocks(blksp_context *context, const blksp_t
                                            const blksp_tensor *counts,
                                            const blksp_select_options *options);
 
+// Turns lists of partial and of full blocks, as in FlexAttention's BlockMask, into masks. `blocks`
+// gets those of both lists, and serves as a selection's `mask`. `full_blocks` gets those of the
+// second, and serves as attention's. The three `full_` arguments may all be NULL.
+//
+// The lists are i32, and are read as a selection's `indices` and `counts` are. The masks are bool,
+// (batch, heads, rows, columns). A list's batch, heads and rows are those, or 1. All are dense,
+// with any strides, and may leave out leading axes of 1. Only enqueues.
+BLKSP_API blksp_status blksp_listed_blocks(blksp_context *context, const blksp_tensor *indices,
+                                           const blksp_tensor *counts,
+                                           const blksp_tensor *full_indices,
+                                           const blksp_tensor *full_counts,
+                                           const blksp_tensor *blocks,
+                                           const blksp_tensor *full_blocks);
+
 #ifdef __cplusplus
 }
 #endif

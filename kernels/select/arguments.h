@@ -61,4 +61,19 @@ typedef struct choice_task {
     float scale;
 } choice_task;
 
+// The columns that a work-group of blksp_listed_blocks() takes.
+#define LISTED_WINDOW 4096
+
+typedef struct column_lists {
+    select_view indices, counts;
+    i32 entries, unused;
+} column_lists;
+
+typedef struct listed_task {
+    column_lists partial, full;
+    select_view blocks, full_blocks;
+    i32 heads, rows, columns, windows;
+    i32 has_full, unused;
+} listed_task;
+
 #endif

@@ -101,7 +101,8 @@ def run(function: Prepared[R], arguments: tuple[Any, ...], keywords: dict[str, A
             result = function(arguments, keywords)
         finally:
             current.recorder = None
-        _known[key] = recorder.finish(result) or False
+        current.replay = recorder.finish(result)
+        _known[key] = current.replay or False
         return result
     elif known is None:
         if len(_known) >= MOST_SIGNATURES:

@@ -254,8 +254,8 @@ def test_each_custom_op_keeps_its_schema_and_its_fake_form(device):
         y = bs.grouped_matmul(bs.matmul(x, x, activation="relu"), w.requires_grad_(), ends)
         bs.experts(y, w, w, index, x[:, :2], gated=False).sum().backward()
         q = torch.randn(1, 2, 48, 32, device=device, requires_grad=True)
-        bs.flex_attention(q, q, q).sum().backward()
-        bs.create_block_mask(lambda b, h, i, j: i >= j, None, None, 48, 48, device, S)
+        causal = bs.create_block_mask(lambda b, h, i, j: i >= j, None, None, 48, 48, device, S)
+        bs.flex_attention(q, q, q, block_mask=causal).sum().backward()
         torch.ops.blksp.derive("_full", "((1, 16, 16), 16)", [], "")
     registered = {name for name in dir(torch.ops.blksp) if not name.startswith(("_", "name"))}
     assert {op.__name__.split(".")[0] for op in recorder.calls} == registered

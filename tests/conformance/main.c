@@ -21,6 +21,7 @@ static void add_cases(case_registry *registry) {
     add_linear_cases(registry);
     add_select_cases(registry);
     add_select_validation_cases(registry);
+    add_listed_blocks_cases(registry);
     add_matmul_forward_cases(registry);
     add_matmul_value_cases(registry);
     add_matmul_kernel_cases(registry);

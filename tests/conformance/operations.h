@@ -19,6 +19,7 @@ void add_elementwise_cases(case_registry *registry);
 void add_linear_cases(case_registry *registry);
 void add_select_cases(case_registry *registry);
 void add_select_validation_cases(case_registry *registry);
+void add_listed_blocks_cases(case_registry *registry);
 void add_matmul_forward_cases(case_registry *registry);
 void add_matmul_value_cases(case_registry *registry);
 void add_matmul_kernel_cases(case_registry *registry);

@@ -356,6 +356,10 @@ static blksp_status planned_attention_backward(scene *s) {
          dense(s, BLKSP_I32, BATCH, SIDE, 2), MAYBE(dense(s, BLKSP_I32, 1, BATCH, SIDE)), \
          required(s, &(blksp_select_options){.query_block = 1, .key_block = BLOCK, \
                                              .key_lengths = MAYBE(vector(s, BLKSP_I32, 1))})) \
+    CALL(listed_blocks, listed_blocks, CONTEXT, dense(s, BLKSP_I32, BATCH, SIDE, 2), \
+         vector(s, BLKSP_I32, SIDE), dense(s, BLKSP_I32, BATCH, SIDE, 2), \
+         vector(s, BLKSP_I32, SIDE), dense(s, BLKSP_BOOL, BATCH, SIDE, 3), \
+         dense(s, BLKSP_BOOL, BATCH, SIDE, 3)) \
     CALL(softmax, softmax, CONTEXT, 1, X, X, NULL) \
     CALL(long_softmax, softmax, CONTEXT, 1, ON(VERY_WIDE), ON(VERY_WIDE), NULL) \
     CALL(softmax_backward, softmax_backward, CONTEXT, 1, X, X, X) \

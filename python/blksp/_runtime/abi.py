@@ -321,6 +321,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "broadcast_add_backward": (c_int, _P, _P, _P, _P),
     "broadcast_sub_backward": (c_int, _P, _P, _P, _P),
     "select_blocks": (c_int, _P, _P, _P, _P, _P, _P),
+    "listed_blocks": (c_int, _P, _P, _P, _P, _P, _P, _P),
     "mask_blocks": (c_int, _P, _P, c_int64, c_int64, c_int, c_int, _P, _P),
     "attention": (c_int, _P, _P, _P),
     "attention_backward": (c_int, _P, _P, _P, _P),

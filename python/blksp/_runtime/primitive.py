@@ -44,6 +44,7 @@ _SCHEMA_TYPES: dict[Any, str] = {
     str: "str",
     bool: "bool",
     int: "int",
+    int | torch.SymInt: "SymInt",  # It may change without a compilation.
     float: "float",
     float | None: "float?",
     int | float: "Scalar",

@@ -17,7 +17,7 @@ _CONSTANT = frozenset({"bounds_report", "computes", "waits"})
 
 class _Current(threading.local):
     recorder: "Recorder | None" = None
-    replay: Replay | None = None  # The one that the latest call took.
+    replay: Replay | None = None  # The one that the latest call took or made.
 
 
 current = _Current()

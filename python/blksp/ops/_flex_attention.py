@@ -12,8 +12,9 @@ from blksp import _numbers
 from blksp._functions.tracing import trace
 from blksp._operands import replayed
 from blksp._runtime.torch_internals import never_compiled_alone
+from blksp.ops._attention_op import as_int32
 from blksp.ops._dense_attention import read_tokens, with_batch
-from blksp.ops._flex_op import Functions, find_mask_blocks, flex_attend
+from blksp.ops._flex_op import Functions, find_listed_blocks, find_mask_blocks, flex_attend
 
 if TYPE_CHECKING:  # Importing it loads PyTorch's compiler.
     from torch.nn.attention.flex_attention import BlockMask
@@ -35,27 +36,19 @@ def _own_side(side: int) -> int:
     return own
 
 
-def _listed(
-    counts: Sequence[Tensor], lists: Sequence[Tensor], sides: Sequence[int], tokens: Sequence[int]
-) -> list[Tensor]:
-    """A BlockMask's lists as masks of the library's blocks. No value is read here.
+@replayed
+def _listed(columns: int, *lists: Tensor) -> Any:
+    """The mask of the blocks that any list has. With full lists, a pair: that and theirs."""
+    if len(lists) == 2:
+        return find_listed_blocks(*map(as_int32, lists), None, None, columns)[0]
+    return find_listed_blocks(*map(as_int32, lists), columns)
 
-    Launches are what this costs, so lists of one shape go together.
-    """
-    if lists[0].shape != lists[-1].shape or counts[0].shape != counts[-1].shape:
-        return [_listed([n], [x], sides, tokens)[0] for n, x in zip(counts, lists, strict=True)]
-    columns, places = -(-tokens[1] // sides[1]), torch.stack(list(lists)).long()
-    slots = torch.arange(places.shape[-1], device=places.device)
-    counted = slots < torch.stack(list(counts)).unsqueeze(-1)
-    # What is no column goes to a margin on either side.
-    places = places.clamp_(-1, columns).add_(1) * counted
-    grids = counted.new_zeros(*places.shape[:-1], columns + 2).scatter_(-1, places, True)
-    grids = grids.narrow(-1, 1, columns)
+
+def _in_own_blocks(grid: Tensor, sides: Sequence[int], tokens: Sequence[int]) -> Tensor:
     for axis, side, extent in zip((-2, -1), sides, tokens, strict=True):
         if (own := _own_side(side)) != side:
-            starts = torch.arange(0, extent, own, device=grids.device)
-            grids = grids.index_select(axis, starts // side)
-    return [x if x.dim() == 4 else x[(None,) * (4 - x.dim())] for x in grids.unbind()]
+            grid = grid.index_select(axis, torch.arange(0, extent, own, device=grid.device) // side)
+    return grid
 
 
 def _read_block_mask(
@@ -70,18 +63,18 @@ def _read_block_mask(
             f"block_mask was made for {mask.seq_lengths[0]} queries and {mask.seq_lengths[1]} "
             f"keys, but there are {tokens[0]} and {tokens[1]}"
         )
-    if mask.full_kv_num_blocks is None or mask.full_kv_indices is None:
-        blocks, full = _listed([mask.kv_num_blocks], [mask.kv_indices], sides, tokens)[0], None
+    columns, partial = -(-tokens[1] // sides[1]), (mask.kv_indices, mask.kv_num_blocks)
+    if mask.full_kv_indices is None or mask.full_kv_num_blocks is None:
+        blocks, full = _listed(columns, *partial), None
     else:
-        counts = mask.kv_num_blocks, mask.full_kv_num_blocks
-        partial, full = _listed(counts, (mask.kv_indices, mask.full_kv_indices), sides, tokens)
-        blocks = partial | full
+        blocks, full = _listed(columns, *partial, mask.full_kv_indices, mask.full_kv_num_blocks)
+        full = _in_own_blocks(full, sides, tokens)
     # A selection would share fewer among neighbouring heads, but mask_mod made them for others.
     if blocks.shape[1] != 1 and blocks.shape[1] != heads:
         raise ValueError(
             f"block_mask was made for {blocks.shape[1]} heads, but must have 1 or query's {heads}"
         )
-    return blocks, full, (_own_side(sides[0]), _own_side(sides[1]))
+    return _in_own_blocks(blocks, sides, tokens), full, (_own_side(sides[0]), _own_side(sides[1]))
 
 
 def _require_equal_heads(query: Tensor, key: Tensor) -> None:

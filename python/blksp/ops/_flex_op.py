@@ -1,4 +1,4 @@
-"""Attention with mask and score functions, and the search for a mask's blocks, as custom ops."""
+"""Attention with mask and score functions, and the searches for its blocks, as custom ops."""
 
 from collections.abc import Sequence
 from ctypes import byref, pointer
@@ -156,4 +156,25 @@ def _mask_blocks(
     return blocks, full
 
 
-flex_attend, find_mask_blocks = _flex_attention, _mask_blocks
+@Primitive
+def _listed_blocks(
+    device: Device,
+    kv_indices: Tensor,
+    kv_num_blocks: Tensor,
+    full_kv_indices: Tensor | None,
+    full_kv_num_blocks: Tensor | None,
+    columns: int | torch.SymInt,
+) -> tuple[Tensor, MaybeTensor]:
+    lists = kv_indices, kv_num_blocks, full_kv_indices, full_kv_num_blocks
+    grid: list[Any] = [1, 1, 1, columns]
+    for x, last in zip(lists, (-1, None) * 2, strict=True):
+        for axis, extent in enumerate(() if x is None else x.shape[:last][:-4:-1]):
+            if extent != 1:
+                grid[2 - axis] = extent
+    blocks = kv_indices.new_empty(grid, dtype=torch.bool)
+    full = None if full_kv_indices is None else blocks.new_empty(grid)
+    device.call(lib.listed_blocks, *map(device.input, lists), *map(device.output, (blocks, full)))
+    return blocks, full
+
+
+flex_attend, find_mask_blocks, find_listed_blocks = _flex_attention, _mask_blocks, _listed_blocks

@@ -7,8 +7,6 @@
 #include "base/error.h"
 #include "base/host.h"
 
-#include "kernels/select/arguments.h"
-
 enum {
     THREADS = BSP_MOVEMENT_THREADS,
     COLUMNS_PER_THREAD = 16, // In choosing.
@@ -45,8 +43,7 @@ bsp_kernel_spec bsp_select_choose_spec(bool by_mass) {
     return spec;
 }
 
-// Of an array's last `rank` axes.
-static select_view view_of(const bsp_array *array, int rank) {
+select_view bsp_select_view(const bsp_array *array, int rank) {
     select_view view = {.offset = (i64)array->matrix.offset};
     for (int axis = 0; axis < rank; axis++)
         view.strides[axis] = array->strides[BLKSP_MAX_RANK - rank + axis] *
@@ -71,11 +68,11 @@ static choice_task describe_choice(const bsp_select_call *call) {
     const blksp_select_options *options = &call->options;
     int64_t features = call->q.shape[3], room = call->indices.shape[3];
     bool has_first = call->lengths.rank == 2;
-    select_view lengths = view_of(&call->lengths, 1 + has_first);
+    select_view lengths = bsp_select_view(&call->lengths, 1 + has_first);
     double scale = options->has_scale ? options->scale : 1 / sqrt((double)bsp_max(features, 1));
     return (choice_task){
-        .indices = view_of(&call->indices, 4),
-        .counts = view_of(&call->counts, 3),
+        .indices = bsp_select_view(&call->indices, 4),
+        .counts = bsp_select_view(&call->counts, 3),
         .queries = {.tokens = (i32)call->q.shape[2], .block_shift = bsp_log2(options->query_block)},
         .keys = {lengths.offset, lengths.strides[0], (i32)call->k.shape[2],
                  bsp_log2(options->key_block), has_first},
@@ -103,7 +100,7 @@ static blksp_status pool(blksp_context *context, pool_task task, int64_t slices,
     int elements = BSP_WIDEST_UNIT / element_bytes;
     if (!bsp_has_units(&x->matrix, elements) || x->strides[0] % elements != 0)
         elements = 1;
-    task.x = view_of(x, 4);
+    task.x = bsp_select_view(x, 4);
     task.features = (i32)x->shape[3];
     int64_t tokens = INT64_C(1) << task.side.block_shift;
     int64_t most_shares = bsp_min(MOST_SHARES, bsp_max(tokens, task.heads) / POOL_IN_FLIGHT);
