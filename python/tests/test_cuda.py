@@ -259,6 +259,29 @@ def test_a_graph_whose_pattern_has_changed_fails(call, change):
     assert "has changed since this CUDA graph was captured" in result.stdout + result.stderr
 
 
+WRITTEN_AT_A_KEPT_ADDRESS = """
+import torch, blksp as bs
+mask = torch.eye(2, dtype=torch.bool)[None]
+layer, other = (
+    bs.nn.BlockSparseLinear(bs.Layout.from_mask(m, 16), device="cuda") for m in (mask, ~mask)
+)
+x, graph = torch.randn(1, 32, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    layer.pattern.copy_(other.pattern)
+print(torch.equal(layer(x), layer(x)), flush=True)
+graph.replay()
+layer(x).cpu()
+"""
+
+
+def test_a_write_at_a_kept_address_fails():
+    command = [sys.executable, "-c", WRITTEN_AT_A_KEPT_ADDRESS]
+    result = subprocess.run(command, text=True, capture_output=True)
+    assert result.stdout.startswith("True"), result.stderr
+    assert result.returncode != 0
+    assert "through an address that was taken earlier" in result.stdout + result.stderr
+
+
 def test_a_graph_outlives_its_layouts_and_the_plan_cache(monkeypatch):
     model = Model()
     with side_stream():
