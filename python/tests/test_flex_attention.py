@@ -153,6 +153,19 @@ def test_the_lists_decide_where_the_mask_function_applies(device, inputs):
     check(inputs, variants, mask, where=lambda seen: seen & (column == 0) | (column == rows - 1))
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_repeated_calls_follow_lists_without_full_blocks(device, inputs, dtype):
+    (q, k, v), rows = (x.detach() for x in inputs), -(-TOKENS // BLOCK)
+    counts = torch.ones(rows, dtype=dtype, device=device)
+    indices = torch.zeros(rows, rows, dtype=dtype, device=device)
+    mask = flex.BlockMask.from_kv_blocks(counts, indices, None, None, BLOCK, None, (TOKENS, TOKENS))
+    for column in (0, 1, 0, 1):
+        mask.kv_indices.fill_(column)
+        keys = slice(column * BLOCK, (column + 1) * BLOCK)
+        found = bs.flex_attention(q, k, v, block_mask=mask, enable_gqa=True)
+        assert_close(found, bs.attention(q, k[:, :, keys], v[:, :, keys]))
+
+
 def test_without_functions(inputs):
     q, k, v = inputs
     found = bs.flex_attention(q, k[:1], v[:1], scale=0.1, enable_gqa=True)

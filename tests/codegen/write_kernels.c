@@ -139,7 +139,7 @@ static void write_scatter(writer *out, const char *variant, blksp_dtype index, i
 static void write_select_kernels(writer *out) {
     const bsp_kernel_spec specs[] = {bsp_select_pool_spec(BLKSP_BF16, BSP_WIDEST_UNIT),
                                      bsp_select_score_spec(), bsp_select_choose_spec(false),
-                                     bsp_select_choose_spec(true), bsp_select_listed_spec()};
+                                     bsp_select_listed_spec(), bsp_select_choose_spec(true)};
     for (size_t i = 0; i < BSP_COUNT(specs); i++)
         write_kernel(out, &specs[i], i == BSP_COUNT(specs) - 1 ? "mass" : "");
 }

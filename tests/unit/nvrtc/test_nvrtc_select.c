@@ -13,10 +13,10 @@ static void pooling_compiles(void **state) {
     }
 }
 
-static void scoring_and_choosing_compile(void **state) {
+static void scoring_choosing_and_listing_compile(void **state) {
     (void)state;
     const bsp_kernel_spec specs[] = {bsp_select_score_spec(), bsp_select_choose_spec(false),
-                                     bsp_select_choose_spec(true)};
+                                     bsp_select_choose_spec(true), bsp_select_listed_spec()};
     for (size_t i = 0; i < BSP_COUNT(specs); i++)
         for (size_t target = 0; target < BSP_COUNT(nvrtc_targets); target++)
             assert_nvrtc_compiles(&specs[i], nvrtc_targets[target]);
@@ -27,6 +27,6 @@ int main(void) {
     if (absence)
         return absence;
     const struct CMUnitTest tests[] = {cmocka_unit_test(pooling_compiles),
-                                       cmocka_unit_test(scoring_and_choosing_compile)};
+                                       cmocka_unit_test(scoring_choosing_and_listing_compile)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
