@@ -19,7 +19,7 @@ class Method:
     """The median of `rounds` loops, each of at least `calls` calls and about `seconds`.
 
     With `seconds`, the call first runs for as long as WARM_LOOPS loops. The host's caches are then
-    warm, and the GPU's clock has settled under this call's power, whatever ran before.
+    warm, and the GPU's clock has settled at what this call's power allows.
     """
 
     name: str

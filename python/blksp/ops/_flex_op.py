@@ -167,10 +167,11 @@ def _listed_blocks(
 ) -> tuple[Tensor, MaybeTensor]:
     lists = kv_indices, kv_num_blocks, full_kv_indices, full_kv_num_blocks
     grid: list[Any] = [1, 1, 1, columns]
-    for x, last in zip(lists, (-1, None) * 2, strict=True):
-        for axis, extent in enumerate(() if x is None else x.shape[:last][:-4:-1]):
-            if extent != 1:
-                grid[2 - axis] = extent
+    shapes = [x.shape[:-1] for x in lists[::2] if x is not None]
+    for shape in (*shapes, *(x.shape for x in lists[1::2] if x is not None)):
+        for axis, extent in zip((2, 1, 0), reversed(shape), strict=False):
+            if extent != 1:  # The lists broadcast.
+                grid[axis] = extent
     blocks = kv_indices.new_empty(grid, dtype=torch.bool)
     full = None if full_kv_indices is None else blocks.new_empty(grid)
     device.call(lib.listed_blocks, *map(device.input, lists), *map(device.output, (blocks, full)))
