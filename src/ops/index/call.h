@@ -45,7 +45,7 @@ bool bsp_index_choose_strips(bsp_index_call *call, int64_t elements, bool limite
                              int least_columns);
 
 // Launches a kernel with a group for each strip of the output.
-blksp_status bsp_index_launch_strips(const bsp_index_call *call, const bsp_kernel_spec *spec);
+blksp_status bsp_index_launch_strips(const bsp_index_call *call, const bsp_kernel *kernel);
 
 // Launches a kernel with a thread for every four stored elements of `covered`.
 blksp_status bsp_index_launch_bands(const bsp_index_call *call, const bsp_kernel_spec *spec,

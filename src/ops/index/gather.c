@@ -37,7 +37,9 @@ blksp_status blksp_gather(blksp_context *context, const blksp_tensor *x, int axi
         bsp_index_choose_strips(&call, STRIP_BYTES / (int64_t)blksp_dtype_size(x->dtype), false,
                                 0)) {
         bsp_kernel_spec spec = bsp_gather_strips_spec(x->dtype, index->dtype);
-        return bsp_index_launch_strips(&call, &spec);
+        const bsp_kernel *kernel;
+        BSP_TRY(bsp_kernel_get(context, &spec, &kernel));
+        return bsp_index_launch_strips(&call, kernel);
     }
     bsp_kernel_spec spec = bsp_gather_spec(x->dtype, index->dtype, false);
     return bsp_index_launch_bands(&call, &spec, &call.index);

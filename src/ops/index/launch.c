@@ -135,7 +135,7 @@ static int32_t *list_bitmap(const void *user, size_t *count) {
     return (int32_t *)words;
 }
 
-static blksp_status launch(const bsp_index_call *call, const bsp_kernel_spec *spec, int64_t groups,
+static blksp_status launch(const bsp_index_call *call, const bsp_kernel *kernel, int64_t groups,
                            int threads, index_call shapes, bsp_memory index_table,
                            bsp_memory indexed_table) {
     const bsp_argument arguments[] = {BSP_ARGUMENT(shapes),
@@ -146,20 +146,18 @@ static blksp_status launch(const bsp_index_call *call, const bsp_kernel_spec *sp
                                       BSP_ARGUMENT(call->output.memory),
                                       BSP_ARGUMENT(call->cells),
                                       BSP_ARGUMENT(call->report)};
-    const bsp_kernel *kernel;
-    BSP_TRY(bsp_kernel_get(call->context, spec, &kernel));
     return bsp_kernel_launch(call->context, kernel,
                              &(bsp_launch){groups, threads, arguments, BSP_COUNT(arguments)});
 }
 
-blksp_status bsp_index_launch_strips(const bsp_index_call *call, const bsp_kernel_spec *spec) {
+blksp_status bsp_index_launch_strips(const bsp_index_call *call, const bsp_kernel *kernel) {
     const blksp_layout_info *output = &call->output.layout->info;
     int64_t lines = block_lines(output, call->arguments.axis) * output->shape.block;
     bsp_memory index_table, indexed_table;
     BSP_TRY(line_table(call, call->index.layout, &index_table));
     BSP_TRY(line_table(call, call->indexed, &indexed_table));
-    return launch(call, spec, lines >> call->arguments.lines_shift, call->threads, call->arguments,
-                  index_table, indexed_table);
+    return launch(call, kernel, lines >> call->arguments.lines_shift, call->threads,
+                  call->arguments, index_table, indexed_table);
 }
 
 blksp_status bsp_index_launch_bands(const bsp_index_call *call, const bsp_kernel_spec *spec,
@@ -177,5 +175,7 @@ blksp_status bsp_index_launch_bands(const bsp_index_call *call, const bsp_kernel
         BSP_TRY(own_table(call->context, indexed, list_bitmap, &indexed_table));
     else if (indexed)
         BSP_TRY(bsp_layout_table(call->context, indexed, BSP_TABLE_ROWS, &indexed_table));
-    return launch(call, spec, groups, BSP_MOVEMENT_THREADS, shapes, index_table, indexed_table);
+    const bsp_kernel *kernel;
+    BSP_TRY(bsp_kernel_get(call->context, spec, &kernel));
+    return launch(call, kernel, groups, BSP_MOVEMENT_THREADS, shapes, index_table, indexed_table);
 }

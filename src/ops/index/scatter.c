@@ -90,7 +90,6 @@ typedef struct strip_choice {
     bsp_index_call *call;
     bsp_strip_form form;
     bsp_kernel_spec spec;
-    bool is_chosen;
 } strip_choice;
 
 static bool suits_strips(bsp_index_call *call, bsp_strip_form form) {
@@ -102,13 +101,13 @@ static blksp_status choose_strips(const bsp_traits *traits, void *user,
                                   const bsp_kernel_spec **spec) {
     strip_choice *choice = user;
     bsp_strip_form form = choice->form;
-    choice->is_chosen = suits_strips(choice->call, form);
-    form.is_large = !choice->is_chosen && form.axis == 1 && traits->nvidia_sm;
+    bool suits = suits_strips(choice->call, form);
+    form.is_large = !suits && form.axis == 1 && traits->nvidia_sm;
     choice->spec = bsp_scatter_strips_spec(form);
     if (form.is_large && choice->spec.pool_bytes <= traits->chip_local_bytes)
-        choice->is_chosen = suits_strips(choice->call, form);
+        suits = suits_strips(choice->call, form);
     choice->call->threads = group_for(form).threads;
-    *spec = choice->is_chosen ? &choice->spec : NULL;
+    *spec = suits ? &choice->spec : NULL;
     return BLKSP_OK;
 }
 
@@ -122,8 +121,8 @@ static blksp_status try_strips(bsp_index_call *call, int combine, bool is_backwa
                                     is_backward, .has_short_map = blocks <= SHORT_MAP_BLOCKS}};
     const bsp_kernel *kernel;
     BSP_TRY(bsp_kernel_choose(call->context, choose_strips, &choice, &kernel));
-    *is_done = choice.is_chosen;
-    return *is_done ? bsp_index_launch_strips(call, &choice.spec) : BLKSP_OK;
+    *is_done = kernel != NULL;
+    return *is_done ? bsp_index_launch_strips(call, kernel) : BLKSP_OK;
 }
 
 static size_t global_cell_bytes(const bsp_matrix *indexed, int combine) {
