@@ -59,6 +59,24 @@ static void standard_blocks_get_it_where_it_is_faster(void **state) {
     }
 }
 
+static void a_cpu_gets_it_for_small_blocks_and_a_narrow_or_transposed_y(void **state) {
+    (void)state;
+    static const struct {
+        const char *sparse;
+        int block, n;
+        bool gets_it;
+    } cases[] = {{"a", 8, 8, true},   {"a", 4, 64, false}, {"b", 8, 64, true},
+                 {"a", 16, 1, false}, {"c", 4, 512, true}, {"c", 8, 512, false}};
+    const bsp_traits traits = {.info.compute_units = 8, .max_threads = 256};
+    for (size_t i = 0; i < BSP_COUNT(cases); i++) {
+        problem_spec spec = {cases[i].sparse, cases[i].block,  BLKSP_F32, .batch = 1,
+                             .m = 512,        .n = cases[i].n, .k = 512};
+        bsp_choice choice;
+        assert_ok(choose_for_spec(&traits, spec, &choice));
+        assert_ptr_equal(choice.family, cases[i].gets_it ? &bsp_matmul_bsr : &bsp_matmul_cpu);
+    }
+}
+
 static void aligned_doubles_are_loaded_in_pairs(void **state) {
     (void)state;
     const bsp_traits traits = nvrtc_traits(90);
@@ -116,6 +134,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_shape_has_a_tile),
         cmocka_unit_test(standard_blocks_get_it_where_it_is_faster),
+        cmocka_unit_test(a_cpu_gets_it_for_small_blocks_and_a_narrow_or_transposed_y),
         cmocka_unit_test(aligned_doubles_are_loaded_in_pairs),
         cmocka_unit_test(what_it_declines),
         cmocka_unit_test(padding_counts_towards_the_limit_of_a_copy),

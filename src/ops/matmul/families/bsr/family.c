@@ -12,6 +12,7 @@ enum {
     WAVE = 32,
     BUSY_THREADS = 1024, // Of a compute unit.
     BUSY_BLOCKS = 8,     // Of a compressed C, for each compute unit.
+    FEW_CPU_COLUMNS = 8,
     MOST_STAGES = 8,
     MOST_SUMS = 64, // Of a thread.
     LOOP_REGISTERS = 32,
@@ -302,7 +303,7 @@ static bsp_kernel_spec make_spec(const design *d) {
 // Where it measured faster than the other families. By itself, `slices` asks for a narrow one.
 static bool suits_standard_blocks(const design *d) {
     const bsp_matmul_problem *problem = &d->problem;
-    if (!bsp_takes_gpu_kernels(d->traits) || d->own->slices != BSP_UNSET)
+    if (d->own->slices != BSP_UNSET)
         return false;
     if (problem->c.layout) // Then no sum is split, so the blocks must fill the device.
         return problem->c.sparse && problem->block < BSP_SMALL_BLOCK &&
@@ -310,6 +311,10 @@ static bool suits_standard_blocks(const design *d) {
                    (int64_t)BUSY_BLOCKS * d->traits->info.compute_units;
     if (!problem->x.sparse)
         return false;
+    // A CPU's other kernel is quick only on whole vectors of Y's columns.
+    if (!bsp_takes_gpu_kernels(d->traits))
+        return problem->block <= BSP_SMALL_BLOCK &&
+               (problem->columns <= FEW_CPU_COLUMNS || problem->y.access.depth_major);
     if (problem->block <= BSP_SMALL_BLOCK)
         return problem->block < BSP_SMALL_BLOCK || problem->columns <= BSP_NARROW_COLUMNS;
     return problem->x.dtype == BLKSP_F64 && problem->columns == 1;
