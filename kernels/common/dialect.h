@@ -182,4 +182,11 @@ FUNCTION u64 opaque_wide(u64 value) {
     return value;
 }
 
+FUNCTION GLOBAL const u8 *opaque_pointer(GLOBAL const u8 *pointer) {
+#if NVIDIA_SM
+    __asm__ volatile("" : "+l"(pointer));
+#endif
+    return pointer;
+}
+
 #endif

@@ -219,6 +219,23 @@ FUNCTION fragment load_right(LOCAL const u8 *memory, panel p, fragment_place at)
     return load_fragment(memory, p, false, at);
 }
 
+// The reverse of load_left(), for a panel of 16-bit elements whose depth is contiguous.
+FUNCTION void store_left(LOCAL u8 *memory, panel p, fragment_place at, fragment words) {
+    u32 lane = (u32)local_id() % WAVE;
+#if NVIDIA_SM >= 90 && !EMULATED
+    __asm__ volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         matrix_row((int)shared_address(memory), p, true, at, lane / 8, lane % 8)),
+                     "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                     : "memory");
+#else
+    const u32 each[4] = {words.x, words.y, words.z, words.w};
+    UNROLL
+    for (int matrix = 0; matrix < 4; matrix++)
+        *(LOCAL u32 *)(memory + matrix_row(0, p, true, at, matrix, lane / 4) + lane % 4 * 4) =
+            each[matrix];
+#endif
+}
+
 FUNCTION fragment sums_as_left(int dtype, const float *sums, LOCAL fragment *exchange) {
     return make_uint4(narrow_pair(dtype, sums[0], sums[1]), narrow_pair(dtype, sums[2], sums[3]),
                       narrow_pair(dtype, sums[4], sums[5]), narrow_pair(dtype, sums[6], sums[7]));

@@ -16,6 +16,7 @@
 //   load_right
 //   sums_as_left     (dtype, sums, exchange): a fragment of sums as a 16-bit left factor. Where an
 //                    instruction's sums suit its right factor instead, the header swaps the two.
+//   store_left       (memory, panel, fragment_place, fragment): only NVIDIA's has it.
 //
 // For the hardware it adds:
 //

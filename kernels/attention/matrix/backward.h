@@ -94,15 +94,18 @@ FUNCTION void find_weights(const job *work, const held_rows *held, step_data now
         gradients[i] *= slopes[i];
 }
 
-FUNCTION void use_weights(const job *work, step_data now, pass_state *state, float *p,
+FUNCTION void use_weights(const job *work, step_data now, pass_state *state, const float *p,
                           const float *gradients) {
 #if ACROSS == 2
     add_own_step(work, now, p, gradients, state->first);
     group_barrier();
     add_other_step(work, now, state->first);
 #else
-    if (FUSED)
-        share(work, 0, gradients);
+#if FUSED
+    fragment narrowed[STEP_FRAGMENTS];
+    narrow_weights(work, gradients, narrowed);
+    share(work, 0, narrowed);
+#endif
     if (work->gives_second)
         add_weighted_rows(work, p, now, false, state->second);
     if (work->gives_first)

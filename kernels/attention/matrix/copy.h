@@ -9,8 +9,8 @@
 
 // One slice of an input, as this thread reads it.
 typedef struct source {
-    GLOBAL const u8 *memory;
-    i64 start, token_bytes, feature_bytes;
+    GLOBAL const u8 *start;
+    i64 token_bytes, feature_bytes;
     i64 outer_bytes; // From one page to the next, or from one head of a pack to the next.
     i64 features;
 } source;
@@ -36,8 +36,9 @@ FUNCTION source open_source(const job *work, bool is_own, bool first, int slice)
                         : packed_offset(view, shape.heads, slice, pack_of(shape));
     if (ALIGNED)
         start += (is_gathered ? 0 : own_id() / threads * view.token) + own_id() % threads * 8;
-    source from = {memory,           (i64)opaque_wide((u64)start * 2),       view.token * 2,
-                   view.feature * 2, (of_keys ? view.batch : view.head) * 2, features_of(first)};
+    source from = {opaque_pointer(memory + start * 2),
+                   ALIGNED ? opaque((u32)view.token * 2) : view.token * 2, view.feature * 2,
+                   (of_keys ? view.batch : view.head) * 2, features_of(first)};
     return from;
 }
 
@@ -62,7 +63,18 @@ FUNCTION row_place other_row(const job *work, step_data now, int other_count, u3
 FUNCTION GLOBAL const u8 *row_start(source from, row_place place) {
     i64 within = ALIGNED ? (i64)((u64)(u32)place.token * (u32)from.token_bytes)
                          : place.token * from.token_bytes;
-    return from.memory + from.start + place.outer * from.outer_bytes + within;
+    return from.start + place.outer * from.outer_bytes + within;
+}
+
+// With ALIGNED. On NVIDIA this is one instruction, and no chain of 64-bit additions. Intel's
+// compiler would spill with that form.
+FUNCTION GLOBAL const u8 *later_row_start(source from, row_place place, int rows) {
+#if NVIDIA_SM
+    place.token = (int)opaque((u32)(place.token + rows));
+    return opaque_pointer(row_start(from, place));
+#else
+    return row_start(from, place) + (u64)rows * (u32)from.token_bytes;
+#endif
 }
 
 FUNCTION void copy_element(source from, row_place place, int feature, LOCAL u8 *target) {
@@ -99,11 +111,9 @@ FUNCTION void copy_rows(const job *work, source from, row_place place, int rows,
     if (sweep > rows && row >= rows)
         return;
     int offset = (int)opaque((u32)(at + panel_offset(p, row, feature))), left = place.left - row;
-    GLOBAL const u8 *first = row_start(from, place);
     UNROLL_READS
     for (int r = 0; r < rows; r += sweep)
-        copy_units(work, from, first + (u64)r * (u32)from.token_bytes, r < left, p, offset,
-                   first_row + r);
+        copy_units(work, from, later_row_start(from, place, r), r < left, p, offset, first_row + r);
 }
 
 // The same for a whole panel whose rows lie anywhere: those of a step, or without one the tile's.

@@ -22,6 +22,7 @@ typedef struct pass_state {
     float o[O_SUMS];
     float running_max[SLOTS];
     float total[SLOTS]; // Of this lane's weights.
+    bool is_large;      // Whether a running maximum is beyond LARGEST_FUSED_EXPONENT.
 } pass_state;
 
 // `state` starts as zeros.
@@ -37,6 +38,7 @@ FUNCTION bool outgrows(float most, float running_max) {
 
 FUNCTION void raise_maxima(const job *work, pass_state *state, const float *lane_most) {
     float factors[SLOTS];
+    bool is_large = false;
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
         float most = reduce_row(lane_most[slot], false, work->exchange),
@@ -45,10 +47,19 @@ FUNCTION void raise_maxima(const job *work, pass_state *state, const float *lane
         state->running_max[slot] = grows ? most : old;
         factors[slot] = grows ? power_of_two((old - most) * MAX_TO_LOG2) : 1;
         state->total[slot] *= factors[slot];
+        is_large |= fabs(shift_for(state->running_max[slot])) > LARGEST_FUSED_EXPONENT;
     }
+    state->is_large = !ADJUSTS && !GATHERS && is_large;
     UNROLL
     for (int i = 0; i < (IS_SINGLE_STEP ? 0 : O_SUMS); i++)
         state->o[i] *= factors[slot_of(i)];
+}
+
+FUNCTION void round_exponents(float *scores, float *to_exponent) {
+    UNROLL
+    for (int i = 0; i < SCORES; i++)
+        scores[i] = rounded_product(scores[i], *to_exponent);
+    *to_exponent = 1;
 }
 
 // Turns scores into unnormalised probabilities.
@@ -60,24 +71,21 @@ FUNCTION void softmax_step(const job *work, pass_state *state, float *scores, fl
     UNROLL
     for (int i = 0; i < SCORES; i++)
         most[slot_of(i)] = fmax(most[slot_of(i)], scores[i]);
-    bool grows = false, is_large = false;
+    bool grows = false;
     UNROLL
     for (int slot = 0; slot < SLOTS; slot++) {
         most[slot] = ADJUSTS ? most[slot] : rounded_product(most[slot], to_exponent);
         grows |= outgrows(most[slot], state->running_max[slot]);
     }
-    if (IS_SINGLE_STEP || maybe_in_wave(grows))
+    // Most steps pass all that is rare with one branch.
+    if (IS_SINGLE_STEP || maybe_in_wave(grows | state->is_large)) {
         raise_maxima(work, state, most);
-    UNROLL
-    for (int slot = 0; slot < SLOTS; slot++)
-        is_large |= fabs(shift_for(state->running_max[slot])) > LARGEST_FUSED_EXPONENT;
-    // A gathered row must not depend on the others in its wave.
-    if (!ADJUSTS && (GATHERS || maybe_in_wave(is_large))) {
-        UNROLL
-        for (int i = 0; i < SCORES; i++)
-            scores[i] = rounded_product(scores[i], to_exponent);
-        to_exponent = 1;
+        if (!ADJUSTS && !GATHERS && maybe_in_wave(state->is_large))
+            round_exponents(scores, &to_exponent);
     }
+    // A gathered row must not depend on the others in its wave.
+    if (!ADJUSTS && GATHERS)
+        round_exponents(scores, &to_exponent);
     UNROLL
     for (int i = 0; i < SCORES; i++) {
         float shift = shift_for(state->running_max[slot_of(i)]);

@@ -14,35 +14,48 @@
 #include "kernels/attention/matrix/grad_q_sums.h"
 #include "kernels/attention/matrix/products.h"
 
+#if FUSED || ACROSS == 2
+
 // Panel 0 has ds of the first step. With two steps, 1 has p of the second, and 2 its ds if FUSED.
 FUNCTION int shared_at(int number) {
     return SHARED_AT + number * PANEL_BYTES(HEIGHT, WIDTH);
 }
 
-FUNCTION void share(const job *work, int number, const float *weights) {
-    const panel p = row_panel(HEIGHT, WIDTH);
-    int offset = shared_at(number) + panel_offset(p, lane_row(), lane_column());
+#define STEP_FRAGMENTS (WIDTH / 16 * OWN_FRAGMENTS)
+
+FUNCTION void narrow_weights(const job *work, const float *weights, fragment *narrowed) {
     UNROLL
-    for (int i = 0; i < SCORES; i += 2)
-        *(LOCAL u32 *)(work->pool + panel_beyond(p, offset, row_of(slot_of(i)), column_of(i))) =
-            narrow_pair(DTYPE, weights[i], weights[i + 1]);
+    for (int f = 0; f < STEP_FRAGMENTS; f++)
+        narrowed[f] = sums_as_left(DTYPE, weights + f * LANE_SUMS, work->exchange);
+}
+
+FUNCTION void share(const job *work, int number, const fragment *weights) {
+    UNROLL
+    for (int f = 0; f < STEP_FRAGMENTS; f++)
+        store_left(work->pool + shared_at(number), row_panel(HEIGHT, WIDTH),
+                   place_fragment(wave_row(), f % OWN_FRAGMENTS * 16, f / OWN_FRAGMENTS * 16),
+                   weights[f]);
 }
 
 // The share of the wave's own step in its gradient.
-FUNCTION void add_own_step(const job *work, step_data now, float *p, const float *ds, float *sums) {
+FUNCTION void add_own_step(const job *work, step_data now, const float *p, const float *ds,
+                           float *sums) {
     bool of_k = wave_column() == 1;
+    fragment own[STEP_FRAGMENTS], gradients[STEP_FRAGMENTS];
+    narrow_weights(work, p, own);
+    narrow_weights(work, ds, gradients);
+    if (FUSED || !of_k)
+        share(work, 2 * wave_column(), gradients);
     if (of_k) {
-        share(work, 1, p);
-        if (FUSED)
-            share(work, 2, ds);
+        share(work, 1, own);
         UNROLL
-        for (int i = 0; i < SCORES; i++)
-            p[i] = ds[i];
-    } else {
-        share(work, 0, ds);
+        for (int f = 0; f < STEP_FRAGMENTS; f++)
+            own[f] = gradients[f];
     }
     now.stage += of_k ? 0 : SECOND_AT;
-    add_weighted_rows(work, p, now, true, sums);
+    UNROLL
+    for (int k = 0; k < WIDTH / 16; k++)
+        add_strip_of_rows(work, own + k * OWN_FRAGMENTS, now, true, k, sums);
 }
 
 // That of its partner's step, after a barrier.
@@ -60,13 +73,18 @@ FUNCTION void add_other_step(const job *work, step_data now, float *sums) {
     }
 }
 
+#endif
+
 #if FUSED
 
 // The waves of a step take turns at its ds·k, in patches of so many fragments.
 #define PATCH_DOWN (WIDTH < 32 ? 1 : 2)
 #define PATCH_ACROSS 2
 #define PATCH_ROWS (WIDTH / 16 / PATCH_DOWN)
-#define PATCHES (PATCH_ROWS * STORED(FEATURES) / 16 / PATCH_ACROSS)
+#define PATCH_FEATURES (PATCH_ACROSS * 16)
+#define PATCH_COLUMNS (STORED(FEATURES) / PATCH_FEATURES)
+#define WAVES_DOWN (DOWN < PATCH_ROWS ? DOWN : PATCH_ROWS)
+#define WAVES_ACROSS (DOWN / WAVES_DOWN)
 
 FUNCTION void multiply_patch(const job *work, int row, int feature, float *sums) {
     const panel keys = feature_panel(HEIGHT, FEATURES);
@@ -87,29 +105,42 @@ FUNCTION void multiply_patch(const job *work, int row, int feature, float *sums)
     }
 }
 
+// The wave's patches in the step's queries from `row`.
+FUNCTION void add_row_of_patches(const job *work, step_data now, u32 row, u32 wave) {
+    GLOBAL float *targets[PATCH_DOWN];
+    bool exists[PATCH_DOWN];
+    UNROLL
+    for (u32 i = 0; i < PATCH_DOWN; i++) {
+        int token = segment_token(now, (int)((row + i * 16) / GRANULE));
+        exists[i] = token != NO_TOKEN;
+        targets[i] = grad_q_fragment(work->shape, work->scratch, work->scoring.slice, token,
+                                     (int)wave * PATCH_FEATURES) +
+                     (row + i * 16) % GRANULE * STORED(FEATURES);
+    }
+    // An emulated product has barriers, so there every wave multiplies.
+    if (!EMULATED && !exists[0])
+        return;
+    UNROLL
+    for (u32 first = 0; first < PATCH_COLUMNS; first += WAVES_ACROSS) {
+        float sums[PATCH_DOWN * PATCH_ACROSS * LANE_SUMS] = {0};
+        multiply_patch(work, (int)row, (int)((first + wave) % PATCH_COLUMNS * PATCH_FEATURES),
+                       sums);
+        UNROLL
+        for (int f = 0; f < PATCH_DOWN * PATCH_ACROSS; f++)
+            if (exists[f % PATCH_DOWN] && first + wave < PATCH_COLUMNS)
+                add_fragment(targets[f % PATCH_DOWN] +
+                                 (first * PATCH_ACROSS + f / PATCH_DOWN) * FRAGMENT_SUMS,
+                             (int)(own_id() % WAVE), sums + f * LANE_SUMS);
+    }
+}
+
 // A barrier must lie between share() and this.
 FUNCTION void add_query_gradients(const job *work, step_data now) {
+    u32 wave = own_id() / WAVE % DOWN;
     UNROLL
-    for (u32 first = 0; first < PATCHES; first += DOWN) {
-        // Every wave multiplies, since an emulated product has barriers.
-        u32 wanted = first + own_id() / WAVE % DOWN, patch = wanted % PATCHES;
-        int row = (int)(patch % PATCH_ROWS * PATCH_DOWN * 16);
-        int feature = (int)(patch / PATCH_ROWS * PATCH_ACROSS * 16);
-        float sums[PATCH_DOWN * PATCH_ACROSS * LANE_SUMS] = {0};
-        multiply_patch(work, row, feature, sums);
-        UNROLL
-        for (int i = 0; i < PATCH_DOWN; i++) {
-            int token = column_token(now, (u32)(row + i * 16));
-            if (token >= NO_TOKEN || wanted >= PATCHES)
-                continue;
-            GLOBAL float *target =
-                grad_q_fragment(work->shape, work->scratch, work->scoring.slice, token, feature);
-            UNROLL
-            for (int j = 0; j < PATCH_ACROSS; j++)
-                add_fragment(target + j * FRAGMENT_SUMS, (int)(own_id() % WAVE),
-                             sums + (j * PATCH_DOWN + i) * LANE_SUMS);
-        }
-    }
+    for (u32 first = 0; first < PATCH_ROWS; first += WAVES_DOWN)
+        add_row_of_patches(work, now, (first + wave % WAVES_DOWN) * PATCH_DOWN * 16,
+                           wave / WAVES_DOWN);
 }
 
 #endif
