@@ -26,8 +26,9 @@ static blksp_status load(void *device, cuda_kernel *self, const void *binary, co
 }
 
 blksp_status bsp_cuda_load_kernel(void *device, const void *binary, size_t bytes, const char *entry,
-                                  size_t pool_bytes, void **kernel) {
-    (void)bytes; // A cubin states its own size, and PTX has a terminator.
+                                  size_t pool_bytes, int registers, void **kernel) {
+    (void)bytes;     // A cubin states its own size, and PTX has a terminator.
+    (void)registers; // Launch bounds have limited them.
     cuda_kernel *self = bsp_allocate(1, sizeof *self);
     if (self == NULL)
         return BLKSP_ERROR_HOST_MEMORY;

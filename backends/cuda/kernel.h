@@ -5,7 +5,7 @@
 #include "runtime/backend.h"
 
 blksp_status bsp_cuda_load_kernel(void *device, const void *binary, size_t bytes, const char *entry,
-                                  size_t pool_bytes, void **kernel);
+                                  size_t pool_bytes, int registers, void **kernel);
 void bsp_cuda_unload_kernel(void *device, void *kernel);
 blksp_status bsp_cuda_launch(void *device, bsp_queue queue, void *kernel, const bsp_launch *launch,
                              int64_t first_group);

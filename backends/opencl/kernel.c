@@ -81,12 +81,16 @@ blksp_status bsp_opencl_compile(void *device, const bsp_traits *traits, const ch
 }
 
 static blksp_status create_kernel(const bsp_opencl_device *device, const unsigned char *binary,
-                                  size_t bytes, const char *entry, cl_kernel *out) {
+                                  size_t bytes, const char *entry, int registers, cl_kernel *out) {
+    // NVIDIA's binary is PTX, whose registers are given out only now.
+    char options[64] = BSP_OPENCL_OPTIONS;
+    if (registers > 0)
+        bsp_append(options, sizeof options, " -cl-nv-maxrregcount=%d", registers);
     int32_t result;
     cl_program program = bsp_cl.CreateProgramWithBinary(device->context, 1, &device->id, &bytes,
                                                         &binary, NULL, &result);
     BSP_TRY(bsp_cl_check(result, "CreateProgramWithBinary"));
-    blksp_status status = build(program, device->id, BSP_OPENCL_OPTIONS);
+    blksp_status status = build(program, device->id, options);
     if (status == BLKSP_OK) {
         *out = bsp_cl.CreateKernel(program, entry, &result);
         status = bsp_cl_check(result, "CreateKernel");
@@ -96,12 +100,13 @@ static blksp_status create_kernel(const bsp_opencl_device *device, const unsigne
 }
 
 blksp_status bsp_opencl_load_kernel(void *device, const void *binary, size_t bytes,
-                                    const char *entry, size_t pool_bytes, void **kernel) {
+                                    const char *entry, size_t pool_bytes, int registers,
+                                    void **kernel) {
     (void)pool_bytes; // The pool is a static array.
     opencl_kernel *self = bsp_allocate(1, sizeof *self);
     if (self == NULL)
         return BLKSP_ERROR_HOST_MEMORY;
-    blksp_status status = create_kernel(device, binary, bytes, entry, &self->handle);
+    blksp_status status = create_kernel(device, binary, bytes, entry, registers, &self->handle);
     if (status != BLKSP_OK) {
         free(self);
         return status;

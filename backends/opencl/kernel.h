@@ -10,7 +10,8 @@
 blksp_status bsp_opencl_compile(void *device, const bsp_traits *traits, const char *source,
                                 const char *defines, void **binary, size_t *bytes);
 blksp_status bsp_opencl_load_kernel(void *device, const void *binary, size_t bytes,
-                                    const char *entry, size_t pool_bytes, void **kernel);
+                                    const char *entry, size_t pool_bytes, int registers,
+                                    void **kernel);
 void bsp_opencl_unload_kernel(void *device, void *kernel);
 blksp_status bsp_opencl_launch(void *device, bsp_queue queue, void *kernel,
                                const bsp_launch *launch, int64_t first_group);

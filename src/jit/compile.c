@@ -117,7 +117,7 @@ blksp_status bsp_kernel_compile(const bsp_backend *backend, void *device, const 
 static blksp_status load(const compilation *job, const void *binary, size_t bytes, void **kernel) {
     const bsp_kernel_spec *spec = job->spec;
     blksp_status status = job->backend->load_kernel(job->device, binary, bytes, spec->entry,
-                                                    spec->pool_bytes, kernel);
+                                                    spec->pool_bytes, spec->registers, kernel);
     if (status != BLKSP_OK)
         bsp_set_error("loading %s of %s: %s", spec->entry, spec->file, blksp_last_error());
     return status;

@@ -6,9 +6,11 @@
 
 // One specialisation of a kernel.
 typedef struct bsp_kernel_spec {
-    const char *file;   // Embedded, as in "kernels/convert/to_dense.cl".
-    const char *entry;  // The kernel's name in that file.
-    size_t pool_bytes;  // The size of its LOCAL_POOL, or 0.
+    const char *file;  // Embedded, as in "kernels/convert/to_dense.cl".
+    const char *entry; // The kernel's name in that file.
+    size_t pool_bytes; // The size of its LOCAL_POOL, or 0.
+    int registers;     // If not 0, the most for a thread under NVIDIA's OpenCL, which has no launch
+                       // bounds. It must follow from the defines.
     bool serial_on_cpu; // For a kernel with barriers that a CPU must run: see
                         // kernels/common/dialect.h.
     char defines[768];

@@ -154,9 +154,10 @@ typedef struct bsp_backend {
     // `traits->nvidia_sm` and no device, so that kernels can be compiled without a GPU.
     blksp_status (*compile)(void *device, const bsp_traits *traits, const char *source,
                             const char *defines, void **binary, size_t *bytes);
-    // `pool_bytes` is the size of the kernel's LOCAL_POOL, or 0.
+    // `pool_bytes` is the size of the kernel's LOCAL_POOL, or 0. `registers` is 0, or on NVIDIA's
+    // devices a limit for each thread.
     blksp_status (*load_kernel)(void *device, const void *binary, size_t bytes, const char *entry,
-                                size_t pool_bytes, void **kernel);
+                                size_t pool_bytes, int registers, void **kernel);
     void (*unload_kernel)(void *device, void *kernel);
     // Numbers the groups from `first_group`, which is always 0 on NVIDIA's devices.
     blksp_status (*launch)(void *device, bsp_queue queue, void *kernel, const bsp_launch *launch,

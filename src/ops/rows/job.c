@@ -22,6 +22,8 @@ static const struct {
 // A CPU's part of a row. It is made of whole segments, and stays in the caches.
 #define CPU_HELD_ELEMENTS 4096
 
+#define UNIT_REGISTERS 65536 // Of an NVIDIA multiprocessor.
+
 // For BSP_LARGE_PARTS_MEET.
 #define LARGE_HELD_UNITS 16
 #define LARGE_OCCUPANCY 3
@@ -54,6 +56,10 @@ bsp_kernel_spec bsp_row_spec(const bsp_traits *traits, bsp_row_kernel kernel, bl
     bsp_define(&spec, "IN_FLIGHT_SHIFT", bsp_log2(held_units));
     bsp_define(&spec, "OCCUPANCY", occupancy_of(kernel, form));
     bsp_define(&spec, "PARTS_MEET", form != BSP_PARTS_APART);
+    // Parts that meet must all run at once.
+    if (form != BSP_PARTS_APART)
+        spec.registers =
+            UNIT_REGISTERS / (BSP_MOVEMENT_THREADS * occupancy_of(kernel, form)) / 8 * 8;
     // A CPU is spared the second program.
     bsp_define(&spec, "RAGGED_UNITS", ragged_units || !traits->info.is_gpu);
     bsp_define_floats(&spec, dtype, unit_bytes);

@@ -11,9 +11,9 @@ static const bsp_backend *real_backend;
 static int loads;
 
 static blksp_status count_load(void *device, const void *binary, size_t bytes, const char *entry,
-                               size_t pool_bytes, void **kernel) {
+                               size_t pool_bytes, int registers, void **kernel) {
     loads++;
-    return real_backend->load_kernel(device, binary, bytes, entry, pool_bytes, kernel);
+    return real_backend->load_kernel(device, binary, bytes, entry, pool_bytes, registers, kernel);
 }
 
 static int set_up_counting(void **state) {
