@@ -33,7 +33,7 @@ static blksp_status compile(void *native, const bsp_traits *traits, const char *
 
 static blksp_status load_kernel(void *native, const void *binary, size_t bytes, const char *entry,
                                 size_t pool_bytes, int registers, void **kernel) {
-    (void)native, (void)binary, (void)bytes;
+    (void)native, (void)binary, (void)bytes, (void)registers;
     *kernel = NULL;
     if (pool_bytes > PROMISED && strcmp(entry, "work") == 0 && driver.large_kernels != BLKSP_OK)
         return BSP_FAIL(driver.large_kernels, "another fault");
