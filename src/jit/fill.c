@@ -6,7 +6,8 @@
 
 enum {
     THREADS = 256,
-    THREAD_BYTES = 16
+    THREAD_BYTES = 16,
+    LARGE_BYTES = 1 << 24,
 };
 
 bsp_kernel_spec bsp_fill_spec(void) {
@@ -29,12 +30,26 @@ static blksp_status fill_by_kernel(blksp_context *context, bsp_memory memory, in
     return bsp_kernel_launch(context, kernel, &launch);
 }
 
+// NVIDIA's clEnqueueFillBuffer hangs or faults on a range that reaches past 2^31, and is half as
+// fast as a kernel on a large one.
+static bool needs_kernel(const bsp_traits *traits, size_t offset, size_t bytes) {
+    return traits->info.backend == BLKSP_BACKEND_OPENCL &&
+           (offset + bytes > INT32_MAX || (traits->nvidia_sm && bytes >= LARGE_BYTES));
+}
+
+blksp_status bsp_fill_prepare(blksp_context *context, size_t offset, size_t bytes) {
+    if (!needs_kernel(&context->traits, offset, bytes))
+        return BLKSP_OK;
+    bsp_kernel_spec spec = bsp_fill_spec();
+    const bsp_kernel *kernel;
+    return bsp_kernel_get(context, &spec, &kernel);
+}
+
 blksp_status bsp_fill(blksp_context *context, bsp_memory memory, size_t offset, uint8_t value,
                       size_t bytes) {
     if (bytes == 0)
         return BLKSP_OK;
-    // NVIDIA's clEnqueueFillBuffer hangs or faults on a range that reaches past 2^31.
-    if (context->traits.info.backend == BLKSP_BACKEND_OPENCL && offset + bytes > INT32_MAX)
+    if (needs_kernel(&context->traits, offset, bytes))
         return fill_by_kernel(context, memory, (int64_t)offset, (int64_t)(offset + bytes), value);
     const bsp_device *device = context->device;
     return device->backend->fill(device->native, context->queue, memory, offset, value, bytes);

@@ -218,5 +218,6 @@ blksp_status bsp_plan_clearing(bsp_planner *planner) {
     planner->zeros_end = 0;
     if (bytes <= 0)
         return BLKSP_OK;
+    BSP_TRY(bsp_fill_prepare(planner->context, (size_t)at, (size_t)bytes));
     return bsp_plan_add(planner, NULL, (bsp_command){enqueue_clearing, .at = at, .bytes = bytes});
 }
