@@ -156,11 +156,9 @@ static int default_occupancy(const bsp_matmul_problem *problem, const bsp_sm90_t
     return step > SMALL_STEP_BYTES || sums_per_thread(own) > MOST_SUMS / 2 ? 2 : 4;
 }
 
-// Tiles that gather long inputs differ in what they find in the cache, and those of two sparse
-// inputs are too short to be estimated. Neither kind is given to a work-group in advance.
+// Tiles that gather long inputs differ in what they find in the cache, and so are not given to a
+// work-group in advance.
 static bool has_uncertain_time(const bsp_matmul_problem *problem, const bsp_tile *tile) {
-    if (problem->y.sparse)
-        return has_few_steps(problem, tile);
     bool gathers = bsp_tile_c_rows(problem, tile) > 1
                        ? tile->reorder
                        : tile->height <= BSP_WGMMA_M && tile->width == BSP_TALL_WIDTH;
