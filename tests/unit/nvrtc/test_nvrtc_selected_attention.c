@@ -44,6 +44,20 @@ static void queries_are_gathered_where_many_share_a_key_block(void **state) {
     assert_false(gathers(16, 32768, 16, PASS_FORWARD));
 }
 
+static void many_packed_heads_are_gathered_only_beyond_the_cache(void **state) {
+    (void)state;
+    const bsp_traits traits = nvrtc_traits(80);
+    for (int64_t keys = 32768; keys <= 65536; keys *= 2) {
+        attention_spec spec = {BLKSP_BF16,     16, 1, keys, keys, 128, .query_block = 1,
+                               .key_block = 64};
+        bsp_attention_problem problem = attention_problem(spec, PASS_FORWARD);
+        bsp_choice choice;
+        assert_ok(
+            choose_attention(&traits, &problem, BLKSP_TIER_AUTO, PASS_FORWARD, NULL, &choice));
+        assert_int_equal(bsp_attention_tile_of(&choice)->gathers, keys > 32768);
+    }
+}
+
 // Its mailbox grows with the stages, of which small heads have the most.
 static void scattered_queries_fit_hopper_at_every_head_size(void **state) {
     (void)state;
@@ -66,6 +80,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tier_compiles_what_it_accepts),
         cmocka_unit_test(scattered_queries_fit_hopper_at_every_head_size),
+        cmocka_unit_test(many_packed_heads_are_gathered_only_beyond_the_cache),
         cmocka_unit_test(queries_are_gathered_where_many_share_a_key_block)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

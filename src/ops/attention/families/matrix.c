@@ -15,7 +15,8 @@ enum {
     MOST_SCATTERED_TOKENS = 1 << 29,
     LEAST_SHARING_HEIGHT = 64, // At 32, pairs and fusing were both slower on an H200.
     SHORT_WINDOW = 2048,
-    ENOUGH_WAVES = 8, // On a compute unit, for one's exponentials to meet another's products.
+    GATHERED_KEYS = 6, // Of a block, for each packed head: where gathering breaks even.
+    ENOUGH_WAVES = 8,  // On a compute unit, for one's exponentials to meet another's products.
 };
 
 typedef struct matrix_tile {
@@ -363,9 +364,21 @@ static bool gathering_fits(const design *d, matrix_tile given) {
     return merit(d, &given) > 0;
 }
 
+// Heads that fill a fragment read small key blocks from the cache faster than they would write and
+// read partial rows.
+static bool is_faster_packed(const design *d) {
+    const attention_arguments *shape = d->shape;
+    int64_t slice_bytes =
+        shape->keys * (row_bytes(shape->features) + row_bytes(shape->value_features));
+    return d->unit->is_measured && d->pass == PASS_FORWARD && shape->pack >= BSP_FRAGMENT &&
+           1 << shape->other_shift < GATHERED_KEYS * shape->pack &&
+           slice_bytes <= (int64_t)d->traits->info.cache_bytes / 2;
+}
+
 static blksp_status choose_form(const bsp_query *query, design *d, matrix_tile *tile) {
     const design gathering = {d->traits, d->unit, d->problem, &d->problem->unpacked, d->pass, true};
-    bool fits = bsp_attention_prefers_gathering(query) && gathering_fits(&gathering, *tile);
+    bool fits = bsp_attention_prefers_gathering(query) && !is_faster_packed(d) &&
+                gathering_fits(&gathering, *tile);
     BSP_TRY(bsp_attention_settle_gathering(query, fits, &tile->base));
     if (tile->base.gathers > 0)
         *d = gathering;
