@@ -47,12 +47,21 @@ FUNCTION void take_leg(const job *work, const held_rows *held, const leg *listed
         WAIT_FOR_COPIES((STAGES - 2) * ACROSS);
         group_barrier(); // These stages have arrived, and those before them have been read.
         int free_stage = stage == 0 ? last : stage - ACROSS;
-#if FUSED || ACROSS == 2
-        // These are up to 2% faster if the copies do not hold up their first products.
+#if COPIES_BEHIND_SCORES
+        step_data now = find_step(work, i, stage);
+        float scores[SCORES] = {0};
+        multiply_rows(work, held, now, true, scores);
+        copy_steps(work, listed, i + last, free_stage);
+        use_scores(work, now, state, scores);
+#elif FUSED || ACROSS == 2
+        // Each has its copies where they measured fastest, by up to 5%.
         step_data now = find_step(work, i + wave_column(), stage + wave_column());
         float p[SCORES] = {0}, gradients[SCORES] = {0};
+        if (FUSED && ACROSS == 2)
+            copy_steps(work, listed, i + last, free_stage);
         find_weights(work, held, now, state, p, gradients);
-        copy_steps(work, listed, i + last, free_stage);
+        if (!FUSED || ACROSS == 1)
+            copy_steps(work, listed, i + last, free_stage);
         use_weights(work, now, state, p, gradients);
 #else
         // In the other order, PoCL takes minutes to compile this.
@@ -62,6 +71,9 @@ FUNCTION void take_leg(const job *work, const held_rows *held, const leg *listed
         stage = stage == last ? 0 : stage + ACROSS;
         i += ACROSS;
     } while (i < listed->steps);
+#if COPIES_BEHIND_SCORES
+    WAIT_FOR_COPIES(0);
+#endif
 }
 
 FUNCTION void run_pass(job *work, bool gives_first, bool gives_second) {

@@ -95,10 +95,10 @@ FUNCTION void softmax_step(const job *work, pass_state *state, float *scores, fl
     }
 }
 
-FUNCTION void take_step(const job *work, const held_rows *held, step_data now, pass_state *state) {
-    float scores[SCORES] = {0}, slopes[SCORES];
+// `scores` come as the step's q·k.
+FUNCTION void use_scores(const job *work, step_data now, pass_state *state, float *scores) {
+    float slopes[SCORES];
     pair_bits bits;
-    multiply_rows(work, held, now, true, scores);
     float to_exponent = adjust_scores(work, now, scores, slopes);
     if (step_needs_mask(now)) {
         find_visible(work, now, &bits);
@@ -110,6 +110,12 @@ FUNCTION void take_step(const job *work, const held_rows *held, step_data now, p
         replace_unless(&bits, scores, 0);
     }
     add_weighted_rows(work, scores, now, false, state->o);
+}
+
+FUNCTION void take_step(const job *work, const held_rows *held, step_data now, pass_state *state) {
+    float scores[SCORES] = {0};
+    multiply_rows(work, held, now, true, scores);
+    use_scores(work, now, state, scores);
 }
 
 // As finish_row().

@@ -141,9 +141,16 @@ FUNCTION void copy_statistics(const leg *from, step_data to, LOCAL u8 *target) {
     }
 }
 
+// A large tile has too few waves to hide their copies, so those overlap the step's first product.
+// That allows no branch: beyond the leg's end, its last step is copied again.
+#define COPIES_BEHIND_SCORES \
+    (NVIDIA_SM && PASS == PASS_FORWARD && HELD == 0 && SEGMENTS == 1 && !GATHERS)
+
 // Starts the copies of a step, if the leg has it, as one batch.
 FUNCTION void copy_step(const job *work, const leg *from, int index, int stage) {
-    if (index < from->steps) {
+    if (COPIES_BEHIND_SCORES)
+        index = min(index, from->steps - 1);
+    if (COPIES_BEHIND_SCORES || index < from->steps) {
         step_data to = find_step(work, index, stage);
         int at = RING_AT + stage * STAGE_BYTES;
         if (SCATTERED) {
