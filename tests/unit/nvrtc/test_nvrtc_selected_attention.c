@@ -25,8 +25,14 @@ static void every_tier_compiles_what_it_accepts(void **state) {
 
 static bool gathers(int64_t heads, int64_t queries, int key_block, int pass) {
     const bsp_traits traits = nvrtc_traits(90);
-    attention_spec spec = {
-        BLKSP_BF16, heads, 1, queries, 32768, 128, .query_block = 1, .key_block = key_block};
+    attention_spec spec = {BLKSP_BF16,
+                           heads,
+                           1,
+                           queries,
+                           queries > 32768 ? queries : 32768,
+                           128,
+                           .query_block = 1,
+                           .key_block = key_block};
     bsp_attention_problem problem = attention_problem(spec, pass);
     bsp_choice choice;
     assert_ok(choose_attention(&traits, &problem, BLKSP_TIER_AUTO, pass, NULL, &choice));
@@ -36,25 +42,27 @@ static bool gathers(int64_t heads, int64_t queries, int key_block, int pass) {
 static void queries_are_gathered_where_many_share_a_key_block(void **state) {
     (void)state;
     for (int64_t heads = 1; heads <= 16; heads *= 4) {
-        assert_true(gathers(heads, 32768, 64, PASS_FORWARD));
+        assert_true(gathers(heads, 65536, 64, PASS_FORWARD));
+        // Many heads read the keys faster from the cache, while they fit it.
+        assert_int_equal(gathers(heads, 32768, 64, PASS_FORWARD), heads < 16);
         assert_true(gathers(heads, 32768, 64, PASS_GRAD_Q));
         assert_false(gathers(heads, 4, 64, PASS_FORWARD));
     }
     // Packed heads load a small block for less than their partial rows would take.
-    assert_false(gathers(16, 32768, 16, PASS_FORWARD));
+    assert_false(gathers(16, 65536, 16, PASS_FORWARD));
 }
 
-static void many_packed_heads_are_gathered_only_beyond_the_cache(void **state) {
+static void long_grouped_selections_give_each_head_its_own_tiles(void **state) {
     (void)state;
-    const bsp_traits traits = nvrtc_traits(80);
-    for (int64_t keys = 32768; keys <= 65536; keys *= 2) {
-        attention_spec spec = {BLKSP_BF16,     16, 1, keys, keys, 128, .query_block = 1,
-                               .key_block = 64};
-        bsp_attention_problem problem = attention_problem(spec, PASS_FORWARD);
+    const bsp_traits traits = nvrtc_traits(90);
+    for (int64_t keys = 4096; keys <= 32768; keys *= 8) {
+        attention_spec spec = {BLKSP_BF16,      4, 1, keys, keys, 128, .query_block = 128,
+                               .key_block = 128};
+        bsp_attention_problem problem = attention_problem(spec, PASS_GRAD_KV);
         bsp_choice choice;
         assert_ok(
-            choose_attention(&traits, &problem, BLKSP_TIER_AUTO, PASS_FORWARD, NULL, &choice));
-        assert_int_equal(bsp_attention_tile_of(&choice)->gathers, keys > 32768);
+            choose_attention(&traits, &problem, BLKSP_TIER_AUTO, PASS_GRAD_KV, NULL, &choice));
+        assert_int_equal(bsp_attention_tile_of(&choice)->per_head, keys > 4096);
     }
 }
 
@@ -80,7 +88,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_tier_compiles_what_it_accepts),
         cmocka_unit_test(scattered_queries_fit_hopper_at_every_head_size),
-        cmocka_unit_test(many_packed_heads_are_gathered_only_beyond_the_cache),
+        cmocka_unit_test(long_grouped_selections_give_each_head_its_own_tiles),
         cmocka_unit_test(queries_are_gathered_where_many_share_a_key_block)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

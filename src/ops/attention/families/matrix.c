@@ -64,9 +64,27 @@ static blksp_status accept(const bsp_query *query) {
     return BLKSP_OK;
 }
 
+static int64_t row_bytes(int features) {
+    return bsp_ceil_div(features, 32) * 32 * 2;
+}
+
+// Heads that fill a fragment read small key blocks from the cache faster than they would write and
+// read partial rows.
+static bool prefers_gathering(const bsp_query *query) {
+    const bsp_attention_problem *problem = query->problem;
+    const attention_arguments *shape = &problem->passes[query->pass];
+    int64_t slice_bytes =
+        shape->keys * (row_bytes(shape->features) + row_bytes(shape->value_features));
+    bool is_faster_packed = bsp_matrix_unit_get(query->traits->matrix_unit)->is_measured &&
+                            query->pass == PASS_FORWARD && shape->pack >= BSP_FRAGMENT &&
+                            1 << shape->other_shift < GATHERED_KEYS * shape->pack &&
+                            slice_bytes <= (int64_t)query->traits->info.cache_bytes / 2;
+    return bsp_attention_prefers_gathering(query) && !is_faster_packed;
+}
+
 static double cost(const bsp_query *query) {
     static const bsp_attention_rates rates = {BSP_FRAGMENT, .products = 1700, .memory_bytes = 15};
-    return bsp_attention_cost(query, &rates, bsp_attention_prefers_gathering(query));
+    return bsp_attention_cost(query, &rates, prefers_gathering(query));
 }
 
 typedef struct design {
@@ -86,10 +104,6 @@ static bool has_pair_blocks(const design *d) {
 // the next list starts, they fill whole rows of local memory banks.
 static int listed(const design *d) {
     return is_scattered(d->shape) ? 1016 : d->gathers ? 120 : has_pair_blocks(d) ? 56 : 248;
-}
-
-static int64_t row_bytes(int features) {
-    return bsp_ceil_div(features, 32) * 32 * 2;
 }
 
 // As kernels/attention/matrix/shape.h lays it out.
@@ -364,21 +378,9 @@ static bool gathering_fits(const design *d, matrix_tile given) {
     return merit(d, &given) > 0;
 }
 
-// Heads that fill a fragment read small key blocks from the cache faster than they would write and
-// read partial rows.
-static bool is_faster_packed(const design *d) {
-    const attention_arguments *shape = d->shape;
-    int64_t slice_bytes =
-        shape->keys * (row_bytes(shape->features) + row_bytes(shape->value_features));
-    return d->unit->is_measured && d->pass == PASS_FORWARD && shape->pack >= BSP_FRAGMENT &&
-           1 << shape->other_shift < GATHERED_KEYS * shape->pack &&
-           slice_bytes <= (int64_t)d->traits->info.cache_bytes / 2;
-}
-
 static blksp_status choose_form(const bsp_query *query, design *d, matrix_tile *tile) {
     const design gathering = {d->traits, d->unit, d->problem, &d->problem->unpacked, d->pass, true};
-    bool fits = bsp_attention_prefers_gathering(query) && !is_faster_packed(d) &&
-                gathering_fits(&gathering, *tile);
+    bool fits = prefers_gathering(query) && gathering_fits(&gathering, *tile);
     BSP_TRY(bsp_attention_settle_gathering(query, fits, &tile->base));
     if (tile->base.gathers > 0)
         *d = gathering;
