@@ -30,8 +30,8 @@ FUNCTION float max_or_nan(float a, float b) {
 
 // Turns products into unnormalised probabilities, and gives the factors for the rows' earlier sums.
 // A positive scale keeps the order of scores, and so is folded into the exponential's own
-// multiplication.
-FUNCTION void softmax_step(const job &work, float (&scores)[SCORES], const pairs &allowed,
+// multiplication. Returns false, and leaves the scores unusable, if all of the warp's are 0.
+FUNCTION bool softmax_step(const job &work, float (&scores)[SCORES], const pairs &allowed,
                            softmax &rows, float (&factors)[2]) {
     const attention_arguments &shape = work.shape;
     const bool modifies = MODIFIES_SCORES || SCALES_FIRST;
@@ -64,12 +64,8 @@ FUNCTION void softmax_step(const job &work, float (&scores)[SCORES], const pairs
         rows.total[half] *= factors[half];
     }
     // A bias that falls with distance leaves most far steps without any weight.
-    if (ADJUSTS && __all_sync(0xffffffffu, underflows)) {
-        UNROLL
-        for (int i = 0; i < SCORES; i++) // In place, or the zeros take registers of their own.
-            asm volatile("mov.b32 %0, 0;" : "+f"(scores[i]));
-        return;
-    }
+    if (ADJUSTS && __all_sync(0xffffffffu, underflows))
+        return false;
     if (__any_sync(0xffffffffu, fmaxf(fabsf(shifts[0]), fabsf(shifts[1])) >
                                     (ADJUSTS ? LARGEST_PLAIN_SHIFT : LARGEST_FUSED_EXPONENT))) {
         UNROLL
@@ -87,6 +83,18 @@ FUNCTION void softmax_step(const job &work, float (&scores)[SCORES], const pairs
         rows.total[half_of(i)] += scores[i];
     }
     drop(allowed, scores);
+    return true;
+}
+
+FUNCTION void find_weights(bool has_weight, const float (&scores)[SCORES],
+                           u32 (&weights)[SCORES / 2]) {
+    if (has_weight)
+        return narrow_scores(scores, weights);
+    UNROLL
+    for (int i = 0; i < SCORES / 2; i++) {
+        weights[i] = 0;
+        asm volatile("" : "+r"(weights[i])::"memory");
+    }
 }
 
 FUNCTION void rescale(float (&o)[O_SUMS], const float (&factors)[2]) {
@@ -139,8 +147,7 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
     release_stage(self, self.first);
     if (HOLDS_QUERIES || note.steps == 1)
         release_item(self);
-    softmax_step(self.work, scores, allowed, rows, factors);
-    narrow_scores(scores, weights);
+    find_weights(softmax_step(self.work, scores, allowed, rows, factors), scores, weights);
 
     NO_UNROLL
     for (int left = note.steps - 1; left > 0; left--) {
@@ -161,14 +168,14 @@ FUNCTION void attend(consumer &self, const item_note &note, softmax &rows, float
         release_stage(self, self.first);
         if (!HOLDS_QUERIES && left == 1)
             release_item(self);
-        softmax_step(self.work, scores, allowed, rows, factors);
+        bool has_weight = softmax_step(self.work, scores, allowed, rows, factors);
         pin(scores);
         keep_order(self);
         WGMMA_WAIT(0);
         pin(o);
         release_stage(self, self.second);
         rescale(o, factors);
-        narrow_scores(scores, weights);
+        find_weights(has_weight, scores, weights);
     }
 
     await(self, self.second);
