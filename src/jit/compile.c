@@ -95,8 +95,12 @@ static blksp_status compile(const compilation *job, void **binary, size_t *bytes
                                                 job->defines, binary, bytes);
     if (status != BLKSP_OK) {
         dump(job, NULL, 0);
-        return BSP_FAIL(status, "compiling %s with %s: %s", job->spec->file, job->defines,
-                        blksp_last_error());
+        bsp_text log = {0};
+        bsp_source_explain(job->source.data, blksp_last_error(), &log);
+        bsp_set_error("compiling %s with %s: %s", job->spec->file, job->defines,
+                      log.status == BLKSP_OK ? log.data : blksp_last_error());
+        free(log.data);
+        return status;
     }
     dump(job, *binary, *bytes);
     return BLKSP_OK;

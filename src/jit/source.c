@@ -2,6 +2,7 @@
 // been seen: the earlier one may lie in a branch that is not taken. Include guards do the rest.
 #include "jit/source.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define BLANKS " \t"
@@ -87,4 +88,32 @@ static void expand(const bsp_embedded_file *files, const inclusion *current, con
 void bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root,
                        const char *insertion, bsp_text *out) {
     expand(files, &(inclusion){root, NULL}, insertion, out);
+}
+
+static void append_place(const char *source, long wanted, bsp_text *out) {
+    static const char directive[] = "#line ";
+    const char *name = "<kernel>";
+    long number = 1;
+    for (; wanted > 1 && *source != '\0'; wanted--) {
+        char *end = NULL;
+        number++;
+        if (strncmp(source, directive, sizeof directive - 1) == 0)
+            number = strtol(source + sizeof directive - 1, &end, 10);
+        if (end && strncmp(end, " \"", 2) == 0)
+            name = end + 2;
+        source += strcspn(source, "\n");
+        source += *source != '\0';
+    }
+    bsp_text_format(out, "%.*s:%ld", (int)strcspn(name, "\"\n"), name, number);
+}
+
+void bsp_source_explain(const char *source, const char *log, bsp_text *out) {
+    static const char mark[] = "<kernel>:";
+    for (const char *place; (place = strstr(log, mark));) {
+        char *end;
+        bsp_text_append(out, log, (size_t)(place - log));
+        append_place(source, strtol(place + sizeof mark - 1, &end, 10), out);
+        log = end;
+    }
+    bsp_text_format(out, "%s", log);
 }

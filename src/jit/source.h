@@ -14,4 +14,8 @@ const char *bsp_source_find(const bsp_embedded_file *files, const char *path);
 void bsp_source_expand(const bsp_embedded_file *files, bsp_embedded_file root,
                        const char *insertion, bsp_text *out);
 
+// Appends a compiler's `log` of `source`. NVIDIA's OpenCL ignores #line, so each of its places,
+// "<kernel>:N", is turned into the original one.
+void bsp_source_explain(const char *source, const char *log, bsp_text *out);
+
 #endif

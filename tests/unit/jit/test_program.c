@@ -95,11 +95,7 @@ static void a_compiler_log_names_the_file_and_line(void **state) {
     const bsp_kernel *kernel;
     assert_fails(bsp_kernel_get(*state, &spec, &kernel), BLKSP_ERROR_COMPILE, "missing");
     bool cuda = blksp_context_device(*state)->backend == BLKSP_BACKEND_CUDA;
-    // NVIDIA's OpenCL ignores #line, but quotes the line.
-    if (!cuda && ((blksp_context *)*state)->traits.nvidia_sm)
-        assert_contains(blksp_last_error(), "*out = missing;");
-    else
-        assert_contains(blksp_last_error(), cuda ? "broken.cl(5)" : "broken.cl:5");
+    assert_contains(blksp_last_error(), cuda ? "broken.cl(5)" : "broken.cl:5");
 }
 
 static void a_barrier_between_work_items_does_not_compile_for_a_cpu(void **state) {

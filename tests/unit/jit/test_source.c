@@ -69,8 +69,18 @@ static void every_embedded_include_is_embedded(void **state) {
     }
 }
 
+static void a_log_that_ignores_line_directives_gets_the_original_places(void **state) {
+    (void)state;
+    bsp_text log = {0};
+    bsp_source_explain("// key\n#line 1 \"root\"\na\n#line 7 \"k/leaf.h\"\nb\nc",
+                       "<kernel>:6:8: error\n<kernel>:3:1: note\n<kernel>:1: end", &log);
+    assert_string_equal(log.data, "k/leaf.h:8:8: error\nroot:1:1: note\n<kernel>:1: end");
+    free(log.data);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_log_that_ignores_line_directives_gets_the_original_places),
         cmocka_unit_test(an_include_is_replaced_and_lines_keep_their_numbers),
         cmocka_unit_test(each_branch_gets_its_own_copy_and_numbers),
         cmocka_unit_test(a_continued_directive_stays_whole),
