@@ -18,7 +18,7 @@ import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +48,8 @@ _UNSEEN = (
 
 _lock = threading.Lock()
 _read_by_graphs: list[Tensor] = []  # Replaced buffers. A graph does not tell when it is gone.
+# The buffers, by their ids, that were compared together in a wrapper's running forward.
+_batches: WeakKeyDictionary[nn.Module, dict[int, Claim]] = WeakKeyDictionary()
 
 
 def new_buffer(layout: Layout, device: torch.device) -> Tensor:
@@ -134,7 +136,9 @@ def holds(buffer: Tensor, twin: Tensor, layout: Layout, may_wait: bool = False) 
         if "blksp_private" in notes:
             return True
         if not may_wait:
-            comparison.assert_on_device([(buffer, _expected(layout, buffer.device))], _UNSEEN)
+            claim = _running_batch().get(id(buffer))
+            if claim is None or claim[1] != layout:
+                comparison.assert_on_device([(buffer, _expected(layout, buffer.device))], _UNSEEN)
             return True
     if not fits(buffer, layout):
         return False
@@ -143,7 +147,30 @@ def holds(buffer: Tensor, twin: Tensor, layout: Layout, may_wait: bool = False) 
         return True
     is_held = _is_held(buffer, twin)
     own, others = (buffer, layout, is_held), [] if is_held else _broadcast_with(buffer)
-    return (bool(others) and _confirm([own, *others])) or _confirm([own])
+    if others and _confirm([own, *others]):
+        _running_batch().update((id(claim[0]), claim) for claim in others)
+        return True
+    return _confirm([own])
+
+
+def begin_forward(wrapper: nn.Module) -> None:
+    _batches[wrapper] = {}
+
+
+def _running_batch() -> dict[int, Claim]:
+    wrapper = active_ddp_module()
+    return {} if wrapper is None else _batches.get(wrapper, {})
+
+
+def end_forward(wrapper: nn.Module) -> None:
+    """One check for a whole batch, which a kept address may have written since its comparison."""
+    pairs: dict[torch.device, list[comparison.Pair]] = {}
+    for buffer, layout, _ in _batches.pop(wrapper, {}).values():
+        last = _last_layout(buffer, vars(buffer.untyped_storage()))
+        if last == layout and is_marked_unwritten(buffer):
+            pairs.setdefault(buffer.device, []).append((buffer, _expected(layout, buffer.device)))
+    for of_device in pairs.values():
+        comparison.assert_on_device(of_device, _UNSEEN)
 
 
 @constant_when_traced

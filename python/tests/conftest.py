@@ -1,5 +1,8 @@
+import gc
+
 import pytest
 import torch
+from torch import distributed
 
 import blksp as bs
 from blksp._runtime import comparison
@@ -27,6 +30,14 @@ def _full_run(request, device):
     """For a test whose kernels take minutes to compile on a CPU."""
     if device.type == "cpu" and not request.config.getoption("--full"):
         pytest.skip("needs --full or a GPU")
+
+
+@pytest.fixture
+def _one_rank():
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    yield
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 @pytest.fixture

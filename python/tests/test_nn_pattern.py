@@ -7,6 +7,7 @@ import io
 import pickle
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -357,6 +358,15 @@ def test_a_graph_notices_another_number_of_blocks(monkeypatch, way):
         comparison.assert_in_graph(pairs)
 
 
+def test_a_state_without_a_pattern_writes_none(device):
+    layer = layer_of(0, device)
+    with torch.inference_mode():
+        frozen = copy.deepcopy(layer)
+    frozen.load_state_dict({}, strict=False)
+    with torch.inference_mode():
+        assert_is_copy(frozen, layer)
+
+
 def test_a_state_from_before_a_pruning_undoes_it(device):
     layer = layer_of(0, device)
     state = layer.state_dict()
@@ -463,6 +473,47 @@ def test_compiled_code_follows_the_pattern_or_fails(device, waits):
     assert counter.frame_count == 2
 
 
+@pytest.mark.usefixtures("_one_rank")
+def test_a_wrapper_checks_all_its_buffers_at_once(waits, monkeypatch):
+    checks, check = [], comparison.assert_on_device
+    monkeypatch.setattr(
+        comparison, "assert_on_device", lambda *given: checks.append(len(given[0])) or check(*given)
+    )
+    model = nn.Sequential(*(layer_of(0, "cpu") for _ in range(4)))
+    for layer in model[1:]:
+        layer.register_forward_pre_hook(lambda _, inputs: nn.functional.pad(inputs[0], (0, 10)))
+    address = model[3].pattern.data_ptr()
+    wrapper, x = nn.parallel.DistributedDataParallel(model), torch.ones(4, 40)
+    for _ in range(3):
+        waits.clear()
+        checks.clear()
+        wrapper(x).sum().backward()
+    assert (waits, checks) == ([4], [3])
+    model(x)
+    assert checks == [3, 1, 1, 1, 1]
+
+    model[1].register_forward_hook(lambda *_: write_at(address, PATTERNS[1]))
+    with pytest.raises(RuntimeError, match="through an address that was taken earlier"):
+        wrapper(x)
+
+
+@pytest.mark.usefixtures("_one_rank")
+@pytest.mark.filterwarnings("ignore:`broadcast_buffers` is deprecated")
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_only_a_wrapper_of_sparse_layers_has_its_join_hooked(duplicate):
+    wrap = nn.parallel.DistributedDataParallel
+    assert wrap(nn.Linear(2, 2)).join_hook.__code__.co_filename.startswith(torch.__path__[0])
+    original = wrap(layer_of(0, "cpu"), broadcast_buffers=False)
+    wrapper, reference = duplicate(original), weakref.ref(original)
+    del original
+    assert reference() is None
+    for number in (0, 1):
+        wrapper.module.load_state_dict(layer_of(number, "cpu").state_dict())
+        with wrapper.join():
+            wrapper(torch.ones(4, 40)).sum().backward()
+    assert_computes_with(1, wrapper.module, wrapper)
+
+
 def test_ranks_get_the_pattern_of_the_first(device):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -511,6 +562,28 @@ def run_as_a_rank(device):
     uneven.module.load_state_dict(layer_of(rank, device).state_dict())
     with pytest.raises(RuntimeError, match="the ranks have different patterns"):
         train_unevenly(uneven)
+
+    # No rank starts a collective alone, which the next one of the wrapper would be paired with.
+    x = torch.ones(4, 40, device=device)
+    apart = nn.parallel.DistributedDataParallel(layer_of(0, device), broadcast_buffers=False)
+    for _ in range(2):
+        apart(x).sum().backward()
+        if rank == 0:
+            apart.module.load_state_dict(layer_of(0, device).state_dict())
+
+    def change_alone():
+        apart.module.load_state_dict(layer_of(1, device).state_dict())
+        with pytest.raises(RuntimeError, match=r"different patterns.*wrap the model anew"):
+            apart(x)
+        apart.module.load_state_dict(layer_of(0, device).state_dict())
+
+    if rank == 1:
+        change_alone()
+    apart(x).sum().backward()
+    with apart.join():
+        if rank == 1:
+            change_alone()
+            apart(x).sum().backward()
 
     model = layer_of(0, device)
     type(apart)._set_params_and_buffers_to_ignore_for_model(model, ["pattern"])

@@ -1,10 +1,10 @@
 """Pruning whole models, pruning during training, and loading the result."""
 
 import copy
-import gc
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
@@ -318,14 +318,6 @@ def test_load_sparse_does_not_break_a_tie():
         load_sparse(model, saved.state_dict())
 
 
-@pytest.fixture
-def _one_rank():
-    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
-    yield
-    gc.collect()
-    distributed.destroy_process_group()
-
-
 @pytest.mark.usefixtures("_one_rank")
 @pytest.mark.parametrize("way", ["prune", "sparsify", "load", "load_sparse", "unpickled"])
 def test_a_wrapper_from_before_a_pruning_cannot_train(device, way):
@@ -383,6 +375,14 @@ def test_a_sharded_layer_may_have_its_result_changed_in_place(shape):
     for module in (model, twin):
         module(x).sin().sum().backward()
     assert_close(model[0].weight.grad.full_tensor(), twin[0].weight.grad)
+
+
+def test_weights_are_tied_by_their_memory():
+    model = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32), nn.Linear(32, 32))
+    model[1].weight = nn.Parameter(torch.from_dlpack(model[0].weight.detach()))
+    with pytest.warns(UserWarning, match=r"0 \(its weight is tied\), 1 \(its weight is tied\)"):
+        sparsify(model, S, 0.5, include="*")
+    assert [type(layer) for layer in model] == [nn.Linear, nn.Linear, BlockSparseLinear]
 
 
 def test_fsdp2_on_two_ranks(tmp_path):
@@ -447,6 +447,11 @@ def run_as_a_rank(store, rank):
     other.load_state_dict(patterns if rank else {}, strict=False)
     with pytest.raises(RuntimeError, match="the ranks have different patterns"):
         other(x)
+    if rank:  # Alone, so it must start no collective.
+        model[0].pattern.copy_(patterns["0.pattern"])
+    with pytest.raises(RuntimeError, match="load_state_dict on all") if rank else nullcontext():
+        model[0].unshard()
+    distributed.barrier()
     distributed.destroy_process_group()
 
 

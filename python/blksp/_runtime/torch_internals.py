@@ -107,19 +107,6 @@ def broadcasts(wrapper: Any, name: str) -> bool:
     return bool(wrapper.broadcast_buffers) and name not in wrapper.parameters_to_ignore
 
 
-def before_each_join(function: Callable[[Any], None]) -> None:
-    """Calls it with each DistributedDataParallel that enters a `Join`, which has no such hook."""
-    kind: Any = torch.nn.parallel.DistributedDataParallel
-    original = kind.join_hook
-
-    @wraps(original)
-    def join_hook(wrapper: Any, **options: Any) -> Any:
-        function(wrapper)
-        return original(wrapper, **options)
-
-    kind.join_hook = join_hook
-
-
 def is_held_by_autograd(parameter: torch.Tensor) -> bool:
     """As it is by a DistributedDataParallel that reduces it, and by a live graph."""
     return _use_count(parameter) > 1

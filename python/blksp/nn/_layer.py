@@ -233,12 +233,12 @@ class BlockSparseLinear(nn.Module):
                 self.weight = nn.Parameter(blocks, self.weight.requires_grad)
             else:
                 _pruning.resize(self.weight, blocks)
-        if not (assigns and _pattern_buffers.fits(self.pattern, layout)):
-            self.layout = layout
-        elif layout != self._layout:
-            _pattern_buffers.retire(self.pattern)
         given = state.get(prefix + "pattern")
         if isinstance(given, Tensor) and has_values(given):
+            if not (assigns and _pattern_buffers.fits(self.pattern, layout)):
+                self.layout = layout
+            elif layout != self._layout:
+                _pattern_buffers.retire(self.pattern)
             # PyTorch assigns memory of the layer's own, or finds that it has nothing to copy.
             own = _pattern_buffers.new_buffer(layout, given.device) if assigns else self.pattern
             state[prefix + "pattern"] = own

@@ -2,12 +2,15 @@
 
 A wrapper reduces only the weights that it was made with. And the ranks combine blocks by their
 place in the weight, which has one meaning only if all have one pattern.
+
+A collective that one rank starts alone hangs. So the ranks compare their patterns only at points
+that all of them pass, and a rank that sees a change of its own in between raises an error.
 """
 
 import gc
 from collections.abc import Iterable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import torch
 from torch import Tensor, distributed, nn
@@ -16,13 +19,17 @@ from torch.nn.parallel import DistributedDataParallel
 from blksp import _pattern_buffers
 from blksp._layout import Layout
 from blksp._runtime.torch_internals import (
-    before_each_join,
     broadcasts,
     has_values,
     is_held_by_autograd,
     never_compiled_alone,
     reduced_by,
     untraced,
+)
+
+_CHANGED = (
+    "a BlockSparseLinear's pattern has changed, and training goes wrong if the ranks have "
+    "different patterns. To have them compared again, "
 )
 
 _wrappers: WeakSet[nn.Module] = WeakSet()
@@ -38,6 +45,8 @@ def _watch(module: nn.Module, name: str, child: nn.Module | None) -> None:
         _wrappers.add(module)
         if any(layer in _pattern_buffers.layers for layer in child.modules()):
             module.register_forward_pre_hook(_before_forward)
+            module.register_forward_hook(_after_forward)
+            vars(module)["join_hook"] = _JoinHook(module)
 
 
 nn.modules.module.register_module_module_registration_hook(_watch)
@@ -81,22 +90,37 @@ def _refuse_to_train(wrapper: nn.Module, inputs: Any) -> None:
 def _before_forward(wrapper: Any, inputs: Any) -> None:
     if torch.is_grad_enabled():
         _compare_replicas(wrapper)
+    _pattern_buffers.begin_forward(wrapper)
 
 
-def _before_join(wrapper: Any) -> None:
-    """A rank that has joined answers the wrapper's own collectives and no others."""
-    _compared.pop(wrapper, None)
-    _compare_replicas(wrapper)
+@untraced
+def _after_forward(wrapper: Any, inputs: Any, output: Any) -> None:
+    _pattern_buffers.end_forward(wrapper)
 
 
-before_each_join(_before_join)
+class _JoinHook:
+    """A wrapper's `join_hook`: a rank that has joined answers only the wrapper's collectives."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = ref(wrapper)  # A cycle would keep a dropped wrapper's reducer alive.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _JoinHook, (self._wrapper(),)
+
+    def __call__(self, **options: Any) -> Any:
+        wrapper: Any = self._wrapper()
+        _compared.pop(wrapper, None)
+        _compare_replicas(wrapper)
+        return type(wrapper).join_hook(wrapper, **options)
 
 
 def _compare_replicas(wrapper: Any) -> None:
-    """A collective, the first time and whenever a pattern has changed."""
+    """A collective the first time. From then on each rank checks that its patterns have stayed."""
     layers, agreed = _compared.get(wrapper) or (_layers_apart(wrapper), [])
     numbers = [layer._current_layout().number for layer in layers]
-    if numbers != agreed:
+    if agreed and numbers != agreed:
+        raise RuntimeError(_CHANGED + "wrap the model anew")
+    if numbers and not agreed:
         _require_equal("patterns", numbers, [wrapper.process_group], wrapper.device)
     _compared[wrapper] = layers, numbers
 
@@ -119,12 +143,14 @@ def compare_shards(layer: Any, old: Tensor | None, new: Any) -> None:
             # The first gather would mix sizes. The patterns may still be loaded until then.
             _require_equal("numbers of blocks", [len(new)], *_ranks_of(new))
     elif hasattr(old, "device_mesh") and _agreed.get(layer) != (layout := layer._current_layout()):
+        if layer in _agreed:
+            raise RuntimeError(_CHANGED + "call load_state_dict on all ranks")
         _require_equal("patterns", [layout.number], *_ranks_of(old))
         _agreed[layer] = layout
 
 
 def forget_agreement(layer: nn.Module) -> None:
-    """After a load all ranks compare again, also those whose pattern is as it was."""
+    """All ranks load their shards, so all compare again, also those whose pattern is as it was."""
     _agreed.pop(layer, None)
 
 

@@ -13,7 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from blksp import _dense_layers
-from blksp._runtime.torch_internals import has_values
+from blksp._runtime.torch_internals import has_values, is_marked_unwritten
 from blksp.nn import _ranks
 from blksp.nn._layer import BlockSparseLinear
 from blksp.nn._weight_readers import read_layers
@@ -38,9 +38,12 @@ def linear_layers(model: nn.Module) -> dict[nn.Module, list[str]]:
 
 
 def memory_of(tensor: Tensor) -> Hashable:
-    """Equal for tied tensors. To ask for the address would count as a write."""
-    has_memory = not nn.parameter.is_lazy(tensor) and has_values(tensor) and tensor.numel()
-    return (tensor.untyped_storage(), tensor.storage_offset()) if has_memory else id(tensor)
+    """Equal for tied tensors."""
+    if nn.parameter.is_lazy(tensor) or not (has_values(tensor) and tensor.numel()):
+        return id(tensor)
+    if is_marked_unwritten(tensor):  # A pattern, for which a look at the address counts as a write.
+        return tensor.untyped_storage(), tensor.storage_offset()
+    return tensor.device, tensor.data_ptr()
 
 
 def tied_layers(model: nn.Module) -> set[nn.Module]:
