@@ -70,7 +70,7 @@ typedef struct attention_arguments {
     // In PASS_GRAD_KV the first has floats by [slot][key of the tile][features of k, then of v].
     i64 partial_o_at, partial_sums_at;
     // Floats that are 0 at launch, if PASS_GRAD_KV also gives the gradient of q.
-    i64 grad_q_sums_at;
+    i64 fused_sums_at;
 
     i32 heads, group; // Of the queries, and how many of them share a head of k and v.
     i32 slices, queries, keys, features, value_features;

@@ -87,6 +87,16 @@ FUNCTION void mbarrier_wait(u32 barrier, int parity) {
                  : "memory");
 }
 
+// The same for two, in the time of one.
+FUNCTION void mbarrier_wait(u32 barrier, int parity, u32 other, int other_parity) {
+    asm volatile("{ .reg .pred p, q;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+                 "mbarrier.try_wait.parity.shared::cta.b64 q, [%2], %3;\n"
+                 "@!p bra again; @!q bra again; }" ::"r"(barrier),
+                 "r"(parity), "r"(other), "r"(other_parity)
+                 : "memory");
+}
+
 // Makes this thread's writes to shared memory visible to TMA and to wgmma.
 FUNCTION void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

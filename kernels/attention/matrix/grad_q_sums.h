@@ -22,7 +22,7 @@ FUNCTION GLOBAL float *grad_q_fragment(attention_arguments shape, GLOBAL u8 *scr
                                        int query, int feature) {
     const int across = (FEATURES + 31) / 32 * 2;
     i64 band = (i64)slice * (shape.padded_queries >> 4) + (query >> 4);
-    return (GLOBAL float *)(scratch + shape.grad_q_sums_at) +
+    return (GLOBAL float *)(scratch + shape.fused_sums_at) +
            (band * across + (feature >> 4)) * FRAGMENT_SUMS;
 }
 

@@ -61,7 +61,7 @@ attention_hopper(ATTENTION_OPERANDS(GRID_CONSTANT_PARAMETER, VALUE_PARAMETER, IN
     if (local_id() < 1 + STAGES) {
         barrier_pair *pair = (barrier_pair *)&mail(work) + local_id();
         mbarrier_init(shared_address(&pair->full), SCATTERED && local_id() > 0 ? 128 : 1);
-        bool by_threads = local_id() == 0 || is_read_by_threads(local_id() <= FIRST_STAGES);
+        bool by_threads = local_id() <= FIRST_STAGES;
         mbarrier_init(shared_address(&pair->empty), (by_threads ? 128 : 4) * CONSUMERS);
         fence_async_proxy();
     }

@@ -53,8 +53,7 @@ FUNCTION void sum_over_keys(consumer &self, const item_note &note, float (&sums)
     for (int left = note.steps; left > 0; left--) {
         float scores[SCORES], dp[SCORES], slopes[SCORES];
         u32 weights[SCORES / 2];
-        step_head head = receive_step(self, self.second, note.item);
-        await(self, self.second);
+        step_head head = receive_step(self, note.item);
         begin_turn(self);
         start_scores(self, self.first, scores);
         start_scores(self, self.second, dp);
@@ -189,11 +188,10 @@ FUNCTION void sum_over_queries(consumer &self, const item_note &note, key_sums &
     for (int left = note.steps; left > 0; left--) {
         float scores[SCORES], dp[SCORES];
         u32 v_weights[SCORES / 2], k_weights[SCORES / 2];
-        step_head head = receive_step(self, self.second, note.item);
+        step_head head = receive_step(self, note.item);
         pairs allowed;
         if (FINDS_PAIRS_FIRST)
             allowed = find_pairs(self, head, note.item);
-        await(self, self.second);
         if (SCATTERED)
             fence_async_proxy();
         if (!OVERLAPS)

@@ -58,9 +58,10 @@ FUNCTION u32 fragment_at(int id, int k) {
     return k / 4 * OWN_ROWS * ROW_BYTES + (first ^ k % 4 * 32);
 }
 
+// Each thread has read the note of a first stage, and so each frees it. Each warp frees a second.
 template <bool is_first> FUNCTION void release_stage(consumer &self, ring<is_first> &position) {
     __syncwarp();
-    if (is_read_by_threads(is_first) || elect_one())
+    if (is_first || elect_one())
         mbarrier_arrive(shared_address(&barriers(self.work, position).empty));
     advance(position);
 }
@@ -90,28 +91,23 @@ FUNCTION void clear_rows(u8 *tensor, int chunks, int chunk_rows, int first, int 
 // read before they start.
 struct step_head {
     int flags, slice, token;
+    const int *tokens; // The note's.
 };
 
-FUNCTION const step_note &current_note(const consumer &self) {
-    return mail(self.work).steps[self.first.stage];
-}
-
-FUNCTION int read_note(const int &word) {
-    return is_read_by_threads(true) ? word : read_for_warp(word);
-}
-
-FUNCTION int segment_token(const consumer &self, const step_head &head, int segment) {
-    return segment == 0 ? head.token : read_note(current_note(self).tokens[segment]);
+FUNCTION int segment_token(const step_head &head, int segment) {
+    return segment == 0 ? head.token : head.tokens[segment];
 }
 
 // Padding has no weight, but 0 times its NaN would still be NaN. Each warpgroup clears all of it.
 FUNCTION void clear_padding(const consumer &self, ring<false> second, const step_head &head,
                             int first_token) {
+    if (SCATTERED || !(HAS_BOUNDS || HAS_KEY_COUNTS) || !(head.flags & STEP_PADDED))
+        return;
     sequence tokens = sequence_of(self.work, head.slice, first_token);
     await(self, second);
     NO_UNROLL
     for (int s = 0; s < SEGMENTS; s++) {
-        int token = segment_token(self, head, s);
+        int token = segment_token(head, s);
         int valid = other_end_near(self.work.shape, tokens, token);
         int first = s * GRANULE + clamp_between(valid - token, 0, GRANULE);
         int end = (s + 1) * GRANULE;
@@ -128,18 +124,16 @@ FUNCTION u32 columns_before(int column) {
     return (u32)((1ull << (own / 8 * 2 + min(own % 8, 2))) - 1);
 }
 
-FUNCTION u32 reached_columns(const consumer &self, const step_head &head, sequence tokens,
-                             int row) {
-    const job &work = self.work;
+FUNCTION u32 reached_columns(const job &work, const step_head &head, sequence tokens, int row) {
     reach r = reach_of(reach_arguments(work), tokens, row);
-    const int *scattered = current_note(self).tokens + fresh_id() % 4 * 2;
+    const int *scattered = head.tokens + fresh_id() % 4 * 2;
     u32 bits = 0;
     UNROLL
     for (int bit = 0; bit < SCATTERED * WIDTH / 4; bit++)
         bits |= (u32)reaches(r, scattered[bit / 2 * 8 + bit % 2]) << bit;
     UNROLL
     for (int s = 0; s < !SCATTERED * SEGMENTS; s++) {
-        int token = segment_token(self, head, s);
+        int token = segment_token(head, s);
         u32 own = columns_before(r.end - token) & ~columns_before(r.first - token) |
                   columns_before(r.extra_end - token) & ~columns_before(r.extra_first - token);
         if (HAS_KEY_COUNTS && !OWNS_KEYS)
@@ -149,16 +143,20 @@ FUNCTION u32 reached_columns(const consumer &self, const step_head &head, sequen
     return bits;
 }
 
-// Waits for the step's first tensor. Its second tensor will be at `second`.
-FUNCTION step_head receive_step(const consumer &self, ring<false> second, const work_item &item) {
-    await(self, self.first);
-    const step_note &note = current_note(self);
-    step_head head = {read_note(note.flags), OWNS_KEYS ? note.slice : item.slice,
-                      read_note(note.tokens[0])};
-    if (SCATTERED)
-        head.flags = head.flags ? STEP_NEEDS_MASK : 0;
-    if ((HAS_BOUNDS || HAS_KEY_COUNTS) && head.flags & STEP_PADDED)
-        clear_padding(self, second, head, item.first_token);
+// Waits for a step's first tensor, and for the second tensor at `second`. In the forward, that is
+// of the step before.
+FUNCTION step_head await_step(const consumer &self, ring<false> second, const work_item &item) {
+    mbarrier_wait(shared_address(&barriers(self.work, self.first).full), self.first.parity,
+                  shared_address(&barriers(self.work, second).full), second.parity);
+    const step_note &note = mail(self.work).steps[self.first.stage];
+    int flags = SCATTERED && note.flags ? STEP_NEEDS_MASK : note.flags;
+    return {flags, OWNS_KEYS ? note.slice : item.slice, note.tokens[0], note.tokens};
+}
+
+// For a step whose two tensors are the next in their rings.
+FUNCTION step_head receive_step(const consumer &self, const work_item &item) {
+    step_head head = await_step(self, self.second, item);
+    clear_padding(self, self.second, head, item.first_token);
     return head;
 }
 
@@ -170,7 +168,7 @@ FUNCTION void find_terms(const consumer &self, const step_head &head, int first_
     step.own = first_token + own_row(0);
     UNROLL
     for (int s = 0; s < HAS_PAIR_TERMS * SEGMENTS; s++)
-        step.others[s] = segment_token(self, head, s) + fresh_id() % 4 * 2;
+        step.others[s] = segment_token(head, s) + fresh_id() % 4 * 2;
     int partial = MASKS_PAIRS ? head.flags / STEP_PARTIAL : 0;
     if (partial && !step.masked)
         step.bits[0] = step.bits[1] = ~0u;
@@ -190,7 +188,7 @@ FUNCTION pairs find_pairs(const consumer &self, const step_head &head, const wor
         UNROLL
         for (int half = 0; half < 2; half++)
             allowed.bits[half] =
-                reached_columns(self, head, tokens, item.first_token + own_row(half));
+                reached_columns(self.work, head, tokens, item.first_token + own_row(half));
     }
     if (HAS_PAIR_TERMS)
         find_terms(self, head, item.first_token, allowed);

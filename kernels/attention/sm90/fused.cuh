@@ -4,6 +4,8 @@
 //
 // The product needs the ds of both consumers. It runs one step late, so that they need not keep in
 // step, and one's products can run during the other's arithmetic.
+//
+// Where each query head has its own tiles of keys, their gradients are added to such sums too.
 #ifndef ATTENTION_SM90_FUSED_CUH
 #define ATTENTION_SM90_FUSED_CUH
 
@@ -100,7 +102,6 @@ FUNCTION void finish_fused_item(consumer &self, int late) {
     stage_sums(self, late, dq);
 }
 
-// Where each query head has its own tiles of keys, their gradients are summed like that of q.
 template <int count>
 FUNCTION void add_key_sums(consumer &self, const item_note &note, const float (&sums)[count],
                            bool of_values) {

@@ -12,7 +12,7 @@ attention_round_sums(const attention_arguments shape, const int *RESTRICT query_
     // The last tiles are the likeliest to be in the cache still.
     u32 tile = gridDim.x - 1 - group_id(), unit = local_id() % 8, quad = local_id() / 8;
     u32 chunks = (shape.features + 63) / 64, bands = shape.padded_queries / 64;
-    const float4 *sums = (const float4 *)(scratch + shape.grad_q_sums_at) +
+    const float4 *sums = (const float4 *)(scratch + shape.fused_sums_at) +
                          (i64)tile * TILE_FLOAT4S + sum_index(4 * quad, 4 * unit);
     u32 pairs[2][4];
     float probe = 0;

@@ -163,13 +163,13 @@ template <bool is_first> FUNCTION void advance(ring<is_first> &position) {
     }
 }
 
-template <bool is_first> FUNCTION barrier_pair &barriers(const job &work, ring<is_first> position) {
-    return is_first ? mail(work).first[position.stage] : mail(work).second[position.stage];
+template <bool is_first> FUNCTION ring<is_first> after(ring<is_first> position) {
+    advance(position);
+    return position;
 }
 
-// Each thread reads the statistics in such a stage, and so each frees it. Otherwise each warp does.
-FUNCTION bool is_read_by_threads(bool is_first) {
-    return is_first && OWNS_KEYS;
+template <bool is_first> FUNCTION barrier_pair &barriers(const job &work, ring<is_first> position) {
+    return is_first ? mail(work).first[position.stage] : mail(work).second[position.stage];
 }
 
 // In the pool.

@@ -78,7 +78,7 @@ FUNCTION void send_rows(const job &work, const tensor_maps &maps, const staging_
 }
 
 FUNCTION void send_staged(const job &work, const tensor_maps &maps, int warpgroup) {
-    float4 *sums = (float4 *)(work.scratch + work.shape.grad_q_sums_at);
+    float4 *sums = (float4 *)(work.scratch + work.shape.fused_sums_at);
     const staging_note &note = mail(work).staged[warpgroup];
     u32 buffer = shared_address(staging_buffer(work, warpgroup));
     for (int parity = 0;; parity ^= 1) {

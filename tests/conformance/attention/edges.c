@@ -284,6 +284,16 @@ static void keep_gradient(attention_recipe *recipe, attention_operand kept) {
         keep_gradient(recipe, operand);                             \
     }
 
+static void drop_grad_k(attention_recipe *recipe, generator *random) {
+    attention_add_groups(recipe, random);
+    recipe->operands[GRAD_K].sharing = ABSENT;
+}
+
+static void drop_grad_v(attention_recipe *recipe, generator *random) {
+    attention_add_groups(recipe, random);
+    recipe->operands[GRAD_V].sharing = ABSENT;
+}
+
 KEEP_GRADIENT(keep_grad_q, GRAD_Q)
 KEEP_GRADIENT(keep_grad_k, GRAD_K)
 KEEP_GRADIENT(keep_grad_v, GRAD_V)
@@ -362,6 +372,8 @@ static void add_shapes(case_registry *registry) {
         {"only-q", .changes = {keep_grad_q}, BACKWARD_ONLY},
         {"only-k", .changes = {keep_grad_k}, BACKWARD_ONLY, .is_one_pass = true},
         {"only-v", .changes = {keep_grad_v}, BACKWARD_ONLY, .is_one_pass = true},
+        {"without-k", .changes = {drop_grad_k}, BACKWARD_ONLY},
+        {"without-v", .changes = {drop_grad_v}, BACKWARD_ONLY},
         {"only-sinks", .changes = {keep_grad_sinks}, BACKWARD_ONLY},
     };
     ADD_SCENARIOS(registry, scenarios, PLAIN_FORM, ON_DEVICES);

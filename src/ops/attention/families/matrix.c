@@ -429,7 +429,7 @@ static blksp_status emit(bsp_planner *planner, const bsp_query *query, const bsp
     attention_arguments *shape = &state->passes[query->pass].shape;
     state->is_fused = ((const matrix_tile *)&choice->tile)->fused > 0;
     BSP_TRY(bsp_reserve_zeros(planner, state->is_fused ? shape->slices : 0, shape->padded_queries,
-                              2 * row_bytes(shape->features), &shape->grad_q_sums_at));
+                              2 * row_bytes(shape->features), &shape->fused_sums_at));
     BSP_TRY(bsp_plan_clearing(planner));
     BSP_TRY(bsp_plan_add(planner, NULL, *command));
     if (!state->is_fused)

@@ -18,14 +18,14 @@ static int64_t count_tiles(attention_arguments shape) {
 
 // The gradient of k or v, described as that of q. It has no slices unless it has sums.
 static attention_arguments as_queries(attention_arguments shape, bsp_role role) {
-    shape.grad_q_sums_at += (i64)shape.first_key_sums * SUM_TILE_BYTES;
+    shape.fused_sums_at += (i64)shape.first_key_sums * SUM_TILE_BYTES;
     shape.slices = shape.tile_heads < shape.group ? shape.slices / shape.group : 0;
     shape.heads /= shape.group;
     shape.queries = shape.keys;
     shape.padded_queries = (i32)bsp_ceil_div(shape.keys, shape.height) * shape.height;
     shape.query_bounds.map.count = 0; // The sums of padding are 0.
     if (role == BSP_GRAD_V) {
-        shape.grad_q_sums_at += count_tiles(shape) * SUM_TILE_BYTES;
+        shape.fused_sums_at += count_tiles(shape) * SUM_TILE_BYTES;
         shape.out = shape.second_out;
         shape.features = shape.value_features;
         shape.scale = 1;
@@ -37,7 +37,7 @@ blksp_status bsp_sm90_reserve_sums(bsp_planner *planner, attention_arguments *sh
     shape->first_key_sums = (i32)count_tiles(*shape);
     int64_t tiles = count_tiles(*shape) + count_tiles(as_queries(*shape, BSP_GRAD_K)) +
                     count_tiles(as_queries(*shape, BSP_GRAD_V));
-    return bsp_reserve_zeros(planner, tiles, 1, SUM_TILE_BYTES, &shape->grad_q_sums_at);
+    return bsp_reserve_zeros(planner, tiles, 1, SUM_TILE_BYTES, &shape->fused_sums_at);
 }
 
 bsp_kernel_spec bsp_attention_rounding_spec(blksp_dtype dtype) {
