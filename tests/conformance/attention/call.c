@@ -288,7 +288,13 @@ static const char *check_plan(test_trial *trial, const attention_call *call,
         return tile;
     EXPECT_OK(trial, attention_run_plan(call, plan));
     attention_expect_result(trial, call);
-    // Only a problem larger than the cache would get this form by default.
+    return tile;
+}
+
+// Only a problem larger than the cache gives each head its own tiles by default.
+static const char *check_plans(test_trial *trial, const attention_call *call,
+                               const char *checked_tile) {
+    const char *tile = check_plan(trial, call, checked_tile);
     if (strstr(tile, "per_head=0") && !trial->target->tile) {
         attention_call other = *call;
         other.options.tile = "per_head=1";
@@ -328,10 +334,10 @@ void check_attention(test_trial *trial, const void *problem) {
         attention_call other = call;
         other.options.deterministic = !call.options.deterministic && !view_of(&call, GRAD_TABLE);
         other.options.tile = call.options.tile ? call.options.tile : "split=1";
-        checked_tile = check_plan(trial, &other, NULL);
+        checked_tile = check_plans(trial, &other, NULL);
         attention_restore_outputs(trial, &call);
     }
-    check_plan(trial, &call, checked_tile);
+    check_plans(trial, &call, checked_tile);
     blksp_bad_index bad;
     EXPECT_OK(trial, blksp_index_report_take(trial->context, call.report, &bad));
     EXPECT(trial, !bad.found, "%s is reported, but is sound", bad.operand);
