@@ -113,8 +113,11 @@ FUNCTION float added_score(scorer s, pair_blocks at, int query, int key) {
     return sum;
 }
 
-// Adding -infinity hides a pair, even one whose score is NaN.
+// Adding -infinity hides a pair, even one whose score is NaN. A pair that the score function has
+// hidden stays so, even if NaN or infinity is added.
 FUNCTION SCORE_TYPE add_to_score(SCORE_TYPE score, SCORE_TYPE added) {
+    if (HAS_SCORE_FUNCTION)
+        added = score == MINUS_INFINITY ? score : added;
     return added == MINUS_INFINITY ? (SCORE_TYPE)MINUS_INFINITY : score + added;
 }
 

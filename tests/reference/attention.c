@@ -279,6 +279,8 @@ static ref_attention_pair score_pair(const ref_attention *attention, const ref_a
         pair.score = attention->functions.score(attention, ref_attention_place(attention, row, key),
                                                 pair.capped, &slope);
         pair.slope *= slope;
+        if (pair.score == -INFINITY) // It is hidden, whatever would be added.
+            return pair;
     }
     pair.score += element_of(attention, &attention->bias, attention->bias_heads, row, key);
     for (int term = 0; term < attention->options.relative_terms; term++) {

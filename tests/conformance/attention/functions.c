@@ -42,11 +42,15 @@ int64_t offset_index(ref_pair_place at) {
     return at.head * TABLE_COLUMNS + (distance + TABLE_COLUMNS) % TABLE_COLUMNS;
 }
 
+static bool gain_hides(int64_t query, int64_t key) {
+    return (query + 2 * key) % 11 == 0;
+}
+
 static double apply_gain(const ref_attention *attention, ref_pair_place at, double score,
                          double *slope) {
     const double *table = attention->functions.tensors[0].values;
     *slope = table[gain_index(at)];
-    return (at.query + 2 * at.key) % 11 == 0 ? -INFINITY : score * *slope + table[offset_index(at)];
+    return gain_hides(at.query, at.key) ? -INFINITY : score * *slope + table[offset_index(at)];
 }
 
 static double add_offset(const ref_attention *attention, ref_pair_place at, double score,
@@ -79,6 +83,20 @@ static void spoil_hidden_tokens(attention_recipe *recipe, generator *random) {
     (void)random;
     recipe->nans |= NAN_IN_HIDDEN_TOKENS;
     recipe->queries = 3;
+}
+
+static void plant_hidden_bias(attention_problem *problem, generator *random) {
+    host_tensor *bias = problem->tensors[BIAS];
+    for (tensor_cursor at = {0}; host_tensor_next(bias, &at);)
+        if (!at.overhang && gain_hides(at.row, at.column))
+            ref_store(bias->dtype, random_chance(random, 0.5) ? NAN : INFINITY,
+                      bias->bytes + at.offset);
+}
+
+// A pair that the score function hides stays hidden, whatever its bias is.
+static void spoil_hidden_bias(attention_recipe *recipe, generator *random) {
+    (void)random;
+    recipe->edit = plant_hidden_bias;
 }
 
 static void keep_table_gradient(attention_recipe *recipe, generator *random) {
@@ -198,6 +216,7 @@ void add_attention_function_cases(case_registry *registry) {
         {"mask-alone-left-padding",
          .changes = {use_mask_alone, attention_add_first_tokens, attention_add_groups}},
     };
+    static const attention_scenario biased[] = {{"hidden-bias", .changes = {spoil_hidden_bias}}};
     static const attention_scenario only_table[] = {
         {"only-table", .changes = {keep_table_gradient}, BACKWARD_ONLY}};
     static const attention_scenario refusals[] = {
@@ -225,6 +244,7 @@ void add_attention_function_cases(case_registry *registry) {
                                      SMALL_FORM(SIDES(16, 128), .extras = SKIPPING)};
     for (int i = 0; i < COUNT_OF(fusing); i++)
         ADD_SCENARIOS(registry, fused, fusing[i], ON_GPU);
+    ADD_SCENARIOS(registry, biased, SMALL_FORM(.extras = WITH_BIAS | WITH_FUNCTIONS), ON_DEVICES);
     ADD_SCENARIOS(registry, only_table, forms[0], ON_DEVICES);
     ADD_SCENARIOS(registry, refusals, forms[0], ON_DEVICES);
     registry_add(registry,
